@@ -1,0 +1,1 @@
+"""The per-text embedding cache."""

@@ -1,0 +1,101 @@
+"""`score` and `encode`: from one file to another."""
+
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from embedpipe.cli.options import DataFile, EncoderName, Keep, Machine, NoCache, Reading, Texts
+from embedpipe.cli.terminal import Terminal
+from embedpipe.errors import counted
+
+if TYPE_CHECKING:
+    from embedpipe.scoring.stream import Streamed
+
+
+class Precision(StrEnum):
+    AUTO = "auto"
+    FP32 = "fp32"
+    BF16 = "bf16"
+    FP16 = "fp16"
+
+
+def score(
+    model: Annotated[Path, Argument(metavar="MODEL_DIR", help="A folder that `train` wrote.")],
+    file: DataFile,
+    out: Annotated[
+        Path, Option(metavar="FILE", help="A .csv, .tsv, .jsonl, .parquet or .xlsx file to write.")
+    ],
+    texts: Texts,
+    reading: Reading,
+    machine: Machine,
+    terminal: Terminal,
+    task: Annotated[str | None, Option(metavar="NAME", help="Which task, if the model has several.")] = None,
+    keep: Keep = None,
+    top_k: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Write the best N classes, not every class's probability."),
+    ] = None,
+    escape_formulas: Annotated[
+        bool, Option("--escape-formulas", help="In CSV, put ' before a cell that a spreadsheet would run.")
+    ] = False,
+    no_cache: NoCache = False,
+) -> None:
+    """Add a model's predictions to a file of any size.
+
+    The text columns default to those of training. Example: embedpipe score model new.csv --out scored.csv
+    """
+    with machine.runtime(terminal, no_cache) as runtime:
+        from embedpipe.scoring.files import Target
+        from embedpipe.scoring.score import score_file
+        from embedpipe.tables.documents import TextColumns
+        from embedpipe.tables.table import ReadOptions
+
+        columns = TextColumns(texts.names(), is_pair=bool(texts.pair)) if texts.names() else None
+        target = Target(out, keep or (), escape_formulas)
+        done = score_file(model, task, file, ReadOptions(**asdict(reading)), columns, target, top_k, runtime)
+    _show("Scored", done, out, terminal)
+
+
+def encode(
+    file: DataFile,
+    text: Annotated[list[str], Option(metavar="COL", help="The text column. Repeat it to join fields.")],
+    out: Annotated[Path, Option(metavar="FILE.parquet", help="The input's columns and `embedding`.")],
+    reading: Reading,
+    machine: Machine,
+    terminal: Terminal,
+    encoder: EncoderName = None,
+    precision: Annotated[
+        Precision, Option(help="auto is the fastest that is faithful here.")
+    ] = Precision.AUTO,
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="The encoder's pooling, max_length, prefix or revision."),
+    ] = None,
+    keep: Keep = None,
+    no_cache: NoCache = False,
+) -> None:
+    """Write the embedding of each row of a file.
+
+    Example: embedpipe encode tickets.csv --text body --out vectors.parquet
+    """
+    with machine.runtime(terminal, no_cache) as runtime:
+        from embedpipe.config.pipeline_file import frozen_encoder
+        from embedpipe.scoring.encode import encode_file
+        from embedpipe.scoring.files import Target
+        from embedpipe.tables.documents import TextColumns
+        from embedpipe.tables.table import ReadOptions
+
+        settings = frozen_encoder(
+            {"precision": precision.value} | ({"model": encoder} if encoder else {}), overrides or ()
+        )
+        columns, target = TextColumns(text, is_pair=False), Target(out, keep or ())
+        done = encode_file(file, ReadOptions(**asdict(reading)), columns, settings, target, runtime)
+    _show("Encoded", done, out, terminal)
+
+
+def _show(verb: str, done: "Streamed", out: Path, terminal: Terminal) -> None:
+    line = f"{verb} {counted(done.rows, 'row')} in {done.seconds:.1f} s: {out}"
+    terminal.result({"out": str(out), **asdict(done)}, [] if terminal.quiet else [line])

@@ -1,0 +1,96 @@
+"""`cache info`, `verify`, `compact` and `prune`."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from embedpipe.cli.options import Artifacts
+from embedpipe.cli.terminal import Terminal, aligned
+from embedpipe.errors import InputError, counted
+from embedpipe.reporting import Code
+from embedpipe.runtime import cache_root
+
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_BYTES = {"": 1, "b": 1} | {
+    f"{letter}{ending}": base**power
+    for power, letter in enumerate("kmgt", 1)
+    for ending, base in {"": 1000, "b": 1000, "ib": 1024}.items()
+}
+
+
+def info(terminal: Terminal, artifacts: Artifacts = Path("artifacts")) -> None:
+    """Show what the embedding cache holds for each encoder."""
+    from embedpipe.cache.upkeep import describe
+
+    encoders = list(describe(cache_root(artifacts)))
+    totals = {key: sum(encoder[key] for encoder in encoders) for key in ("rows", "parts", "bytes")}
+    keys = "encoder", "pooling", "precision", "rows", "parts", "last_used"
+    rows = [[*(str(encoder.get(key, "?")) for key in keys), _size(encoder["bytes"])] for encoder in encoders]
+    total = f"{cache_root(artifacts)}: {counted(totals['rows'], 'vector')}, {_size(totals['bytes'])}"
+    terminal.result(
+        {"encoders": encoders, **totals}, [*(aligned([[*keys, "size"], *rows]) if rows else ()), total]
+    )
+
+
+def verify(terminal: Terminal, artifacts: Artifacts = Path("artifacts"), dry_run: DryRun = False) -> None:
+    """Read every part against its checksums, and set damaged ones aside."""
+    from embedpipe.cache import upkeep
+
+    parts, damaged = upkeep.verify(cache_root(artifacts), dry_run)
+    for path in damaged:
+        terminal.warn(
+            Code.CACHE_DAMAGED, f"The cache part {path} is damaged. Its texts will be encoded again."
+        )
+    line = f"Checked {counted(parts, 'part')}: {len(damaged):,} damaged"
+    terminal.result({"parts": parts, "damaged": list(map(str, damaged))}, [line])
+
+
+def compact(terminal: Terminal, artifacts: Artifacts = Path("artifacts"), dry_run: DryRun = False) -> None:
+    """Merge small parts."""
+    from embedpipe.cache import upkeep
+
+    before, after = upkeep.compact(cache_root(artifacts), dry_run, terminal)
+    line = f"{'Would merge' if dry_run else 'Merged'} {counted(before, 'part')} into {after:,}"
+    terminal.result({"parts_before": before, "parts": after}, [line])
+
+
+def prune(
+    terminal: Terminal,
+    older_than: Annotated[
+        str | None, Option(metavar="30d", help="Remove parts unused for this long.")
+    ] = None,
+    max_size: Annotated[
+        str | None, Option(metavar="10GB", help="Remove the least recently used parts down to this size.")
+    ] = None,
+    artifacts: Artifacts = Path("artifacts"),
+    dry_run: DryRun = False,
+) -> None:
+    """Remove old or damaged parts. Models and running jobs do not depend on them."""
+    from embedpipe.cache import upkeep
+
+    seconds = _quantity("--older-than", older_than, _SECONDS, "30d, 12h or 2w")
+    removed = upkeep.prune(
+        cache_root(artifacts), seconds, _quantity("--max-size", max_size, _BYTES, "10GB"), dry_run
+    )
+    size = sum(part.size for part in removed)
+    line = f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'part')}, {_size(size)}"
+    if older_than is None and max_size is None:
+        terminal.note("Without --older-than or --max-size, only damaged and unfinished parts go.")
+    terminal.result({"removed": len(removed), "bytes": size}, [line])
+
+
+def _quantity(option: str, given: str | None, units: Mapping[str, int], example: str) -> float | None:
+    if given is None:
+        return None
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", given.strip().lower())
+    if not match or match[2] not in units:
+        raise InputError(f"{option} {given} is not an amount with a unit. Write it like {example}.")
+    return float(match[1]) * units[match[2]]
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -1,0 +1,36 @@
+"""`demo`: the whole job on the sample that ships in the package."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from embedpipe.cli.options import EncoderName, Machine
+from embedpipe.cli.summaries import run_data, run_lines
+from embedpipe.cli.terminal import Terminal
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+
+
+def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> None:
+    """Train on a small sample of support tickets, and score new ones."""
+    with machine.runtime(terminal) as runtime:
+        from embedpipe.config.pipeline_file import validate
+        from embedpipe.model.install import install
+        from embedpipe.pipeline.runner import Run
+        from embedpipe.scoring.files import Target
+        from embedpipe.scoring.score import score_file
+        from embedpipe.tables.table import ReadOptions
+
+        task = {"train": str(SAMPLES / "tickets.csv"), "text": "text", "label": "team"}
+        document = {"tasks": {"team": task}, "encoders": {"main": {"model": encoder} if encoder else {}}}
+        model, scored = runtime.artifacts / "demo" / "model", runtime.artifacts / "demo" / "scored.csv"
+        run = Run(validate(document, Path(), "The demo"), runtime).complete()
+        install(run.model, model, terminal)
+        done = score_file(
+            model, None, SAMPLES / "new-tickets.csv", ReadOptions(), None, Target(scored), None, runtime
+        )
+    lines = [
+        *run_lines(run, model),
+        f"Scored {done.rows} new tickets: {scored}",
+        "Next, your own file: embedpipe train FILE --text COL --label COL --out model",
+    ]
+    terminal.result(run_data(run, model) | {"scored": {"out": str(scored), **asdict(done)}}, lines)

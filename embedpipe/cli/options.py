@@ -1,0 +1,147 @@
+"""Options that several commands take."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from embedpipe.errors import InputError
+from embedpipe.reporting import Reporter
+from embedpipe.runtime import Runtime
+from embedpipe.threads import usable_cores
+
+_READING, _MACHINE, _ROWS = "Reading the file", "Machine", "Rows and splits"
+
+DataFile = Annotated[
+    Path, Argument(help="CSV, TSV, Parquet, JSON Lines or .xlsx; gzipped or not; - for standard input.")
+]
+Artifacts = Annotated[
+    Path,
+    Option(envvar="EMBEDPIPE_ARTIFACTS", metavar="DIR", help="Where work is kept.", rich_help_panel=_MACHINE),
+]
+NoCache = Annotated[
+    bool, Option("--no-cache", help="Neither read nor write the artifacts folder.", rich_help_panel=_MACHINE)
+]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Override a pipeline key, such as heads.forest.trees=300."),
+]
+EncoderName = Annotated[
+    str | None,
+    Option(
+        metavar="NAME_OR_DIR", help="A Hugging Face Hub name or a folder.", show_default="all-MiniLM-L6-v2"
+    ),
+]
+Seed = Annotated[int | None, Option(min=0, help="Seed of training.", show_default="0")]
+Keep = Annotated[list[str] | None, Option(metavar="COL", help="Write only these input columns.")]
+
+
+class Kind(StrEnum):
+    CLASSIFY = "classify"
+    REGRESS = "regress"
+
+
+@dataclass(frozen=True)
+class Machine:
+    artifacts: Artifacts = Path("artifacts")
+    threads: Annotated[
+        int | None, Option(min=1, help="CPU threads.", show_default="all cores", rich_help_panel=_MACHINE)
+    ] = None
+    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.", rich_help_panel=_MACHINE)] = "auto"
+
+    @contextmanager
+    def runtime(self, reporter: Reporter, no_cache: bool = False) -> Iterator[Runtime]:
+        threads = self.threads or usable_cores()
+        if self.threads:  # the native libraries size their pools from these as they load
+            for library in ("OMP", "OPENBLAS", "RAYON"):
+                os.environ[f"{library}_NUM_THREADS"] = str(threads)
+        if not no_cache:
+            yield Runtime(self.artifacts, self.device, threads, reporter=reporter)
+            return
+        with TemporaryDirectory(prefix="embedpipe-") as folder:
+            yield Runtime(Path(folder), self.device, threads, use_cache=False, reporter=reporter)
+
+
+@dataclass(frozen=True)
+class Reading:
+    no_header: Annotated[
+        bool, Option("--no-header", help="Columns are named by position, from 1.", rich_help_panel=_READING)
+    ] = False
+    encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.", rich_help_panel=_READING)] = "utf-8"
+    separator: Annotated[
+        str, Option(help="A character, tab, or none for a single column.", rich_help_panel=_READING)
+    ] = "auto"
+    quote: Annotated[
+        str, Option(help="A character, or none if quotes are plain characters.", rich_help_panel=_READING)
+    ] = "auto"
+    sheet: Annotated[str, Option(help="A workbook's sheet, by name or number.", rich_help_panel=_READING)] = (
+        ""
+    )
+
+
+@dataclass(frozen=True)
+class Texts:
+    text: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="The text column. Repeat it to join fields into one text."),
+    ] = None
+    pair: Annotated[
+        tuple[str, str] | None, Option(metavar="COL_A COL_B", help="The two columns of a pair task.")
+    ] = None
+
+    def names(self) -> list[str]:
+        if self.text and self.pair:
+            raise InputError("--text and --pair were both given. Use --text for one text, or --pair for two.")
+        return list(self.pair or self.text or ())
+
+
+@dataclass(frozen=True)
+class Labelling:
+    label: Annotated[str, Option(metavar="COL", help="The column to predict.")]
+    valid: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Rows to measure the model on.", show_default="20% of DATA"),
+    ] = None
+    kind: Annotated[Kind | None, Option(help="What the label is.", show_default="from its values")] = None
+    group: Annotated[
+        str, Option(metavar="COL", help="Keep rows that share a value on one side.", rich_help_panel=_ROWS)
+    ] = ""
+    time: Annotated[str, Option(metavar="COL", help="Measure on the latest rows.", rich_help_panel=_ROWS)] = (
+        ""
+    )
+    where: Annotated[
+        list[str] | None, Option(metavar="COL=VALUE", help="Use only these rows.", rich_help_panel=_ROWS)
+    ] = None
+    relabel: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OLD=NEW", help="Rename or merge a class. An empty NEW drops it.", rich_help_panel=_ROWS
+        ),
+    ] = None
+
+    def task_keys(self) -> dict[str, Any]:
+        where: dict[str, list[str]] = {}
+        for column, _, value in (_with_equals("--where", given).partition("=") for given in self.where or ()):
+            where.setdefault(column, []).append(value)
+        # A label such as <=50K holds the sign itself.
+        renames = (_with_equals("--relabel", given).rpartition("=") for given in self.relabel or ())
+        return {
+            "label": self.label,
+            "kind": self.kind.value if self.kind else "auto",
+            "group": self.group,
+            "time": self.time,
+            "where": where,
+            "relabel": {old: new for old, _, new in renames},
+        }
+
+
+def _with_equals(option: str, given: str) -> str:
+    if "=" not in given:
+        raise InputError(f"{option} {given} has no = sign. Write it like {option} {given}=VALUE.")
+    return given

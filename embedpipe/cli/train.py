@@ -1,0 +1,167 @@
+"""`train` and `init`: from options to a pipeline."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from embedpipe.cli.options import (
+    DataFile,
+    EncoderName,
+    Labelling,
+    Machine,
+    NoCache,
+    Overrides,
+    Reading,
+    Seed,
+    Texts,
+)
+from embedpipe.cli.summaries import forecast_lines, preview_lines, show_run
+from embedpipe.cli.terminal import Terminal
+from embedpipe.errors import InputError
+
+if TYPE_CHECKING:
+    from embedpipe.pipeline.runner import Run
+
+Finetune = Annotated[bool, Option("--finetune", help="Fine-tune the encoder: slower, and often better.")]
+
+
+def train(
+    data: DataFile,
+    texts: Texts,
+    labelling: Labelling,
+    reading: Reading,
+    machine: Machine,
+    terminal: Terminal,
+    out: Annotated[Path | None, Option(metavar="MODEL_DIR", help="Where to save the model.")] = None,
+    encoder: EncoderName = None,
+    finetune: Finetune = False,
+    max_features: Annotated[
+        str | None,
+        Option(metavar="V", help="Tried at each split of a tree: sqrt, log2, all, a count or a fraction."),
+    ] = None,
+    overrides: Overrides = None,
+    seed: Seed = None,
+    no_cache: NoCache = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what was read and what would run, and write nothing.")
+    ] = False,
+) -> None:
+    """Train a model on a labelled table.
+
+    Example: embedpipe train tickets.csv --text body --label team --out model
+    """
+    from embedpipe.config.pipeline_file import validate
+    from embedpipe.model.install import check_destination, install
+    from embedpipe.pipeline.runner import Run
+
+    if out:
+        check_destination(out)
+    elif not dry_run:
+        raise InputError("--out is missing. Name the folder to save the model in.")
+    settings = [
+        f"heads.{head}.max_features={max_features}" for head in ("forest", "boosting") if max_features
+    ]
+    settings += [f"seed={seed or 0}", *(overrides or ())]
+    with (
+        machine.runtime(terminal, no_cache) as runtime,
+        _files(data, labelling.valid, None if dry_run else runtime.artifacts) as files,
+    ):
+        document = _document(files, texts, labelling, reading, encoder, finetune)
+        run = Run(validate(document, Path(), "The options", settings), runtime)
+        if dry_run or not out:
+            _show_dry_run(run, terminal)
+            return
+        install(run.complete().model, out, terminal)
+        show_run(run, out, terminal)
+
+
+def init(
+    data: DataFile,
+    texts: Texts,
+    labelling: Labelling,
+    reading: Reading,
+    terminal: Terminal,
+    out: Annotated[Path, Option(metavar="FILE", help="The pipeline file to write.")] = Path("pipeline.toml"),
+    encoder: EncoderName = None,
+    finetune: Finetune = False,
+) -> None:
+    """Write a commented pipeline file for a table.
+
+    Example: embedpipe init tickets.csv --text body --label team
+    """
+    from embedpipe.config.pipeline_file import validate
+    from embedpipe.config.settings import Pipeline
+    from embedpipe.config.template import commented
+    from embedpipe.files import atomic_file
+    from embedpipe.pipeline.preview import preview
+    from embedpipe.pipeline.runner import Run
+    from embedpipe.runtime import Runtime
+
+    if out.exists():
+        raise InputError(f"{out} already exists, and is left as it is. Name another file with --out.")
+
+    def from_out(path: Path) -> str:
+        return str(path) if path.is_absolute() else os.path.relpath(path.resolve(), out.resolve().parent)
+
+    files = {"train": data} | ({"valid": labelling.valid} if labelling.valid else {})
+    document = _document(files, texts, labelling, reading, encoder, finetune)
+    run = Run(validate(document, Path(), "The options"), Runtime(reporter=terminal))
+    ((name, task),) = document["tasks"].items()
+    task |= {"kind": preview(run, name)["kind"], **{role: from_out(path) for role, path in files.items()}}
+    if encoder and Path(encoder).is_dir():
+        document["encoders"]["main"]["model"] = from_out(Path(encoder))
+    with atomic_file(out) as draft:
+        draft.write_text(commented(Pipeline.model_validate(document)), encoding="utf-8")
+    terminal.result({"pipeline": str(out)}, [f"Wrote {out}. Run it with: embedpipe run {out}"])
+
+
+def _document(
+    files: dict[str, Path],
+    texts: Texts,
+    labelling: Labelling,
+    reading: Reading,
+    encoder: str | None,
+    finetune: bool,
+) -> dict[str, Any]:
+    if not texts.names():
+        raise InputError("No text column was named. Pass --text COL, or --pair COL_A COL_B.")
+    task = {role: str(path) for role, path in files.items()} | labelling.task_keys() | asdict(reading)
+    task["pair" if texts.pair else "text"] = texts.names()
+    name = re.sub(r"\W+", "_", labelling.label)[:50].strip("_") or "task"
+    main: dict[str, Any] = ({"model": encoder} if encoder else {}) | ({"finetune": {}} if finetune else {})
+    return {"tasks": {name: task}, "encoders": {"main": main}}
+
+
+@contextmanager
+def _files(data: Path, valid: Path | None, artifacts: Path | None) -> Iterator[dict[str, Path]]:
+    """Piped data is kept with the artifacts, so that the saved pipeline names a file."""
+    from embedpipe.digests import digest_file
+    from embedpipe.files import atomic_file
+    from embedpipe.tables.reading import is_stream, rereadable
+
+    files = {}
+    with ExitStack() as copies:
+        for role, path in {"train": data, **({"valid": valid} if valid else {})}.items():
+            files[role] = copy = copies.enter_context(rereadable(path))
+            if artifacts and is_stream(path):
+                files[role] = artifacts / "inputs" / digest_file(copy) / copy.name
+                with atomic_file(files[role]) as draft:
+                    shutil.copyfile(copy, draft)
+        yield files
+
+
+def _show_dry_run(run: "Run", terminal: Terminal) -> None:
+    from embedpipe.pipeline.preview import preview
+    from embedpipe.pipeline.status import forecast, stage_states
+
+    tasks, nodes = {name: preview(run, name) for name in run.pipeline.tasks}, forecast(run)
+    lines = [line for name, task in tasks.items() for line in preview_lines(name, task)]
+    data = {"model": None, "report": None, "encoded": 0, "stages": stage_states(nodes), "tasks": tasks}
+    terminal.result(data, [*lines, "Stages:", *forecast_lines(nodes)])

@@ -1,0 +1,1 @@
+"""The pipeline file: its settings, and reading and writing it."""

@@ -1,0 +1,135 @@
+"""Reading and writing pipeline files."""
+
+import os
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+from pydantic import ValidationError
+
+from embedpipe.config.settings import FORMAT, Encoder, Heads, Pipeline, Section
+from embedpipe.errors import InputError, suggest
+
+Settings = TypeVar("Settings", bound=Section)
+
+
+def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
+    """The pipeline in `path` after each `KEY=VALUE` override, with absolute paths."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise InputError(
+            f"{path} does not exist. Check the path, or write one with `embedpipe init`."
+        ) from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the pipeline file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = (
+            " Put a path with backslashes in single quotes."
+            if "\\" in str(error) or "hex" in str(error)
+            else ""
+        )
+        raise InputError(f"{path} is not a valid TOML pipeline file: {error}.{hint}") from None
+    if isinstance(version := document.get("version"), int) and version > FORMAT:
+        raise InputError(
+            f"{path} has version {version}, and this embedpipe reads up to {FORMAT}. Upgrade embedpipe."
+        )
+    return validate(document, path.parent, f"{path} with --set" if overrides else str(path), overrides)
+
+
+def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Sequence[str] = ()) -> Pipeline:
+    """Check the settings, and anchor the paths in them at `folder`."""
+    pipeline = _checked(Pipeline, document, origin, overrides)
+    encoders = {name: _anchored(encoder, folder) for name, encoder in pipeline.encoders.items()}
+    data_dir = os.path.realpath(folder / Path(pipeline.data_dir).expanduser())
+    return pipeline.model_copy(update={"data_dir": data_dir, "encoders": encoders})
+
+
+def frozen_encoder(keys: dict[str, Any], overrides: Sequence[str]) -> Encoder:
+    """One encoder's settings, outside any pipeline."""
+    encoder = _checked(Encoder, keys, "--set", overrides)
+    if encoder.finetune:
+        raise InputError(
+            "--set finetune needs labels. Run `embedpipe train --finetune`, and use its encoder."
+        )
+    return _anchored(encoder, Path())
+
+
+def _checked(
+    section: type[Settings], document: dict[str, Any], origin: str, overrides: Sequence[str]
+) -> Settings:
+    for override in overrides:
+        _apply(override, document)
+    try:
+        return section.model_validate(document)
+    except ValidationError as error:
+        raise InputError(f"{origin}: {_first_fault(error, document)}") from None
+
+
+def _anchored(encoder: Encoder, folder: Path) -> Encoder:
+    path = folder / Path(encoder.model).expanduser()
+    is_path = path.is_dir() or encoder.model.startswith((".", "~"))
+    return encoder.model_copy(update={"model": os.path.realpath(path)}) if is_path else encoder
+
+
+def dumps(pipeline: Pipeline) -> str:
+    """The pipeline with every default written out, so that a later default cannot change it."""
+    return tomli_w.dumps(pipeline.model_dump(exclude_none=True))
+
+
+def parse_value(text: str) -> Any:
+    """A value typed on a command line: TOML if it is that, else a list in brackets, else a string."""
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        is_list = text.startswith("[") and text.endswith("]")  # a shell removes the quotes inside
+        return [item.strip() for item in text[1:-1].split(",")] if is_list else text
+    return text if hasattr(value, "isoformat") else value  # no setting is a date
+
+
+def _apply(override: str, document: dict[str, Any]) -> None:
+    key, equals, text = override.partition("=")
+    *sections, name = key.strip().split(".")
+    if not equals or not name:
+        raise InputError(f"--set {override} is not KEY=VALUE. Write it like --set heads.forest.trees=300.")
+    if sections[:1] == ["heads"] and not document.get("heads"):
+        # Naming one head would otherwise drop the rest of the default ensemble.
+        document["heads"] = {head: {} for head in Heads.model_fields}
+    if sections[:1] in (["tasks"], ["encoders"]) and len(sections) > 1:
+        known = document.get(sections[0]) or {}
+        adds_one = name in ("train", "model")
+        if isinstance(known, dict) and known and sections[1] not in known and not adds_one:
+            raise InputError(f"--set {key}: the file has no {sections[1]!r}. {suggest(sections[1], known)}")
+    table = document
+    for section in sections:
+        table = table.setdefault(section, {})
+        if not isinstance(table, dict):
+            raise InputError(f"--set {key}: {section} is a value, so it has no keys. Set {section} itself.")
+    # Someone who types a path means the one that their shell completed.
+    is_path_here = name in ("data_dir", "train", "valid", "model") and text and os.path.exists(text)  # noqa: PTH110
+    table[name] = os.path.realpath(text) if is_path_here else parse_value(text)
+
+
+def _first_fault(error: ValidationError, document: dict[str, Any]) -> str:
+    faults = error.errors()
+    first = faults[0]
+    if first["type"] == "missing":
+        return f"{'.'.join(map(str, first['loc']))} is missing. Add it."
+    if first["loc"][-1:] == ("[key]",):
+        return f"the name {first['input']!r} must be at most 60 letters, digits, _ and -. Rename it."
+    # pydantic ends a place with the union's branch, and reports each branch on its own.
+    place, value = [], document
+    for step in first["loc"]:
+        if not isinstance(value, dict) or step not in value:
+            break
+        place.append(str(step))
+        value = value[str(step)]
+    causes = [fault["msg"] for fault in faults if fault["input"] is first["input"]][:2]
+    cause = " or ".join(dict.fromkeys(causes))
+    cause = cause.replace("Value error, ", "").replace("Input should be", "expected", 1)
+    cause = cause.replace("Input should be ", "")
+    key = ".".join(place)
+    subject = (f"in [{key}], " if key else "") if isinstance(value, dict) else f"{key} is {value!r}: "
+    return subject + cause + ("" if cause.endswith((".", "?")) else ".")

@@ -1,0 +1,174 @@
+"""The keys of a pipeline file, with their defaults. TOML has no null, so "" stands for "not set"."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+
+from embedpipe.errors import suggest
+
+FORMAT = 1
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _max_features(value: Any) -> Any:
+    is_count = type(value) is int and value >= 1
+    is_fraction = type(value) is float and 0 < value <= 1
+    if not (is_count or is_fraction or value in ("sqrt", "log2", "all")):
+        raise ValueError('expected "sqrt", "log2", "all", a count from 1, or a fraction up to 1.0')
+    return value
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Name = Annotated[str, Field(pattern=r"^\w[\w-]{0,59}$")]  # it names a folder
+Count = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+MaxFeatures = Annotated[Any, PlainValidator(_max_features)]
+PairFeature = Literal["concat", "absdiff", "product", "sum", "cosine"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
+        return given
+
+
+class Task(Section):
+    train: str
+    valid: str = ""
+    text: Names = []
+    pair: Names = []
+    label: str
+    kind: Literal["auto", "classify", "regress"] = "auto"
+    encoders: Names = []
+    where: dict[str, Names] = {}
+    relabel: dict[str, str] = {}
+    group: str = ""
+    time: str = ""
+    valid_share: Share = 0.2
+    tuning_share: Share = 0.1
+    no_header: bool = False
+    encoding: str = "utf-8"
+    separator: str = "auto"
+    quote: str = "auto"
+    sheet: str = ""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.text) == bool(self.pair):
+            raise ValueError("give either text (one column or several) or pair (two columns)")
+        if self.pair and len(self.pair) != 2:
+            raise ValueError(f"pair takes two columns, not {len(self.pair)}")
+        if self.group and self.time:
+            raise ValueError("group and time are two ways to split. Give one of them")
+        return self
+
+
+class Finetune(Section):
+    tasks: Names = []
+    epochs: Count = 3
+    batch_size: Count = 32
+    learning_rate: Positive | Literal["auto"] = "auto"
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    warmup: Share = 0.1
+    clip_norm: Positive = 1.0
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+
+
+class Encoder(Section):
+    model: Annotated[str, Field(min_length=1)] = DEFAULT_ENCODER
+    revision: str = "main"
+    pooling: Literal["auto", "mean", "cls", "pooler", "max"] = "auto"
+    max_length: Annotated[int, Field(ge=4)] | Literal["auto"] = "auto"
+    prefix: str = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    finetune: Finetune | None = None
+
+
+class Features(Section):
+    pair: Annotated[list[PairFeature], BeforeValidator(_as_list), Field(min_length=1)] = [
+        "concat", "absdiff", "product", "cosine",
+    ]  # fmt: skip
+
+
+class Forest(Section):
+    trees: Count = 200
+    max_depth: Count | Literal["none"] = "none"
+    max_features: MaxFeatures = "sqrt"
+    min_leaf: Count | Literal["auto"] = "auto"
+
+
+class Boosting(Section):
+    trees: Count = 500
+    max_depth: Count | Literal["none"] = "none"
+    max_features: MaxFeatures = 0.25
+    min_leaf: Count | Literal["auto"] = "auto"
+    leaves: Annotated[int, Field(ge=2, le=4096)] = 15
+    learning_rate: Positive = 0.08
+    subsample: Annotated[float, Field(gt=0, le=1)] = 0.7
+    max_classes: Count = 20
+
+
+class Linear(Section):
+    penalty: Positive | Literal["auto"] = "auto"
+
+
+class Heads(Section):
+    # The slowest comes first, so that it starts first.
+    boosting: Boosting | None = None
+    forest: Forest | None = None
+    linear: Linear | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _all_unless_named(cls, given: Any) -> Any:
+        return {name: {} for name in cls.model_fields} if given == {} else given
+
+
+class Pipeline(Section):
+    version: Literal[1] = 1
+    seed: Seed = 0
+    split_seed: Seed = 0
+    data_dir: str = "."
+    tasks: Annotated[dict[Name, Task], Field(min_length=1)]
+    encoders: dict[Name, Encoder] = Field(default={"main": {}}, validate_default=True, min_length=1)  # type: ignore
+    features: Features = Field(default_factory=Features)
+    heads: Heads = Field(default_factory=Heads)
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        for name, task in self.tasks.items():
+            _check_names(f"tasks.{name}.encoders", task.encoders, list(self.encoders))
+        for name, encoder in self.encoders.items():
+            if encoder.finetune:
+                _check_names(f"encoders.{name}.finetune.tasks", encoder.finetune.tasks, list(self.tasks))
+        return self
+
+    def encoders_of(self, task: str) -> list[str]:
+        return list(dict.fromkeys(self.tasks[task].encoders or self.encoders))
+
+    def readers_of(self, encoder: str) -> list[str]:
+        return [task for task in self.tasks if encoder in self.encoders_of(task)]
+
+
+def _check_names(key: str, names: list[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{key} names {name!r}, which is not defined. {suggest(name, known)}")

@@ -1,0 +1,73 @@
+"""The commented pipeline file that `init` writes."""
+
+from typing import Any
+
+import tomli_w
+
+from embedpipe.config.settings import Pipeline
+
+_COMMENTS = {
+    "version": "of this file's format",
+    "seed": "for training",
+    "split_seed": "moves the splits",
+    "data_dir": "where the tasks' files are, relative to this file",
+    "valid": "a file of rows to report on; without it, a split is made",
+    "text": "the fields of one document, joined in this order",
+    "kind": "auto, classify or regress",
+    "group": "a column; rows that share a value stay on one side of a split",
+    "time": "a column; the latest rows become the valid rows",
+    "model": "a Hugging Face Hub name or a folder",
+    "pooling": "auto (the checkpoint's own), mean, cls, pooler or max",
+    "max_length": "in tokens; longer texts are cut",
+    "prefix": 'put before every text, such as "query: "',
+    "features.pair": "for pair tasks: concat, absdiff, product, sum, cosine",
+    "boosting.trees": "at most; the tuning rows decide when to stop",
+    "max_features": 'tried at each split: "sqrt", "log2", "all", a count or a fraction',
+    "penalty": "L2 strength; auto picks it on the tuning rows",
+}
+_ALWAYS_SHOWN = {"kind", "valid", "group", "time"}
+_FINETUNE = """
+# Remove the marks to fine-tune the encoder on the labels. Without this table it stays frozen.
+# [encoders.{name}.finetune]
+# epochs = 3
+"""
+
+
+def commented(pipeline: Pipeline) -> str:
+    settings = pipeline.model_dump(exclude_none=True)
+    changed = pipeline.model_dump(exclude_defaults=True)["tasks"]
+    top = {key: value for key, value in settings.items() if not isinstance(value, dict)}
+    parts = [
+        "# Run this with `embedpipe run`, and see what would run with `embedpipe status`.\n",
+        _lines("", top),
+    ]
+    for name, task in settings["tasks"].items():
+        shown = {key: value for key, value in task.items() if key in changed[name] or key in _ALWAYS_SHOWN}
+        parts.append(_table(f"tasks.{name}", shown))
+    for name, encoder in settings["encoders"].items():
+        parts.append(_table(f"encoders.{name}", encoder))
+        parts.append("" if "finetune" in encoder else _FINETUNE.format(name=name))
+    parts.append(_table("features", settings["features"]))
+    parts.append("\n# The model is the average of the heads below. Delete a table to leave its head out.")
+    parts += [_table(f"heads.{name}", head) for name, head in settings["heads"].items()]
+    return "".join(parts)
+
+
+def _table(name: str, settings: dict[str, Any]) -> str:
+    values = {key: value for key, value in settings.items() if not isinstance(value, dict)}
+    inner = [_table(f"{name}.{key}", value) for key, value in settings.items() if key not in values]
+    return f"\n[{name}]\n{_lines(name.rpartition('.')[2], values)}{''.join(inner)}"
+
+
+def _lines(table: str, values: dict[str, Any]) -> str:
+    lines = []
+    for key, value in values.items():
+        if isinstance(value, list):
+            items = [tomli_w.dumps({"item": item}).removeprefix("item = ").strip() for item in value]
+            line = tomli_w.dumps({key: 0}).removesuffix("0\n") + f"[{', '.join(items)}]"
+        else:
+            line = tomli_w.dumps({key: value}).strip()
+        is_users_key = table in ("where", "relabel")
+        comment = None if is_users_key else _COMMENTS.get(f"{table}.{key}") or _COMMENTS.get(key)
+        lines.append(f"{line:<32}  # {comment}\n" if comment else f"{line}\n")
+    return "".join(lines)

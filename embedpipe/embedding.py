@@ -1,0 +1,105 @@
+"""Texts to vectors: each distinct text once, from the cache if it is there, else through the encoder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.cache.parts import Entries, keys_of
+from embedpipe.cache.upkeep import DESCRIPTION
+from embedpipe.cache.vectors import VectorCache
+from embedpipe.digests import digest_value
+from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
+from embedpipe.encoder.engine import ENGINE_VERSION, Encoder
+from embedpipe.encoder.hardware import can_run, choose_device
+from embedpipe.encoder.tokens import Tokens
+from embedpipe.errors import counted
+from embedpipe.files import write_json
+from embedpipe.reporting import Advance, Code
+from embedpipe.runtime import Runtime, cache_root
+from embedpipe.threads import prefetch
+
+_TEXTS_PER_PART = 4_000  # the most work that a kill can lose
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A chunk that only the encoder still has to work on."""
+
+    entries: Entries  # one for each distinct text
+    missing: NDArray[np.int64]
+    tokens: Tokens  # of the missing entries
+    entry_of_text: NDArray[np.int64]
+
+
+class Embedder:
+    def __init__(
+        self,
+        name: str,
+        checkpoint: Checkpoint,
+        digests: Mapping[str, str],
+        spec: EncoderSpec,
+        runtime: Runtime,
+        fills_cache: bool,
+    ) -> None:
+        device = choose_device(runtime.device, runtime.threads)
+        if not can_run(spec.precision, device):
+            message = f"This machine cannot run {spec.precision}, so the encoder runs in fp32."
+            runtime.reporter.warn(Code.PRECISION_FALLBACK, message)
+            spec = replace(spec, precision="fp32")
+        self._encoder = Encoder(checkpoint, spec, device)
+        self.spec, self.width, self.encoded = spec, self._encoder.width, 0
+        self._cache, self._fills_cache = None, fills_cache
+        if runtime.use_cache:
+            folder = cache_root(runtime.artifacts) / digest_value(
+                [dict(digests), asdict(spec), ENGINE_VERSION]
+            )
+            if fills_cache and not (folder / DESCRIPTION).exists():
+                write_json(folder / DESCRIPTION, {"encoder": name, **asdict(spec)})
+            self._cache = VectorCache(folder, self.width, runtime.reporter)
+
+    def prepare(self, texts: Sequence[Text]) -> Pending:
+        """The steps before the encoder. They may run in a thread while `finish` does the last chunk."""
+        distinct, entry_of_text = distinct_texts(texts)
+        keys = keys_of(distinct)
+        if self._cache:
+            entries, found = self._cache.get(keys)
+        else:
+            found = np.zeros(len(keys), np.bool_)
+            entries = Entries(keys, np.empty((len(keys), self.width), np.float32), found.copy())
+        missing = np.flatnonzero(~found)
+        return Pending(
+            entries, missing, self._encoder.tokenize([distinct[i] for i in missing]), entry_of_text
+        )
+
+    def finish(self, pending: Pending, advance: Advance = lambda texts: None) -> Entries:
+        """An entry for each text of the chunk, in order."""
+        entries, missing = pending.entries, pending.missing
+        advance(len(pending.entry_of_text) - len(missing))
+        entries.vectors[missing] = self._encoder.encode(pending.tokens, advance)
+        entries.cut[missing] = pending.tokens.cut
+        self.encoded += len(missing)
+        if self._cache and self._fills_cache:
+            self._cache.put(entries.take(missing))
+        return entries.take(pending.entry_of_text)
+
+    def embed(self, texts: Sequence[Text], advance: Advance = lambda texts: None) -> Iterator[Entries]:
+        """The entries of any number of texts, in order, chunk by chunk."""
+        chunks = (texts[start : start + _TEXTS_PER_PART] for start in range(0, len(texts), _TEXTS_PER_PART))
+        for pending in prefetch(map(self.prepare, chunks)):
+            yield self.finish(pending, advance)
+
+
+def distinct_texts(texts: Sequence[Text]) -> tuple[list[Text], NDArray[np.int64]]:
+    """The distinct texts in order of appearance, and the place of each text among them."""
+    places: dict[Text, int] = {}
+    place_of_text = np.array([places.setdefault(text, len(places)) for text in texts], np.int64)
+    return list(places), place_of_text
+
+
+def cut_message(cut: int, rows: int, max_length: int) -> str:
+    return (
+        f"{cut:,} of {counted(rows, 'row')} had a text over the encoder's limit of {max_length} tokens. "
+        "Only the start of such a text is read."
+    )

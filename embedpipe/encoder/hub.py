@@ -1,0 +1,65 @@
+"""Finding an encoder's folder from a path or a Hugging Face Hub name."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+from embedpipe.errors import InputError
+from embedpipe.files import files_under, read_json, write_json
+from embedpipe.reporting import Reporter
+
+_SMALL_FILES = ["*.json", "*.txt", "*.model"]
+_OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
+
+
+def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
+    """The folder of `model`. A Hub name is downloaded and pinned to its commit on first use."""
+    if folder := locate_offline(model, revision, pins):
+        return folder
+    pin = _pin_file(pins, model, revision)
+    reporter.note(f"Fetching {model}")
+    folder = _download(model, read_json(pin)["commit"] if pin.exists() else revision)
+    write_json(pin, {"commit": folder.name, "folder": str(folder), "files": files_under(folder)})
+    return folder
+
+
+def locate_offline(model: str, revision: str, pins: Path) -> Path | None:
+    """The folder of `model` if it is a path, or a pinned name whose download is still there."""
+    path = Path(model)
+    if path.is_dir():
+        return path
+    if path.is_absolute() or path.exists() or model.startswith(".") or len(path.parts) > 2:
+        raise InputError(f"The encoder {model} is not a folder. Give a model's folder or a Hub name.")
+    if not (pin_file := _pin_file(pins, model, revision)).exists():
+        return None
+    pin = read_json(pin_file)
+    folder = Path(pin["folder"])
+    return folder if all((folder / name).exists() for name in pin["files"]) else None
+
+
+def _pin_file(pins: Path, model: str, revision: str) -> Path:
+    return pins / f"{quote(f'{model}@{revision}', safe='@')}.json"
+
+
+def _download(model: str, revision: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HFValidationError
+
+    def fetch(name: str, weights: str) -> Path:
+        wanted = [*_SMALL_FILES, weights]
+        return Path(
+            snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES)
+        )
+
+    # People know sentence-transformers' models by their short names, as that library takes them.
+    names = [model] if "/" in model else [model, f"sentence-transformers/{model}"]
+    for name in names:
+        try:
+            folder = fetch(name, "*model*.safetensors")
+            return folder if any(folder.glob("*.safetensors")) else fetch(name, "*pytorch_model*.bin")
+        except (OSError, HFValidationError) as error:
+            if getattr(error, "errno", None):  # the disk, not the Hub
+                raise
+    raise InputError(
+        f"The encoder {model!r} is not a folder, and could not be fetched from the Hugging Face Hub. "
+        "Check the name, the network and, for a private model, HF_TOKEN."
+    )

@@ -1,0 +1,65 @@
+"""Loading with transformers. Importing it takes seconds, so callers import this module late."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoModel, AutoTokenizer
+from transformers.utils import logging
+
+from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.errors import InputError
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Keep transformers' own bars and load reports off the user's screen."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        with hushed():
+            yield
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"The encoder in {checkpoint.folder} does not load ({cause}). Download or save it again."
+        ) from error
+
+
+def load_model(checkpoint: Checkpoint, needs_pooler: bool) -> Any:
+    """The model in fp32, with fused attention wherever its architecture has it."""
+    with _loading(checkpoint):
+        model, loading = AutoModel.from_pretrained(
+            checkpoint.transformer, dtype=torch.float32, output_loading_info=True
+        )
+    # transformers fills a missing weight with random numbers, and says so only in a log.
+    missing = sorted(loading["missing_keys"])
+    if lost := [name for name in missing if not name.startswith("pooler.")]:
+        raise InputError(f"The encoder in {checkpoint.folder} lacks the weight {lost[0]}. Save it again.")
+    if missing:
+        model.pooler = None
+    if needs_pooler and getattr(model, "pooler", None) is None:
+        raise checkpoint.no_pooler()
+    return model.get_encoder() if model.config.is_encoder_decoder else model
+
+
+def load_tokenizer(checkpoint: Checkpoint) -> Any:
+    with _loading(checkpoint):
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint.transformer)
+    # With no vocabulary file, transformers builds a tokenizer that knows only its special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"The encoder in {checkpoint.folder} has no tokenizer. Save one into that folder.")
+    return tokenizer

@@ -1,0 +1,112 @@
+"""Texts to token ids, cut at the length limit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Encoding, Tokenizer, normalizers
+
+from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
+from embedpipe.errors import InputError
+
+_CHARACTERS_PER_TOKEN = 6  # a first guess, a little above what English needs
+_LONGEST_WORD = 200  # a clip this far past the last kept token cannot have changed it
+_TEXTS_PER_CALL = 512  # an Encoding is large; only its ids are kept
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The tokens of several texts, end to end."""
+
+    ids: NDArray[np.int32]
+    types: NDArray[np.int32]
+    lengths: NDArray[np.int64]
+    cut: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, texts: NDArray[np.int64]) -> "Tokens":
+        lengths = self.lengths[texts]
+        starts = np.cumsum(self.lengths)[texts] - lengths
+        where = np.repeat(starts, lengths) + places(lengths)
+        return Tokens(self.ids[where], self.types[where], lengths, self.cut[texts])
+
+
+def places(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Each token's place in its own text: lengths 2 and 3 give 0 1 0 1 2."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+class TextTokenizer:
+    def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
+        self._tokenizer = _load(checkpoint)
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(spec.max_length)
+        self._prefix = spec.prefix
+        self._first_clip = spec.max_length * _CHARACTERS_PER_TOKEN + _LONGEST_WORD
+
+    @property
+    def prefix_length(self) -> int:
+        """How many tokens of every text come before its own first one."""
+        special = self._tokenizer.encode(self._prefix).special_tokens_mask if self._prefix else []
+        return len(special) - special[-1] if special else 0
+
+    def __call__(self, texts: Sequence[Text]) -> Tokens:
+        ids, types, cut = [], [], []
+        for start in range(0, len(texts), _TEXTS_PER_CALL):
+            for encoding in self._encode(texts[start : start + _TEXTS_PER_CALL], self._first_clip):
+                # A tokenizer with no special tokens makes nothing of an empty text.
+                ids.append(np.array(encoding.ids or [0], np.int32))
+                types.append(np.array(encoding.type_ids or [0], np.int32))
+                cut.append(bool(encoding.overflowing))
+        nothing = np.empty(0, np.int32)
+        return Tokens(
+            ids=np.concatenate([nothing, *ids]),
+            types=np.concatenate([nothing, *types]),
+            lengths=np.array([len(text) for text in ids], np.int64),
+            cut=np.array(cut, np.bool_),
+        )
+
+    def _encode(self, texts: Sequence[Text], clip: int) -> list[Encoding]:
+        """Read `clip` characters of each text, and more only where those did not fill the limit."""
+        whole = [(text,) if isinstance(text, str) else text for text in texts]
+        clipped = [(self._prefix + first[:clip], *(side[:clip] for side in rest)) for first, *rest in whole]
+        encodings = self._tokenizer.encode_batch([s[0] if len(s) == 1 else s for s in clipped])
+        unsettled = [
+            index
+            for index, sides in enumerate(whole)
+            if max(map(len, sides)) > clip and not _is_full(encodings[index], clip)
+        ]
+        if unsettled:
+            longer = self._encode([texts[index] for index in unsettled], clip * 4)
+            for index, encoding in zip(unsettled, longer, strict=True):
+                encodings[index] = encoding
+        return encodings
+
+
+def _is_full(encoding: Encoding, clip: int) -> bool:
+    return bool(encoding.overflowing) and max(end for _, end in encoding.offsets) <= clip - _LONGEST_WORD
+
+
+def _load(checkpoint: Checkpoint) -> Tokenizer:
+    path = checkpoint.transformer / "tokenizer.json"
+    if path.exists():
+        try:
+            tokenizer = Tokenizer.from_file(str(path))
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise InputError(f"{path} is damaged ({error}). Download or save the encoder again.") from error
+    else:
+        from embedpipe.encoder.pretrained import load_tokenizer
+
+        tokenizer = load_tokenizer(checkpoint).backend_tokenizer
+    # Where the two files disagree, transformers believes tokenizer_config.json.
+    normalizer, config = tokenizer.normalizer, checkpoint.tokenizer_config
+    if isinstance(normalizer, normalizers.BertNormalizer):
+        normalizer.lowercase = config.get("do_lower_case", normalizer.lowercase)
+        normalizer.strip_accents = config.get("strip_accents", normalizer.strip_accents)
+    if checkpoint.sentence_config.get("do_lower_case"):
+        steps = [normalizers.Lowercase(), *([normalizer] if normalizer else [])]
+        tokenizer.normalizer = normalizers.Sequence(steps)
+    return tokenizer

@@ -1,0 +1,1 @@
+"""Metrics and the report, from plain values alone."""

@@ -1,0 +1,21 @@
+"""The report of a model: one HTML file that works offline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+def render(tasks: Mapping[str, Any], finetuning: Mapping[str, Any], pipeline: str) -> str:
+    environment = Environment(
+        loader=PackageLoader("embedpipe.evaluation", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["score"] = lambda value: "undefined" if value is None else f"{value:.4f}"
+    environment.filters["thousands"] = "{:,}".format
+    return environment.get_template("report.html").render(
+        tasks=tasks, finetuning=finetuning, pipeline=pipeline
+    )

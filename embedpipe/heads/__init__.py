@@ -1,0 +1,1 @@
+"""Small models over feature blocks."""

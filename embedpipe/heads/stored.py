@@ -1,0 +1,73 @@
+"""Fitted heads as plain arrays. They predict without the library that fitted them, and hold no pickle."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from embedpipe.heads.trees import Trees
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Affine:
+    weights: NDArray[np.float64]  # features, outputs
+
+    def check(self, features: int, outputs: int) -> None:
+        if self.weights.shape != (features, outputs):
+            raise ValueError("the weights do not have the features' shape")
+
+    def add_to(self, scores: NDArray[np.float64], features: NDArray[np.float32]) -> None:
+        for start in range(0, len(features), 512):  # the float64 copy stays small
+            scores[start : start + 512] += features[start : start + 512] @ self.weights
+
+
+_BODIES: dict[str, type[Affine] | type[Trees]] = {"affine": Affine, "trees": Trees}
+
+
+@dataclass(frozen=True)
+class Head:
+    """Its output is `offset` plus the body's scores, through a softmax if they are logits."""
+
+    body: Affine | Trees
+    offset: NDArray[np.float64]
+    features: int
+    softmax: bool
+
+    def predict(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
+        """A row of class probabilities, or of one number, for each row of features."""
+        if features.shape[1] != self.features:
+            raise ValueError(f"this head reads {self.features} features, not {features.shape[1]}")
+        scores = np.tile(self.offset, (len(features), 1))
+        self.body.add_to(scores, features)
+        if not self.softmax:
+            return scores
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def save(self, path: Path) -> None:
+        arrays = {field.name: getattr(self.body, field.name) for field in fields(self.body)}
+        arrays |= {
+            "offset": self.offset,
+            "features": np.array([self.features]),
+            "softmax": np.array([self.softmax]),
+        }
+        contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+        # One entry only: safetensors writes several in a random order, which would change the file's digest.
+        path.write_bytes(
+            save(contiguous, metadata={"format": f"{type(self.body).__name__.lower()}/{FORMAT}"})
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> "Head":
+        with safe_open(path, "numpy") as file:
+            kind = file.metadata()["format"].removesuffix(f"/{FORMAT}")
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        offset, features, softmax = arrays.pop("offset"), arrays.pop("features"), arrays.pop("softmax")
+        head = cls(_BODIES[kind](**arrays), offset, int(features[0]), bool(softmax[0]))
+        head.body.check(head.features, len(offset))
+        return head

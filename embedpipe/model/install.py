@@ -1,0 +1,63 @@
+"""Putting a finished model where the user asked for it."""
+
+import os
+import shutil
+from pathlib import Path
+
+from embedpipe.digests import digest_file
+from embedpipe.errors import InputError
+from embedpipe.files import commit_folder, files_under, link_or_copy, workspace
+from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, read_manifest
+from embedpipe.reporting import Reporter
+
+
+def check_destination(out: Path) -> set[str]:
+    """Refuse a place that holds anything but a model. Return the files of the model that is there."""
+    nearest = next(path for path in out.resolve().parents or [out] if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"--out {out} cannot be made: {nearest} is not a writable folder. Choose another.")
+    if Path.cwd().is_relative_to(out.resolve()):
+        raise InputError(
+            f"--out {out} is the current folder, or holds it. Name a folder for the model alone."
+        )
+    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+        return set()
+    try:
+        return {MANIFEST, PIPELINE, REPORT, *read_manifest(out).files}
+    except InputError:
+        raise InputError(
+            f"--out {out} exists, and is not a model that this embedpipe can read, so it is left as it is. "
+            "Choose another folder, or remove this one."
+        ) from None
+
+
+def install(model: Path, out: Path, reporter: Reporter) -> None:
+    """Replace the model at `out` in one step. Files that the user put beside it stay."""
+    out, names = out.resolve(), files_under(model)
+    if all((out / name).is_file() and digest_file(out / name) == digest_file(model / name) for name in names):
+        return
+    with workspace(out, reporter) as work:
+        replaced = check_destination(out)
+        draft = work / "model"
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            if replaced:
+                _carry_over(out, draft, replaced | set(names))
+            # A copy, not links: an edit to the user's model must not reach the stages' results.
+            shutil.copytree(model, draft, copy_function=shutil.copyfile, dirs_exist_ok=True)
+            commit_folder(draft, out)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _carry_over(old: Path, draft: Path, models_own: set[str]) -> None:
+    own_folders = {parent for name in models_own for parent in Path(name).parents}
+
+    def left_behind(folder: str, names: list[str]) -> list[str]:
+        place = Path(folder).relative_to(old)
+        return [name for name in names if (place / name).as_posix() in models_own]
+
+    shutil.copytree(old, draft, symlinks=True, ignore=left_behind, copy_function=link_or_copy)
+    for folder in sorted(own_folders - {Path()}, reverse=True):
+        if (draft / folder).is_dir() and not any((draft / folder).iterdir()):
+            (draft / folder).rmdir()

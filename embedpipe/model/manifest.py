@@ -1,0 +1,105 @@
+"""`model.json`: what a model folder holds."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from embedpipe.digests import digest_file, digest_value
+from embedpipe.errors import InputError
+from embedpipe.files import read_json, write_json
+
+FORMAT = 1
+MANIFEST, PIPELINE, REPORT = "model.json", "pipeline.toml", "report.html"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class StoredEncoder(_Record):
+    path: str
+    source: str
+    pooling: str
+    max_length: int
+    prefix: str
+    precision: str
+
+
+class Member(_Record):
+    name: str
+    path: str
+    weight: float
+    blocks: list[str]
+
+
+class Columns(_Record):
+    names: list[str]
+    is_pair: bool
+    label: str
+    no_header: bool
+
+
+class StoredTask(_Record):
+    kind: Literal["classify", "regress"]
+    classes: list[str]
+    columns: Columns
+    members: list[Member]
+    calibrator: dict[Literal["kind"], Literal["identity"]] = {"kind": "identity"}
+    decision: dict[Literal["kind"], Literal["most_likely"]] = {"kind": "most_likely"}
+    metrics: dict[str, float | None]
+
+
+class Manifest(_Record):
+    format: int = FORMAT
+    embedpipe: str
+    encoders: dict[str, StoredEncoder]
+    tasks: dict[str, StoredTask]
+    files: dict[str, str]  # the digest of each file that scoring reads
+
+    def save(self, folder: Path) -> None:
+        content = self.model_dump()
+        write_json(folder / MANIFEST, content | {"checksum": digest_value(content)})
+
+    def verify(self, folder: Path) -> None:
+        for name, digest in self.files.items():
+            if not (folder / name).is_file():
+                raise damaged(folder / name, "it is missing")
+            if digest_file(folder / name) != digest:
+                raise damaged(folder / name, "it has changed since the model was saved")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        cause = (
+            f"it has no {MANIFEST}"
+            if folder.is_dir()
+            else "it is a file"
+            if folder.exists()
+            else "it does not exist"
+        )
+        raise InputError(
+            f"{folder} is not a model folder: {cause}. Give a folder that `embedpipe train` wrote."
+        )
+    try:
+        content: Any = read_json(path)
+    except ValueError:
+        raise damaged(path, "it is not JSON") from None
+    if not isinstance(content, dict) or not isinstance(content.get("format"), int):
+        raise damaged(path, "it names no format")
+    if content["format"] > FORMAT:
+        raise InputError(
+            f"{folder} is a model of format {content['format']}, which is newer than the {FORMAT} that this "
+            "embedpipe reads. Upgrade embedpipe."
+        )
+    if content.pop("checksum", None) != digest_value(content):
+        raise damaged(path, "it has changed since the model was saved")
+    try:
+        return Manifest.model_validate(content)
+    except ValidationError as error:
+        raise damaged(path, error.errors()[0]["msg"]) from None
+
+
+def damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"The model file {path} is damaged: {cause}. Copy the model again, or train it again.")

@@ -1,0 +1,71 @@
+"""One task of a saved model, loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.embedding import Embedder, Pending
+from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
+from embedpipe.errors import InputError
+from embedpipe.features import encoder_of
+from embedpipe.model.ensemble import Ensemble
+from embedpipe.model.manifest import Manifest, read_manifest
+from embedpipe.reporting import Advance
+from embedpipe.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class PendingRows:
+    has_text: NDArray[np.bool_]
+    sides: int
+    by_encoder: dict[str, Pending]
+
+
+class Predictor:
+    def __init__(self, folder: Path, manifest: Manifest, task: str, runtime: Runtime) -> None:
+        manifest.verify(folder)
+        members = manifest.tasks[task].members
+        self._ensemble = Ensemble.load(members, folder)
+        names = dict.fromkeys(encoder_of(block) for member in members for block in member.blocks)
+        self.embedders = {name: _load_embedder(folder, manifest, name, runtime) for name in names}
+        if read_manifest(folder) != manifest:  # or heads of one model could meet the encoder of another
+            raise InputError(f"{folder} was replaced while it was loading. Run the command again.")
+
+    def prepare(self, sides: Sequence[Sequence[str]]) -> PendingRows:
+        has_text = np.array([all(texts) for texts in zip(*sides, strict=True)], np.bool_)
+        texts = [text for side in sides for text in compress(side, has_text)]
+        return PendingRows(
+            has_text, len(sides), {name: e.prepare(texts) for name, e in self.embedders.items()}
+        )
+
+    def finish(self, pending: PendingRows, advance: Advance) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """Each row's outputs, which are NaN if it has no text, and whether a text of it was cut."""
+        has_text, texts_per_row = pending.has_text, pending.sides * len(self.embedders)
+        advance(int((~has_text).sum()))
+        vectors, cut = {}, np.zeros(len(has_text), np.bool_)
+        for name, embedder in self.embedders.items():
+            entries = embedder.finish(pending.by_encoder[name], lambda texts: advance(texts / texts_per_row))
+            vectors[name] = entries.vectors.reshape(pending.sides, has_text.sum(), embedder.width)
+            cut[has_text] |= entries.cut.reshape(pending.sides, has_text.sum()).any(axis=0)
+        predicted = self._ensemble.predict(vectors)
+        outputs = np.full((len(has_text), predicted.shape[1]), np.nan)
+        outputs[has_text] = predicted
+        return outputs, cut
+
+
+def _load_embedder(folder: Path, manifest: Manifest, name: str, runtime: Runtime) -> Embedder:
+    stored = manifest.encoders[name]
+    digests = {
+        str(path.relative_to(stored.path)): manifest.files[str(path)]
+        for path in map(PurePosixPath, manifest.files)
+        if path.is_relative_to(stored.path)
+    }
+    spec = EncoderSpec(stored.pooling, stored.max_length, stored.prefix, stored.precision)
+    # A nightly job that filled the cache would fill the disk.
+    return Embedder(
+        stored.source, Checkpoint(folder / stored.path), digests, spec, runtime, fills_cache=False
+    )

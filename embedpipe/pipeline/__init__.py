@@ -1,0 +1,1 @@
+"""The stages as a graph of cached nodes, and its runner."""

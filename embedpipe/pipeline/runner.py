@@ -1,0 +1,131 @@
+"""The one runner: walk the graph, and build the nodes that the store lacks."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from embedpipe.config.settings import Pipeline
+from embedpipe.files import read_json
+from embedpipe.pipeline.graph import STAGES, Graph, Node, Output
+from embedpipe.pipeline.jobs import Order, Outcome, build, build_in_parallel
+from embedpipe.pipeline.sources import EncoderSource, Source
+from embedpipe.pipeline.store import Recipe, Store
+from embedpipe.runtime import Runtime
+
+
+@dataclass
+class Run:
+    pipeline: Pipeline
+    runtime: Runtime
+    forced: Collection[str] = ()
+    outcomes: dict[Node, Outcome] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.graph, self.store = Graph(self.pipeline), Store(self.runtime.artifacts)
+        self._digests: dict[Source, str] = {}
+
+    def steps(self, last_stage: str = "export") -> Iterator[tuple[str, Iterable[Node]]]:
+        """The nodes in order, in groups that do not depend on one another."""
+        stages = STAGES[: STAGES.index(last_stage) + 1]
+        wanted = (node for node in self.graph.nodes_before_export() if node.stage in stages)
+        yield from groupby(wanted, key=lambda node: node.step)
+        if "export" in stages:
+            yield "export", [self.graph.export(self._pinned())]
+
+    def complete(self, last_stage: str = "export") -> "Run":
+        """Run every stage up to `last_stage`, where the store does not have its result."""
+        for node in self.graph.prepared.values():  # a wrong path shows before any work starts
+            self.order(node, download=False)
+        for step, nodes in self.steps(last_stage):
+            orders = {node: self.order(node, download=True) for node in nodes}
+            missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
+            for node, outcome in self._build(step, list(missing), list(missing.values())):
+                self._record(node, outcome)
+        return self
+
+    def order(self, node: Node, download: bool) -> Order | None:
+        """The node with its inputs found and digested, unless one is not there yet."""
+        paths, digests, sources = {}, {}, {}
+        for name, need in node.inputs.items():
+            if isinstance(need, Output):
+                if need.node not in self.outcomes:
+                    return None
+                result = self.outcomes[need.node].result
+                paths[name], digests[name] = result.folder / need.path, result.digest(need.path)
+            elif path := need.locate(self.runtime, download):
+                if need not in self._digests:
+                    self._digests[need] = need.digest(path)
+                paths[name], digests[name], sources[name] = path, self._digests[need], need
+            else:
+                return None
+        recipe = Recipe(node.stage, node.name, node.step, node.version, node.settings, digests)
+        return Order(recipe, paths, sources, is_forced=node.stage in self.forced)
+
+    def reuse(self, node: Node, order: Order) -> bool:
+        result = None if order.is_forced else self.store.find(order.recipe)
+        if result:
+            self._record(node, Outcome(result, ran=False))
+        return bool(result)
+
+    def _build(
+        self, step: str, nodes: Sequence[Node], orders: Sequence[Order]
+    ) -> Iterator[tuple[Node, Outcome]]:
+        reporter = self.runtime.reporter
+        if step == "fit" and nodes:
+            with reporter.progress("Fitting heads", len(nodes)) as advance:
+                for number, outcome in build_in_parallel(orders, self.runtime):
+                    advance(1)
+                    yield nodes[number], outcome
+            return
+        for node, order in zip(nodes, orders, strict=True):
+            yield node, build(order, self.runtime)
+
+    def _record(self, node: Node, outcome: Outcome) -> None:
+        self.outcomes[node] = outcome
+        for notice in outcome.result.warnings:
+            self.runtime.reporter.warn(notice.code, notice.message)
+        if node.step == "prepare":
+            self.runtime.reporter.note(f"{node.name}: {self.read(node, 'summary.json')['description']}")
+
+    def _pinned(self) -> Pipeline:
+        encoders = {
+            name: encoder.model_copy(
+                update={"revision": EncoderSource(encoder.model, encoder.revision).commit(self.runtime)}
+            )
+            if name in self.graph.frozen
+            else encoder
+            for name, encoder in self.pipeline.encoders.items()
+        }
+        return self.pipeline.model_copy(update={"encoders": encoders})
+
+    def read(self, node: Node, name: str) -> Any:
+        return read_json(self.outcomes[node].result.folder / name)
+
+    @property
+    def model(self) -> Path:
+        return (
+            next(done.result.folder for node, done in self.outcomes.items() if node.step == "export")
+            / "model"
+        )
+
+    @property
+    def encoded(self) -> int:
+        return sum(outcome.encoded for outcome in self.outcomes.values())
+
+    @property
+    def stages(self) -> dict[str, str]:
+        ran = {node.stage for node, outcome in self.outcomes.items() if outcome.ran}
+        return {node.stage: "ran" if node.stage in ran else "cached" for node in self.outcomes}
+
+    @property
+    def tasks(self) -> dict[str, Any]:
+        """What is known of each task so far."""
+        tasks = {}
+        for name, evaluated in self.graph.evaluated.items():
+            summary = self.read(self.graph.prepared[name], "summary.json")
+            results = self.read(evaluated, "results.json") if evaluated in self.outcomes else {}
+            scores = {key: results.get(key, {}) for key in ("metrics", "heads", "baseline")}
+            tasks[name] = {"kind": summary["kind"], "rows": summary["rows"], **scores}
+        return tasks

@@ -1,0 +1,46 @@
+"""Inputs from outside: data files and encoders. Their content identifies them, not their date."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from embedpipe.digests import digest_file, digest_files, digest_value
+from embedpipe.encoder import hub
+from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.errors import InputError
+from embedpipe.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class FileSource:
+    path: Path
+
+    def locate(self, runtime: Runtime, download: bool) -> Path | None:
+        if not self.path.is_file():
+            cause = "is not a file" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path} {cause}. Check the path and, in a pipeline file, data_dir.")
+        return self.path
+
+    def digest(self, path: Path) -> str:
+        return digest_file(path)
+
+
+@dataclass(frozen=True)
+class EncoderSource:
+    model: str
+    revision: str
+
+    def locate(self, runtime: Runtime, download: bool) -> Path | None:
+        if download:
+            return hub.locate(self.model, self.revision, runtime.pins, runtime.reporter)
+        return hub.locate_offline(self.model, self.revision, runtime.pins)
+
+    def digest(self, path: Path) -> str:
+        return digest_value(digest_files(path, Checkpoint(path).files))
+
+    def commit(self, runtime: Runtime) -> str:
+        """The commit that a Hub name is pinned to, once it has been downloaded."""
+        folder = None if Path(self.model).is_dir() else self.locate(runtime, download=False)
+        return folder.name if folder else self.revision
+
+
+Source = FileSource | EncoderSource

@@ -1,0 +1,50 @@
+"""Export: gather the model folder."""
+
+import shutil
+import tomllib
+
+from embedpipe.config.settings import Pipeline, Task
+from embedpipe.digests import digest_files
+from embedpipe.evaluation.report import render
+from embedpipe.files import files_under, link_or_copy, read_json
+from embedpipe.model.manifest import PIPELINE, REPORT, Columns, Manifest, Member, StoredEncoder, StoredTask
+from embedpipe.pipeline.jobs import Job
+
+
+def build(job: Job) -> None:
+    folder, text = job.out / "model", job.settings["pipeline"]
+    pipeline = Pipeline.model_validate(tomllib.loads(text))
+    encoders = {}
+    for name, frozen in job.inputs_under("encoders").items():
+        shutil.copytree(frozen, folder / "encoders" / name, copy_function=link_or_copy)
+        spec = read_json(job.inputs[f"specs/{name}"])
+        encoders[name] = StoredEncoder(path=f"encoders/{name}", source=pipeline.encoders[name].model, **spec)
+    tasks = {name: _store_task(name, task, job) for name, task in pipeline.tasks.items()}
+    files = digest_files(folder, files_under(folder))
+    Manifest(embedpipe=job.settings["embedpipe"], encoders=encoders, tasks=tasks, files=files).save(folder)
+    results, training = (
+        {name: read_json(path) for name, path in job.inputs_under(group).items()}
+        for group in ("results", "training")
+    )
+    (folder / PIPELINE).write_text(text, encoding="utf-8")
+    (folder / REPORT).write_text(render(results, training, text), encoding="utf-8")
+
+
+def _store_task(name: str, task: Task, job: Job) -> StoredTask:
+    results = read_json(job.inputs[f"results/{name}"])
+    members = [
+        Member(path=f"heads/{name}/{member['name']}.safetensors", **member) for member in results["members"]
+    ]
+    for member in members:
+        fitted = job.inputs[f"heads/{name}/{member.name}"] / "head.safetensors"
+        link_or_copy(fitted, job.out / "model" / member.path)
+    columns = Columns(
+        names=task.pair or task.text, is_pair=bool(task.pair), label=task.label, no_header=task.no_header
+    )
+    return StoredTask(
+        kind=results["kind"],
+        classes=results["classes"],
+        columns=columns,
+        members=members,
+        metrics=results["metrics"],
+    )

@@ -1,0 +1,17 @@
+"""The start of embed: keep an encoder's files, and settle its `auto` settings once for all tasks."""
+
+from dataclasses import asdict
+
+from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.hardware import choose_device
+from embedpipe.encoder.precision import settle
+from embedpipe.files import link_or_copy, write_json
+from embedpipe.pipeline.jobs import Job
+
+
+def build(job: Job) -> None:
+    checkpoint = Checkpoint(job.inputs["encoder"])
+    for name in checkpoint.files:
+        link_or_copy((checkpoint.folder / name).resolve(), job.out / "encoder" / name)
+    device = choose_device(job.runtime.device, job.runtime.threads)
+    write_json(job.out / "spec.json", asdict(settle(checkpoint, checkpoint.spec(**job.settings), device)))

@@ -1,0 +1,55 @@
+"""How the library speaks without printing: warnings, notes and progress go to a reporter."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+Advance = Callable[[float], None]
+
+
+class Code(StrEnum):
+    """Users' scripts gate on these names, so a code is never renamed."""
+
+    CACHE_DAMAGED = auto()
+    COLUMN_RENAMED = auto()
+    CUT_TEXTS = auto()
+    EMPTY_TEXTS = auto()
+    FORMULA_CELLS = auto()
+    HEAD_SKIPPED = auto()
+    MERGED_LABELS = auto()
+    NO_VALID_ROWS = auto()
+    PRECISION_FALLBACK = auto()
+    RARE_CLASSES = auto()
+    SHORT_ROWS = auto()
+    SKIPPED_ROWS = auto()
+    UNSEEN_LABELS = auto()
+
+
+@dataclass(frozen=True)
+class Notice:
+    code: Code
+    message: str
+
+
+class Reporter:
+    """Collects warnings and shows nothing. The command line has a subclass that prints."""
+
+    def __init__(self) -> None:
+        self.warnings: list[Notice] = []
+
+    def warn(self, code: Code, message: str) -> None:
+        if (notice := Notice(code, message)) not in self.warnings:
+            self.warnings.append(notice)
+            self.show_warning(notice)
+
+    def show_warning(self, notice: Notice) -> None:
+        """Called once for each distinct warning."""
+
+    def note(self, message: str) -> None:
+        """Say what is happening."""
+
+    @contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Advance]:
+        """Track `total` units of work. Call the yielded function with each number of units done."""
+        yield lambda units: None

@@ -1,0 +1,24 @@
+"""Where and how a call runs. None of this enters a fingerprint."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from embedpipe.reporting import Reporter
+from embedpipe.threads import usable_cores
+
+
+@dataclass(frozen=True)
+class Runtime:
+    artifacts: Path = Path("artifacts")
+    device: str = "auto"
+    threads: int = field(default_factory=usable_cores)
+    use_cache: bool = True
+    reporter: Reporter = field(default_factory=Reporter)
+
+    @property
+    def pins(self) -> Path:
+        return self.artifacts / "pins"
+
+
+def cache_root(artifacts: Path) -> Path:
+    return artifacts / "cache"

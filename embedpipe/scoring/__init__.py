@@ -1,0 +1,1 @@
+"""Streaming a file of any size through a model or an encoder."""

@@ -1,0 +1,1 @@
+"""Users' tables, read and written in chunks, with every cell kept as typed."""

@@ -1,0 +1,33 @@
+"""From a table's columns to the texts that an encoder reads. Training and scoring share this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from embedpipe.tables.table import Table, cells
+
+
+@dataclass(frozen=True)
+class TextColumns:
+    """The fields of one document, or the two sides of a pair."""
+
+    names: Sequence[str]
+    is_pair: bool
+
+    def locate(self, table: Table) -> list[list[int]]:
+        """The positions of each side's fields."""
+        found = [table.find(name) for name in self.names]
+        return [[position] for position in found] if self.is_pair else [found]
+
+
+def read_sides(chunk: pa.Table, sides: Sequence[Sequence[int]]) -> list[list[str]]:
+    """Each side's texts. Outer spaces and the kind of line ending make no difference to them."""
+    return [
+        [_document(fields) for fields in zip(*(cells(chunk.column(index)) for index in side), strict=True)]
+        for side in sides
+    ]
+
+
+def _document(fields: Sequence[str]) -> str:
+    return " ".join(filter(None, map(str.strip, fields))).replace("\r\n", "\n").replace("\r", "\n")

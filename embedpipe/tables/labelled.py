@@ -1,0 +1,108 @@
+"""The rows of a table that a task can learn from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from embedpipe.errors import InputError, counted, listing
+from embedpipe.reporting import Code, Reporter
+from embedpipe.tables.documents import TextColumns, read_sides
+from embedpipe.tables.labels import label_key, relabel
+from embedpipe.tables.table import Table, cells, name_key
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    file: str
+    label_column: str
+    numbers: list[int]  # of the data rows, from 1
+    sides: list[list[str]]
+    labels: list[str]
+    split_cells: list[str]  # of the group or time column
+    skipped: int = 0
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, column {self.label_column!r}"
+
+    def take(self, rows: Sequence[int]) -> "LabelledRows":
+        return replace(
+            self,
+            numbers=[self.numbers[row] for row in rows],
+            sides=[[side[row] for row in rows] for side in self.sides],
+            labels=[self.labels[row] for row in rows],
+            split_cells=[self.split_cells[row] for row in rows],
+        )
+
+
+def read_labelled(
+    table: Table, texts: TextColumns, label: str, split_column: str, where: Mapping[str, Sequence[str]]
+) -> LabelledRows:
+    """The rows that pass `where`."""
+    side_columns, label_column = texts.locate(table), table.find(label)
+    if any(label_column in side for side in side_columns):
+        raise InputError(
+            f"{table.name}: {label!r} is both a text and the label. Name another column for one."
+        )
+    split_position = table.find(split_column) if split_column else None
+    filters = [(table.find(column), set(map(label_key, values))) for column, values in where.items()]
+    rows = LabelledRows(table.name, table.schema.names[label_column], [], [[] for _ in side_columns], [], [])
+    seen, key = 0, cache(label_key)
+    for chunk in table.chunks():
+        tests = [
+            [key(cell) in allowed for cell in cells(chunk.column(column))] for column, allowed in filters
+        ]
+        kept = [row for row in range(len(chunk)) if all(test[row] for test in tests)]
+        rows.numbers.extend(seen + row + 1 for row in kept)
+        seen += len(chunk)
+        if not kept:
+            continue
+        chunk = chunk.take(kept) if filters else chunk
+        for side, more in zip(rows.sides, read_sides(chunk, side_columns), strict=True):
+            side.extend(more)
+        rows.labels.extend(map(str.strip, cells(chunk.column(label_column))))
+        split_cells = [""] * len(chunk) if split_position is None else cells(chunk.column(split_position))
+        rows.split_cells.extend(map(str.strip, split_cells))
+    if not seen:
+        raise InputError(f"{table.name} has a header but no rows. Give a file with labelled rows.")
+    if not rows:
+        raise _nothing_matches(table, where)
+    return rows
+
+
+def _nothing_matches(table: Table, where: Mapping[str, Sequence[str]]) -> InputError:
+    first = next(table.chunks())
+    held = [
+        f"{column!r} holds {listing(dict.fromkeys(cells(first.column(table.find(column)))))}"
+        for column in where
+    ]
+    return InputError(f"No row of {table.name} passes --where: {'; '.join(held)}. Check the values.")
+
+
+def usable(
+    rows: LabelledRows, texts: TextColumns, names: Mapping[str, str], reporter: Reporter
+) -> LabelledRows:
+    """The rows after relabelling, without those that lack a text or a label."""
+    labels, kept, skipped = relabel(rows.labels, names), [], []
+    header = [name_key(" ".join(texts.names))] if not texts.is_pair else list(map(name_key, texts.names))
+    for row, (old, new, *sides) in enumerate(zip(rows.labels, labels, *rows.sides, strict=True)):
+        # Files that were joined end to end repeat their header.
+        is_header = old == rows.label_column and not old.isdigit() and list(map(name_key, sides)) == header
+        if is_header or not all(sides) or not (old or new):
+            skipped.append(rows.numbers[row])
+        elif new:
+            kept.append(row)
+    if not kept:
+        raise InputError(
+            f"{rows.file} has no row with both a text and a label. Check the columns and --relabel."
+        )
+    if skipped:
+        reporter.warn(
+            Code.SKIPPED_ROWS,
+            f"{rows.file}: skipped {counted(len(skipped), 'row')} with no text or no label "
+            f"(data row{'s' * (len(skipped) > 1)} {listing(skipped)}).",
+        )
+    return replace(rows, labels=labels, skipped=len(skipped)).take(kept)

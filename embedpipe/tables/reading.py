@@ -1,0 +1,60 @@
+"""Opening a table by what the file holds, whatever its extension."""
+
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from embedpipe.errors import InputError
+from embedpipe.reporting import Reporter
+from embedpipe.tables.delimited import open_delimited
+from embedpipe.tables.jsonl import is_json, open_jsonl
+from embedpipe.tables.lines import Lines
+from embedpipe.tables.parquet import open_parquet
+from embedpipe.tables.table import ReadOptions, Table
+
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook. Save it as a plain .xlsx or as CSV",
+    b"\xfd7zX": "compressed with xz. Unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
+    b"BZh9": "compressed with bzip2. Unpack it, or use gzip",
+}
+
+
+def open_table(
+    path: Path, name: str, options: ReadOptions, wanted: Sequence[str], reporter: Reporter
+) -> Table:
+    """Check the whole file and count its rows. The `wanted` columns tell the header from a title."""
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic in _UNREADABLE:
+        raise InputError(f"{name} is {_UNREADABLE[magic]}.")
+    if magic == b"PAR1":
+        return open_parquet(path, name)
+    if magic == b"PK\x03\x04":
+        from embedpipe.tables.workbook import open_workbook
+
+        return open_workbook(path, name, options, wanted, reporter)
+    lines = Lines(path, name, options.encoding, is_gzip=magic.startswith(b"\x1f\x8b"))
+    table = open_jsonl(lines) if is_json(lines) else open_delimited(lines, options, wanted, reporter)
+    return replace(table, form=f"gzipped {table.form}") if lines.is_gzip else table
+
+
+def is_stream(path: Path) -> bool:
+    return str(path) == "-" or path.is_fifo() or path.is_char_device()
+
+
+@contextmanager
+def rereadable(path: Path) -> Iterator[Path]:
+    """`path` itself, or a temporary copy if it is standard input or a pipe."""
+    if not is_stream(path):
+        yield path
+        return
+    with TemporaryDirectory(prefix="embedpipe-") as folder:
+        copy = Path(folder) / "stdin"
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        yield copy

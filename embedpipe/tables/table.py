@@ -1,0 +1,109 @@
+"""A table that has been checked and counted, and that can be read in chunks."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+from unicodedata import normalize
+
+import pyarrow as pa
+
+from embedpipe.errors import InputError, listing, suggest
+
+MAX_COLUMNS = 20_000
+MAX_CELL_CHARACTERS = 64_000_000
+ROWS_PER_CHUNK = 4_000
+BYTES_PER_CHUNK = 8_000_000
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a file can leave open."""
+
+    no_header: bool = False
+    encoding: str = "utf-8"
+    separator: str = "auto"
+    quote: str = "auto"
+    sheet: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    schema: pa.Schema
+    rows: int
+    form: str  # how it was read, in words
+    chunks: Callable[[], Iterator[pa.Table]]
+
+    def __post_init__(self) -> None:
+        check_width(len(self.schema), self.name)
+
+    def find(self, column: str) -> int:
+        """The position of a column, whatever the letter case and outer spaces of its name."""
+        names = self.schema.names
+        alike = [index for index, name in enumerate(names) if name_key(name) == name_key(column)]
+        matches = [index for index in alike if names[index] == column] or alike
+        if len(matches) > 1:
+            raise InputError(f"{self.name} has {len(matches)} columns named {column!r}. Rename all but one.")
+        if not matches:
+            hint = suggest(column, names)
+            known = f"Its columns are {listing(names, most=20)}."
+            advice = f"{hint} {known}" if hint.endswith("?") else known
+            if column.strip().isdigit() and names != positions(len(names)):
+                advice += " To name columns by position, pass --no-header."
+            raise InputError(f"{self.name} has no column {column!r}. {advice}")
+        return matches[0]
+
+
+def name_key(name: str) -> str:
+    return " ".join(normalize("NFC", name).casefold().split())
+
+
+def positions(width: int) -> list[str]:
+    return [str(position + 1) for position in range(width)]
+
+
+def check_width(width: int, name: str) -> None:
+    if width > MAX_COLUMNS:
+        raise InputError(f"{name} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
+
+
+def text_schema(names: Iterable[str]) -> pa.Schema:
+    return pa.schema([(name, pa.string()) for name in names])
+
+
+def chunked(rows: Iterable[Sequence[str | None]], schema: pa.Schema) -> Iterator[pa.Table]:
+    """Rows of text as tables of a bounded size."""
+
+    def table(held: list[Sequence[str | None]]) -> pa.Table:
+        columns = [pa.array(column, pa.string()) for column in zip(*held, strict=True)]
+        return pa.Table.from_arrays(columns, schema=schema)
+
+    held, size = [], 0
+    for row in rows:
+        held.append(row)
+        size += len(row) + sum(map(len, filter(None, row)))
+        if len(held) == ROWS_PER_CHUNK or size >= BYTES_PER_CHUNK:
+            yield table(held)
+            held, size = [], 0
+    if held:
+        yield table(held)
+
+
+def cells(column: pa.ChunkedArray) -> list[str]:
+    """A column of any type as text. A missing value is the empty text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_string(column.type):
+        return [cell or "" for cell in column.to_pylist()]
+    if pa.types.is_floating(column.type):  # Arrow gives the shortest spelling of a float32 too
+        return ["" if cell in (None, "nan") else cell for cell in column.cast(pa.string()).to_pylist()]
+    return [_as_text(value) for value in column.to_pylist()]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if value is None else str(value)

@@ -1,0 +1,127 @@
+"""Writing a table chunk by chunk, in the format that its extension names."""
+
+import csv
+import gzip
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TextIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from embedpipe.errors import InputError, counted
+from embedpipe.reporting import Code, Reporter
+from embedpipe.tables.jsonl import JSON_SOURCE
+from embedpipe.tables.table import Table, cells, name_key
+
+Write = Callable[[pa.Table], None]
+
+_FORMATS = {
+    ".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
+    ".xlsx": "xlsx", ".csv.gz": "csv", ".tsv.gz": "tsv", ".jsonl.gz": "jsonl",
+}  # fmt: skip
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_SIGNED_NUMBER = re.compile(r"\s*[+-][\d.,]*(e[+-]?\d+)?%?\s*", re.IGNORECASE)
+
+
+def format_of(out: Path) -> str:
+    for ending, name in _FORMATS.items():
+        if out.name.lower().endswith(ending):
+            return name
+    raise InputError(f"--out {out} names no format. End it with one of {', '.join(_FORMATS)}.")
+
+
+def table_writer(
+    out: Path, draft: Path, schema: pa.Schema, source: Table, escape_formulas: bool, reporter: Reporter
+) -> AbstractContextManager[Write]:
+    """Write to `draft` what will become `out`, with one row for each row of `source`."""
+    kind = format_of(out)
+    if kind == "parquet":
+        return _parquet(draft, schema)
+    if kind == "xlsx":
+        from embedpipe.tables.workbook_writing import workbook_writer
+
+        return workbook_writer(draft, schema, source)
+    opener = gzip.open if out.suffix.lower() == ".gz" else open
+    file: TextIO = opener(draft, "wt", encoding="utf-8", newline="")
+    if kind == "jsonl":
+        return _jsonl(file, schema)
+    return _delimited(file, schema, "\t" if kind == "tsv" else ",", escape_formulas, reporter)
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Names for formats in which a column cannot be unnamed or share its name."""
+    given = list(names)
+    reserved, chosen = set(map(name_key, given)), dict[str, None]()
+    for position, name in enumerate(given, 1):
+        candidate, copy = name, 1
+        while not candidate or candidate in chosen or (candidate != name and name_key(candidate) in reserved):
+            candidate = f"{name}_{copy + 1}" if name else f"column_{position}" + "_" * (copy - 1)
+            copy += 1
+        chosen[candidate] = None
+    return list(chosen)
+
+
+@contextmanager
+def _parquet(draft: Path, schema: pa.Schema) -> Iterator[Write]:
+    names = distinct_names(schema.names)
+    schema = pa.schema(field.with_name(name) for field, name in zip(schema, names, strict=True))
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]  # vectors never repeat
+    with pq.ParquetWriter(draft, schema, use_dictionary=flat, write_statistics=flat) as writer:
+        yield lambda chunk: writer.write_table(pa.Table.from_arrays(chunk.columns, schema=schema))
+
+
+@contextmanager
+def _jsonl(file: TextIO, schema: pa.Schema) -> Iterator[Write]:
+    dump = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    keys = [dump(name) for name in distinct_names(schema.names)]
+
+    def sources(field: pa.Field, column: pa.ChunkedArray) -> list[str]:
+        if field.metadata == JSON_SOURCE:
+            return [cell or "null" for cell in cells(column)]
+        values = map(dump, column.to_pylist())
+        return ["null" if value in ("NaN", "Infinity", "-Infinity") else value for value in values]
+
+    def write(chunk: pa.Table) -> None:
+        for row in zip(*map(sources, schema, chunk.columns), strict=True):
+            file.write(
+                "{" + ", ".join(f"{key}: {value}" for key, value in zip(keys, row, strict=True)) + "}\n"
+            )
+
+    with file:
+        yield write
+
+
+@contextmanager
+def _delimited(
+    file: TextIO, schema: pa.Schema, separator: str, escape_formulas: bool, reporter: Reporter
+) -> Iterator[Write]:
+    # The csv module quotes a bare CR only if its line ending holds one, so the CR is taken off afterwards.
+    writer = csv.writer(SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n")), delimiter=separator)
+    formulas = 0
+
+    def guarded(texts: list[str]) -> Sequence[str]:
+        nonlocal formulas
+        for index, text in enumerate(texts):
+            if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text):
+                formulas += 1
+                texts[index] = f"'{text}" if escape_formulas else text
+        return texts
+
+    def write(chunk: pa.Table) -> None:
+        columns = [cells(c) if pa.types.is_floating(c.type) else guarded(cells(c)) for c in chunk.columns]
+        writer.writerows(zip(*columns, strict=True))
+
+    with file:
+        writer.writerow(guarded(schema.names))
+        yield write
+    if formulas and not escape_formulas:
+        reporter.warn(
+            Code.FORMULA_CELLS,
+            f"A spreadsheet would run {counted(formulas, 'cell')} of the output as a formula. "
+            "Pass --escape-formulas, or write .xlsx, if people will open it in one.",
+        )
