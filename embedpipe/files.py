@@ -67,9 +67,9 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def link_or_copy(source: Path | str, target: Path | str) -> None:
+def link_or_copy(source: Path, target: Path) -> None:
     """Give an immutable file a second name, at no cost in space where the file system allows."""
-    Path(target).parent.mkdir(parents=True, exist_ok=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
     except OSError:
@@ -79,12 +79,18 @@ def link_or_copy(source: Path | str, target: Path | str) -> None:
 @contextmanager
 def locked(path: Path, reporter: Reporter) -> Iterator[None]:
     """Hold the lock file `path`. The system frees it when its holder dies."""
-    lock = FileLock(path)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        reporter.note(f"Waiting for another run, which holds {path}")
-        lock.acquire()
+    lock, patience = FileLock(path), 0.0
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=patience)
+        except Timeout:
+            reporter.note(f"Waiting for another run, which holds {path}")
+            patience = -1
+        except (FileNotFoundError, FileExistsError):  # the last holder has just removed the folder
+            with suppress(FileExistsError):
+                path.parent.mkdir(exist_ok=True)
+            if path.parent.is_file() or path.parent.is_symlink():
+                raise
     try:
         yield
     finally:

@@ -43,21 +43,23 @@ def install(model: Path, out: Path, reporter: Reporter) -> None:
         try:
             if replaced:
                 _carry_over(out, draft, replaced | set(names))
-            # A copy, not links: an edit to the user's model must not reach the stages' results.
-            shutil.copytree(model, draft, copy_function=shutil.copyfile, dirs_exist_ok=True)
+            for name in names:  # copies, not links: an edit to this model must not reach the stages' results
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(model / name, draft / name)
             commit_folder(draft, out)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
 
 def _carry_over(old: Path, draft: Path, models_own: set[str]) -> None:
-    own_folders = {parent for name in models_own for parent in Path(name).parents}
-
-    def left_behind(folder: str, names: list[str]) -> list[str]:
-        place = Path(folder).relative_to(old)
-        return [name for name in names if (place / name).as_posix() in models_own]
-
-    shutil.copytree(old, draft, symlinks=True, ignore=left_behind, copy_function=link_or_copy)
-    for folder in sorted(own_folders - {Path()}, reverse=True):
-        if (draft / folder).is_dir() and not any((draft / folder).iterdir()):
-            (draft / folder).rmdir()
+    own_paths = {path for name in map(Path, models_own) for path in (name, *name.parents)}
+    for path in old.rglob("*"):
+        if (name := path.relative_to(old)) in own_paths:
+            continue
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        if path.is_symlink():
+            (draft / name).symlink_to(path.readlink())
+        elif path.is_dir():
+            (draft / name).mkdir(exist_ok=True)
+        else:
+            link_or_copy(path, draft / name)

@@ -1,6 +1,8 @@
 """Everything that training needs to go on after a kill, in one safetensors file."""
 
 import json
+import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,11 +20,13 @@ from embedpipe.files import atomic_file
 
 @contextmanager
 def writing_tensors() -> Iterator[None]:
-    """safetensors reports a full disk with an error type of its own."""
+    """safetensors and tokenizers report a full disk only in the text of an error."""
     try:
         yield
-    except SafetensorError as error:
-        raise OSError(str(error)) from error
+    except Exception as error:
+        if found := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
+        raise
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Export: gather the model folder."""
 
-import shutil
 import tomllib
 
 from embedpipe.config.settings import Pipeline, Task
@@ -16,7 +15,8 @@ def build(job: Job) -> None:
     pipeline = Pipeline.model_validate(tomllib.loads(text))
     encoders = {}
     for name, frozen in job.inputs_under("encoders").items():
-        shutil.copytree(frozen, folder / "encoders" / name, copy_function=link_or_copy)
+        for file in files_under(frozen):
+            link_or_copy(frozen / file, folder / "encoders" / name / file)
         spec = read_json(job.inputs[f"specs/{name}"])
         encoders[name] = StoredEncoder(path=f"encoders/{name}", source=pipeline.encoders[name].model, **spec)
     tasks = {name: _store_task(name, task, job) for name, task in pipeline.tasks.items()}

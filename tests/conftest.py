@@ -1,0 +1,50 @@
+import os
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # several test processes share the cores
+
+import pytest
+from hypothesis import settings
+from support import FAST_HEADS, embedpipe, labelled_rows, make_encoder, write_csv
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("EMBEDPIPE_ARTIFACTS", raising=False)
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return make_encoder(tmp_path_factory.mktemp("tiny-bert"))
+
+
+@pytest.fixture
+def data():
+    return write_csv("data.csv", ["text", "label"], labelled_rows(150))
+
+
+@pytest.fixture
+def train(encoder):
+    """Run `train` on a file with `text` and `label` columns, and return its JSON."""
+
+    def run(file, *options, heads=FAST_HEADS, code=0):
+        defaults = {"--encoder": encoder, "--label": "label", "--out": "model"}
+        defaults |= {} if "--pair" in options else {"--text": "text"}
+        rest = [word for name, value in defaults.items() if name not in options for word in (name, value)]
+        return embedpipe("train", file, *rest, *heads, *options, code=code)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory, encoder):
+    """A trained classifier that no test may change."""
+    folder = tmp_path_factory.mktemp("trained")
+    file = write_csv(folder / "data.csv", ["text", "label"], labelled_rows(150))
+    options = "--text", "text", "--label", "label", "--encoder", encoder, "--no-cache", *FAST_HEADS
+    embedpipe("train", file, *options, "--out", folder / "model")
+    return folder / "model"

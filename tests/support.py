@@ -1,0 +1,138 @@
+"""Tiny random encoders, made-up rows, and the command line."""
+
+import csv
+import json
+import random
+import string
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from typer.testing import CliRunner
+
+from embedpipe.cli.app import build_app
+
+ROOT = Path(__file__).parent.parent
+TOPICS = {
+    "zebra": ["stripe", "herd", "hoof", "savanna"],
+    "apple": ["cider", "orchard", "pie", "core"],
+    "mango": ["tropic", "chutney", "lassi", "pulp"],
+}
+FILLERS = ["the", "a", "very", "old", "new", "big", "small", "red", "good", "bad", "query", "one", "two"]
+FAST_HEADS = "--set", "heads.forest.trees=10", "--set", "heads.boosting.trees=10", "--threads", "1"
+_APP = build_app()
+
+
+def embedpipe(*arguments, code=0, stdin=None):
+    """Run a command in this process. Return its JSON, or its message if it should fail."""
+    result = CliRunner().invoke(_APP, [*map(str, arguments), "--json"], input=stdin, catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    if code:
+        (message,) = (line for line in result.stderr.splitlines() if line.startswith("Error: "))
+        return message
+    return json.loads(result.stdout)
+
+
+def printed(*arguments):
+    result = CliRunner().invoke(_APP, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    return result
+
+
+def start(*arguments, before=(), **options):
+    """Run a command in a process of its own."""
+    command = [*before, sys.executable, "-m", "embedpipe", *map(str, arguments), "--json"]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def finish(process, code=0):
+    stdout, stderr = process.communicate(timeout=300)
+    assert process.returncode == code, stderr
+    assert "Traceback" not in stderr, stderr
+    return stderr if code else json.loads(stdout)
+
+
+def codes(result):
+    return {warning["code"] for warning in result["warnings"]}
+
+
+def shared(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the public data set {name} is not here")
+    return path
+
+
+def labelled_rows(count, seed=0):
+    """Distinct texts, with labels that their words give away."""
+    chance, rows = random.Random(seed), {}
+    while len(rows) < count:
+        label = list(TOPICS)[len(rows) % len(TOPICS)]
+        words = chance.choices(TOPICS[label], k=4) + chance.choices(FILLERS, k=chance.randint(1, 4))
+        rows[" ".join(chance.sample(words, len(words)))] = label
+    return [list(row) for row in rows.items()]
+
+
+def write_csv(path, header, rows, **options):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **options).writerows([header, *rows] if header else rows)
+    return Path(path)
+
+
+def read_csv(path):
+    csv.field_size_limit(2**30)
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def embeddings(path):
+    return np.array(pq.read_table(path)["embedding"].to_pylist(), np.float32)
+
+
+def cosines(first, second):
+    return (first * second).sum(1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
+
+
+def flip_bit(path, place=0.5):
+    content = bytearray(Path(path).read_bytes())
+    content[int(place * (len(content) - 1))] ^= 0x10
+    Path(path).write_bytes(content)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def make_encoder(folder, family="bert", seed=0, width=32, **changes):
+    import torch
+    from transformers import AutoConfig, AutoModel, BertTokenizer
+
+    characters = string.ascii_lowercase + string.digits
+    words = [word for topic in TOPICS.values() for word in topic] + FILLERS
+    # RoBERTa and MPNet take id 1 for padding.
+    tokens = [
+        "[CLS]",
+        "[PAD]",
+        "[SEP]",
+        "[UNK]",
+        "[MASK]",
+        *words,
+        *characters,
+        *(f"##{c}" for c in characters),
+    ]
+    vocabulary = {token: index for index, token in enumerate(dict.fromkeys(tokens))}
+    sizes = {"hidden_size": width, "num_hidden_layers": 2, "num_attention_heads": 2, "pad_token_id": 1}
+    sizes["hidden_dim" if family == "distilbert" else "intermediate_size"] = 2 * width
+    sizes |= {"vocab_size": len(vocabulary), "max_position_embeddings": 320, "initializer_range": 0.1}
+    torch.manual_seed(seed)
+    network = AutoModel.from_config(AutoConfig.for_model(family, **sizes | changes))
+    with torch.no_grad():
+        for parameter in network.parameters():
+            if parameter.ndim == 1:  # biases start at zero, which would hide a lost one
+                parameter += 0.1 * torch.randn_like(parameter)
+    network.save_pretrained(folder)
+    BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    return Path(folder)

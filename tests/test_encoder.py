@@ -1,0 +1,139 @@
+"""The encoder gives the vectors that transformers and sentence-transformers give."""
+
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+from support import codes, cosines, embeddings, embedpipe, labelled_rows, make_encoder, write_csv
+from transformers import AutoModel, AutoTokenizer
+
+from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.engine import Encoder
+from embedpipe.encoder.tokens import TextTokenizer
+
+LONG = " ".join(text for text, _ in labelled_rows(47))  # about 300 tokens
+TEXTS = ["", "herd", "Unseen Words, 42!", LONG, LONG + " " + LONG, *(text for text, _ in labelled_rows(20))]
+
+
+def encode(folder, texts, device="cpu", **settings):
+    checkpoint = Checkpoint(folder)
+    encoder = Encoder(checkpoint, checkpoint.spec(**{"precision": "fp32"} | settings), torch.device(device))
+    return encoder.encode(encoder.tokenize(texts))
+
+
+def from_transformers(folder, texts, pooling="mean"):
+    tokenizer, network = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    vectors = []
+    for text in texts:
+        inputs = tokenizer([text], truncation=True, max_length=310, return_tensors="pt")
+        if getattr(network.config, "type_vocab_size", 0) < 2:
+            inputs.pop("token_type_ids", None)
+        with torch.no_grad():
+            output = network(**inputs)
+        states = output.last_hidden_state[0]
+        pooled = {"mean": states.mean(0), "cls": states[0], "max": states.amax(0)}
+        vectors.append(output.pooler_output[0] if pooling == "pooler" else pooled[pooling])
+    return torch.stack(vectors).numpy()
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "electra"])
+def test_each_architecture_matches_transformers_on_texts_and_pairs(family, tmp_path):
+    folder, texts = make_encoder(tmp_path / family, family), [*TEXTS, ("old pie", "new herd"), (LONG, LONG)]
+    np.testing.assert_allclose(
+        encode(folder, texts, max_length=310), from_transformers(folder, texts), atol=2e-5
+    )
+
+
+@pytest.mark.parametrize("pooling", ["cls", "pooler", "max"])
+def test_each_pooling_matches_transformers(encoder, pooling):
+    ours = encode(encoder, TEXTS, pooling=pooling, max_length=310)
+    np.testing.assert_allclose(ours, from_transformers(encoder, TEXTS, pooling), atol=2e-5)
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+@pytest.mark.parametrize(
+    "mode", ["mean", "cls", "weightedmean", "lasttoken", ("max", "mean_sqrt_len_tokens")]
+)
+def test_a_sentence_transformers_checkpoint_gives_its_own_vectors(encoder, tmp_path, mode, include_prompt):
+    pooling = modules.Pooling(32, pooling_mode=mode, include_prompt=include_prompt)
+    steps = [modules.Transformer(str(encoder), max_seq_length=200), pooling]
+    steps += [modules.Dense(32 if isinstance(mode, str) else 64, 8), modules.Normalize()]
+    theirs = SentenceTransformer(
+        modules=steps, prompts={"query": "query: "}, default_prompt_name="query", device="cpu"
+    )
+    theirs.save(str(tmp_path / "saved"), create_model_card=False)
+    np.testing.assert_allclose(encode(tmp_path / "saved", TEXTS), theirs.encode(TEXTS), atol=2e-5)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_every_precision_is_finite_and_near_fp32_on_an_empty_text_too(encoder, precision):
+    assert cosines(encode(encoder, TEXTS, precision=precision), encode(encoder, TEXTS)).min() > 0.999
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_the_gpu_agrees_with_the_cpu(encoder, precision):
+    assert cosines(encode(encoder, TEXTS, "cuda", precision=precision), encode(encoder, TEXTS)).min() > 0.999
+
+
+def test_a_huge_cell_is_not_tokenised_whole(encoder):
+    checkpoint = Checkpoint(encoder)
+    tokenize = TextTokenizer(checkpoint, checkpoint.spec(max_length=256))
+    inner, seen = tokenize._tokenizer, []
+
+    class Spy:
+        def encode_batch(self, texts):
+            seen.extend(map(len, texts))
+            return inner.encode_batch(texts)
+
+    tokenize._tokenizer = Spy()
+    for huge in "savanna " * 1_250_000, "savanna" + " " * 5000 + "orchard " * 1_250_000:
+        tokens = tokenize([huge])
+        assert tokens.ids.tolist() == inner.encode(huge[:20_000]).ids
+        assert tokens.cut.all()
+    assert sum(seen) < 50_000
+
+
+def test_texts_that_differ_late_differ_and_cut_rows_are_counted(encoder):
+    start = "the " * 130
+    write_csv("in.csv", ["text"], [[start + "herd"], [start + "pie"], [start * 3], [start * 3]])
+    for _ in "cold", "warm":
+        result = embedpipe("encode", "in.csv", "--text", "text", "--encoder", encoder, "--out", "out.parquet")
+        assert codes(result) == {"cut_texts"}
+        assert "2 of 4 rows" in result["warnings"][0]["message"]
+    first, second, *_ = embeddings("out.parquet")
+    assert np.abs(first - second).max() > 1e-3
+
+
+@pytest.mark.parametrize("name", ["embeddings.word_embeddings.weight", "encoder.layer.1.output.dense.bias"])
+@pytest.mark.parametrize("options", [[], ["--finetune"]])
+def test_one_nan_in_the_weights_is_an_error_before_anything_is_cached(
+    encoder, train, data, tmp_path, name, options
+):
+    broken = shutil.copytree(encoder, tmp_path / "broken")
+    weights = {key: tensor.clone() for key, tensor in load_file(broken / "model.safetensors").items()}
+    weights[name].view(-1)[-1] = float("nan")
+    save_file(weights, broken / "model.safetensors")
+    assert name in train(data, "--encoder", broken, *options, code=2)
+    assert not list(tmp_path.glob("artifacts/cache/*/*.parquet"))
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("config.json", None, "is not an encoder"),
+        ("config.json", "{", "is damaged"),
+        ("model.safetensors", None, "lacks the weight"),
+        ("model.safetensors", "cut", "is damaged"),
+        ("tokenizer.json", "{}", "is damaged"),
+        ("tokenizer.json", None, "has no tokenizer"),
+    ],
+)
+def test_a_broken_encoder_folder_gets_one_message(encoder, train, data, tmp_path, file, content, message):
+    broken = shutil.copytree(encoder, tmp_path / "broken")
+    (broken / file).write_text(content) if content else (broken / file).unlink()
+    assert message in train(data, "--encoder", broken, code=2)
