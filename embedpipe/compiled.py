@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_OPTIONS = {"nogil": True, "error_model": "numpy", "forceinline": True}
 
 
-def kernel(function: Function, **options: Any) -> Function:
+def kernel(function: Function) -> Function:
     """Compile `function` on first use, to run without the GIL. The machine code is kept on disk."""
     try:
-        return njit(cache=True, nogil=True, **options)(function)
+        return njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # neither the package nor the user's cache folder is writable
-        return njit(nogil=True, **options)(function)
+        return njit(**_OPTIONS)(function)

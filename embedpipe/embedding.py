@@ -1,6 +1,7 @@
 """Texts to vectors: each distinct text once, from the cache if it is there, else through the encoder."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -12,11 +13,12 @@ from embedpipe.cache.vectors import VectorCache
 from embedpipe.digests import digest_value
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
 from embedpipe.encoder.engine import ENGINE_VERSION, Encoder
-from embedpipe.encoder.hardware import can_run, choose_device
+from embedpipe.encoder.hardware import choose_device
+from embedpipe.encoder.precision import candidates, load_encoder
 from embedpipe.encoder.tokens import Tokens
 from embedpipe.errors import counted
-from embedpipe.files import write_json
-from embedpipe.reporting import Advance, Code
+from embedpipe.files import read_json, write_json
+from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime, cache_root
 from embedpipe.threads import prefetch
 
@@ -43,12 +45,8 @@ class Embedder:
         runtime: Runtime,
         fills_cache: bool,
     ) -> None:
-        device = choose_device(runtime.device, runtime.threads)
-        if not can_run(spec.precision, device):
-            message = f"This machine cannot run {spec.precision}, so the encoder runs in fp32."
-            runtime.reporter.warn(Code.PRECISION_FALLBACK, message)
-            spec = replace(spec, precision="fp32")
-        self._encoder = Encoder(checkpoint, spec, device)
+        self._encoder = _load(checkpoint, digests, spec, runtime)
+        spec = self._encoder.spec
         self.spec, self.width, self.encoded = spec, self._encoder.width, 0
         self._cache, self._fills_cache = None, fills_cache
         if runtime.use_cache:
@@ -89,6 +87,21 @@ class Embedder:
         chunks = (texts[start : start + _TEXTS_PER_PART] for start in range(0, len(texts), _TEXTS_PER_PART))
         for pending in prefetch(map(self.prepare, chunks)):
             yield self.finish(pending, advance)
+
+
+def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec, runtime: Runtime) -> Encoder:
+    """Trying the precisions takes a second or more, so the choice is remembered."""
+    device = choose_device(runtime.device, runtime.threads)
+    if spec.precision != "auto":
+        return load_encoder(checkpoint, spec, device, runtime.reporter)
+    question = [dict(digests), asdict(spec), ENGINE_VERSION, device.type, candidates(checkpoint, device)]
+    answer = runtime.artifacts / "precisions" / f"{digest_value(question)}.json"
+    with suppress(FileNotFoundError, ValueError):
+        spec = replace(spec, precision=read_json(answer))
+    encoder = load_encoder(checkpoint, spec, device, runtime.reporter)
+    if spec.precision == "auto":
+        write_json(answer, encoder.spec.precision)
+    return encoder
 
 
 def distinct_texts(texts: Sequence[Text]) -> tuple[list[Text], NDArray[np.int64]]:

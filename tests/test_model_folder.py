@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import codes, contents, embedpipe, flip_bit, labelled_rows, read_csv, write_csv
 
-from embedpipe import embedding
+from embedpipe.encoder import precision
 
 
 def test_a_model_holds_no_pickle_and_scores_alone_when_moved(train, data, encoder):
@@ -63,7 +63,7 @@ def test_replacing_a_model_keeps_the_users_files_and_none_of_the_old_model(train
 
 
 def test_a_precision_that_the_machine_lacks_falls_back_with_a_warning(model, data, monkeypatch):
-    monkeypatch.setattr(embedding, "can_run", lambda precision, device: False)
+    monkeypatch.setattr(precision, "can_run", lambda *_: False)
     assert codes(embedpipe("score", model, data, "--out", "out.csv")) == {"precision_fallback"}
 
 

@@ -122,7 +122,7 @@ def test_one_column_keeps_commas_and_empty_texts():
 
 def test_data_that_spells_a_column_name_is_not_the_header():
     table = opened("body,kind\nhello,a\ntext,label\nbye,b\n")
-    with pytest.raises(InputError, match="no column 'text'.*'body', 'kind'"):
+    with pytest.raises(InputError, match=r"no column 'text'.*'body', 'kind'"):
         table.find("text")
 
 
@@ -208,7 +208,7 @@ def test_a_workbook_reads_as_it_shows():
 
 def test_two_sheets_that_fit_need_a_choice():
     workbook({name: [["text", "label"], [name, "a"]] for name in ("May", "June")}).save("book.xlsx")
-    with pytest.raises(InputError, match="'May', 'June'.*--sheet"):
+    with pytest.raises(InputError, match=r"'May', 'June'.*--sheet"):
         opened(Path("book.xlsx"))
     with pytest.raises(InputError, match="Did you mean 'June'"):
         opened(Path("book.xlsx"), sheet="Jun")

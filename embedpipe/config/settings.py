@@ -98,7 +98,7 @@ class Encoder(Section):
     pooling: Literal["auto", "mean", "cls", "pooler", "max"] = "auto"
     max_length: Annotated[int, Field(ge=4)] | Literal["auto"] = "auto"
     prefix: str = "auto"
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     finetune: Finetune | None = None
 
 

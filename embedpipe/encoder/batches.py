@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from embedpipe.encoder.tokens import Tokens, places
 
@@ -39,23 +41,38 @@ class Batch:
 
     ids: Tensor
     types: Tensor
-    places: Tensor
+    texts: Tensor  # the text that each token belongs to
+    places: Tensor  # and its place in that text
     lengths: Tensor
     runs: list[Run]
 
     @classmethod
     def pack(cls, tokens: Tokens, device: torch.device) -> "Batch":
         runs, start = [], 0
-        for length, texts in groupby(tokens.lengths.tolist()):
-            end = start + length * len(list(texts))
+        for length, same in groupby(tokens.lengths.tolist()):
+            end = start + length * len(list(same))
             runs.append(Run(slice(start, end), length))
             start = end
-        arrays = tokens.ids, tokens.types, places(tokens.lengths), tokens.lengths
-        ids, types, token_places, lengths = (torch.from_numpy(array).to(device).long() for array in arrays)
-        return cls(ids, types, token_places, lengths, runs)
+        owners = np.repeat(np.arange(len(tokens)), tokens.lengths)
+        packed = torch.from_numpy(
+            np.concatenate([tokens.ids, tokens.types, owners, places(tokens.lengths), tokens.lengths])
+        )
+        if device.type == "cuda":  # one copy, from pinned memory, so that nothing waits for it
+            packed = packed.pin_memory()
+        packed = packed.to(device, non_blocking=device.type == "cuda")
+        ids, types, texts, token_places, lengths = packed.split([start] * 4 + [len(tokens)])
+        return cls(ids, types, texts, token_places, lengths, runs)
 
-    @property
+    @cached_property
+    def longest(self) -> int:
+        return max(run.length for run in self.runs)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """Where each text's tokens start, and where the last one's end."""
+        return functional.pad(self.lengths.cumsum(0), (1, 0)).int()
+
+    @cached_property
     def mask(self) -> Tensor:
-        """Where the tokens would lie if padded: texts, longest length."""
-        longest = max(run.length for run in self.runs)
-        return torch.arange(longest, device=self.lengths.device) < self.lengths[:, None]
+        """Where the tokens would lie if padded: texts, longest."""
+        return torch.arange(self.longest, device=self.lengths.device) < self.lengths[:, None]

@@ -1,7 +1,7 @@
 """A loaded encoder."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -10,55 +10,77 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder import padded
-from embedpipe.encoder.batches import Batch, by_length
+from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
+from embedpipe.encoder.dispatch import CpuDispatcher, GpuDispatcher
 from embedpipe.encoder.forward import PackedTransformer
+from embedpipe.encoder.gpu import GpuKernels
 from embedpipe.encoder.hardware import DTYPES
 from embedpipe.encoder.kernels import Kernels
 from embedpipe.encoder.pooling import Pooling, Step, finishing_steps
+from embedpipe.encoder.probes import CALIBRATION
 from embedpipe.encoder.tokens import TextTokenizer, Tokens
-from embedpipe.encoder.weights import check_finite, is_bert_family, read_weights
+from embedpipe.encoder.weights import Weights, check_finite, is_bert_family, read_weights
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 
 ENGINE_VERSION = 1  # part of the cache key: raise it when a change moves vectors by more than rounding
-_TOKENS_PER_BATCH = {"cpu": 1024}
-_TOKENS_PER_GPU_BATCH = 32768
+_TOKENS_PER_INT8_BATCH, _TOKENS_PER_CPU_BATCH, _TOKENS_PER_GPU_BATCH = 256, 1024, 32768
 
 Transformer = Callable[[Batch], Tensor]
+
+
+class NotFiniteError(InputError):
+    pass
 
 
 class Encoder:
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> None:
         self.tokenize = TextTokenizer(checkpoint, spec)
-        self._spec, self._device = spec, device
+        self.spec, self._device = spec, device
         load = _load_packed if is_bert_family(checkpoint) else _load_padded
         self._transformer, pooler = load(checkpoint, spec, device)
         self._pool = Pooling.of(checkpoint, spec.pooling, self.tokenize.prefix_length, pooler)
         self._finishing = finishing_steps(checkpoint, device)
-        self.width: int = self._vectors(self.tokenize([""])).shape[1]
+        is_int8 = spec.precision == "int8"
+        self._dispatch = (
+            CpuDispatcher(_TOKENS_PER_INT8_BATCH if is_int8 else _TOKENS_PER_CPU_BATCH)
+            if device.type == "cpu"
+            else GpuDispatcher(_TOKENS_PER_GPU_BATCH)
+        )
+        self.width: int = self._forward(self.tokenize(CALIBRATION if is_int8 else [""])).shape[1]
 
     def encode(self, tokens: Tokens, advance: Advance = lambda texts: None) -> NDArray[np.float32]:
         """One vector for each text, in the order given."""
         vectors = np.empty((len(tokens), self.width), np.float32)
-        budget = _TOKENS_PER_BATCH.get(self._device.type, _TOKENS_PER_GPU_BATCH)
-        for texts in by_length(tokens.lengths, budget):
-            vectors[texts] = self._vectors(tokens.take(texts))
-            advance(len(texts))
+        with closing(self._dispatch(self._forward, tokens)) as batches:
+            for texts, finished in batches:
+                vectors[texts] = finished.numpy()
+                advance(len(texts))
+        if not np.isfinite(vectors).all():
+            raise NotFiniteError(
+                f"The encoder gave a vector that is not finite, in {self.spec.precision}. "
+                "Set the precision to fp32, or use another checkpoint."
+            )
         return vectors
 
     @torch.inference_mode()
-    def _vectors(self, tokens: Tokens) -> NDArray[np.float32]:
+    def _forward(self, tokens: Tokens) -> Tensor:
         batch = Batch.pack(tokens, self._device)
         vectors = self._pool(self._transformer(batch), batch)
         for step in self._finishing:
             vectors = step(vectors)
-        if not vectors.isfinite().all():
-            raise InputError(
-                f"The encoder gave a vector that is not finite, in {self._spec.precision}. "
-                "Set the precision to fp32, or use another checkpoint."
-            )
-        return vectors.cpu().numpy()
+        return vectors
+
+
+def _kernels(precision: str, device: torch.device, weights: Weights) -> Kernels:
+    if precision == "int8":
+        from embedpipe.encoder.int8.kernels import Int8Kernels
+
+        return Int8Kernels()
+    if device.type == "cuda":
+        return GpuKernels(DTYPES[precision], device, weights.words.shape[1], weights.heads)
+    return Kernels(DTYPES[precision])
 
 
 def _load_packed(checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> tuple[Transformer, Step]:
@@ -70,7 +92,7 @@ def _load_packed(checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device
             raise checkpoint.no_pooler()
         return functional.linear(first, dense.weight, dense.bias).tanh()
 
-    return PackedTransformer(weights, Kernels(DTYPES[spec.precision])), pooler
+    return PackedTransformer(weights, _kernels(spec.precision, device, weights)), pooler
 
 
 def _load_padded(checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> tuple[Transformer, Step]:
@@ -78,5 +100,9 @@ def _load_padded(checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device
 
     model = load_model(checkpoint, needs_pooler=spec.pooling == "pooler").to(device)
     check_finite(model.state_dict(), checkpoint.folder)
-    mixed = torch.autocast(device.type, DTYPES[spec.precision], enabled=spec.precision != "fp32")
-    return mixed(partial(padded.token_states, model)), padded.pooler_of(model)
+
+    def transformer(batch: Batch) -> Tensor:
+        with torch.autocast(device.type, DTYPES[spec.precision], enabled=spec.precision != "fp32"):
+            return padded.token_states(model, batch)
+
+    return transformer, padded.pooler_of(model)

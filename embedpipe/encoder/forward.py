@@ -61,7 +61,7 @@ class PackedTransformer:
         """MPNet's bias by distance: exact up to 8 tokens, then logarithmic up to 128, on each side."""
         if (table := self._weights.distance_bias) is None:
             return None
-        place = torch.arange(max(run.length for run in batch.runs), device=table.device)
+        place = torch.arange(batch.longest, device=table.device)
         ahead = place[None, :] - place[:, None]
         distance = ahead.abs()
         far = 8 + (torch.log(distance.clamp(min=8) / 8) / math.log(128 / 8) * 8).long()

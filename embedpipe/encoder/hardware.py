@@ -2,6 +2,8 @@
 
 import torch
 
+from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.weights import is_bert_family
 from embedpipe.errors import InputError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -29,5 +31,16 @@ def fastest_float(device: torch.device) -> str:
     return "fp32"
 
 
-def can_run(precision: str, device: torch.device) -> bool:
+def has_matrix_unit(device: torch.device) -> bool:
+    """Intel's AMX multiplies bf16 several times faster than vector instructions multiply int8."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
+def can_run(precision: str, device: torch.device, checkpoint: Checkpoint) -> bool:
+    if precision == "int8":
+        if device.type != "cpu" or not is_bert_family(checkpoint):
+            return False
+        from embedpipe.encoder.int8.tile import IS_SUPPORTED
+
+        return IS_SUPPORTED
     return not (precision == "bf16" and device.type == "cuda" and fastest_float(device) != "bf16")

@@ -39,4 +39,5 @@ class Kernels:
         return mixed.flatten(1)
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:
+        """The norm of the sum. It may overwrite `update`."""
         return functional.layer_norm(residual + update, norm.weight.shape, norm.weight, norm.bias, epsilon)

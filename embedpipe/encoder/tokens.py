@@ -1,7 +1,9 @@
 """Texts to token ids, cut at the length limit."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,10 +29,13 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    @cached_property
+    def _ends(self) -> NDArray[np.int64]:
+        return np.cumsum(self.lengths)
+
     def take(self, texts: NDArray[np.int64]) -> "Tokens":
         lengths = self.lengths[texts]
-        starts = np.cumsum(self.lengths)[texts] - lengths
-        where = np.repeat(starts, lengths) + places(lengths)
+        where = np.repeat(self._ends[texts] - lengths, lengths) + places(lengths)
         return Tokens(self.ids[where], self.types[where], lengths, self.cut[texts])
 
 
@@ -54,31 +59,26 @@ class TextTokenizer:
         return len(special) - special[-1] if special else 0
 
     def __call__(self, texts: Sequence[Text]) -> Tokens:
-        ids, types, cut = [], [], []
+        ids, types, lengths, cut = array("i"), array("i"), array("q"), array("b")
         for start in range(0, len(texts), _TEXTS_PER_CALL):
             for encoding in self._encode(texts[start : start + _TEXTS_PER_CALL], self._first_clip):
                 # A tokenizer with no special tokens makes nothing of an empty text.
-                ids.append(np.array(encoding.ids or [0], np.int32))
-                types.append(np.array(encoding.type_ids or [0], np.int32))
+                ids.extend(encoding.ids or [0])
+                types.extend(encoding.type_ids or [0])
+                lengths.append(len(encoding) or 1)
                 cut.append(bool(encoding.overflowing))
-        nothing = np.empty(0, np.int32)
-        return Tokens(
-            ids=np.concatenate([nothing, *ids]),
-            types=np.concatenate([nothing, *types]),
-            lengths=np.array([len(text) for text in ids], np.int64),
-            cut=np.array(cut, np.bool_),
-        )
+        return Tokens(np.asarray(ids), np.asarray(types), np.asarray(lengths), np.asarray(cut, np.bool_))
 
     def _encode(self, texts: Sequence[Text], clip: int) -> list[Encoding]:
         """Read `clip` characters of each text, and more only where those did not fill the limit."""
         whole = [(text,) if isinstance(text, str) else text for text in texts]
         clipped = [(self._prefix + first[:clip], *(side[:clip] for side in rest)) for first, *rest in whole]
-        encodings = self._tokenizer.encode_batch([s[0] if len(s) == 1 else s for s in clipped])
-        unsettled = [
-            index
-            for index, sides in enumerate(whole)
-            if max(map(len, sides)) > clip and not _is_full(encodings[index], clip)
-        ]
+        long = [index for index, sides in enumerate(whole) if max(map(len, sides)) > clip]
+        encode = (
+            self._tokenizer.encode_batch if long else self._tokenizer.encode_batch_fast
+        )  # it has no offsets
+        encodings = encode([sides[0] if len(sides) == 1 else sides for sides in clipped])
+        unsettled = [index for index in long if not _is_full(encodings[index], clip)]
         if unsettled:
             longer = self._encode([texts[index] for index in unsettled], clip * 4)
             for index, encoding in zip(unsettled, longer, strict=True):

@@ -12,8 +12,6 @@ from embedpipe.digests import digest_files
 from embedpipe.embedding import Embedder, Pending
 from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.hardware import choose_device
-from embedpipe.encoder.precision import settle
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
@@ -31,8 +29,7 @@ def encode_file(
         raise InputError(f"--out {target.path}: a spreadsheet cannot hold vectors. Write a .parquet file.")
     with open_source(file, options, texts, target, runtime.reporter) as source:
         checkpoint = Checkpoint(hub.locate(encoder.model, encoder.revision, runtime.pins, runtime.reporter))
-        asked = checkpoint.spec(encoder.pooling, encoder.max_length, encoder.prefix, encoder.precision)
-        spec = settle(checkpoint, asked, choose_device(runtime.device, runtime.threads))
+        spec = checkpoint.spec(encoder.pooling, encoder.max_length, encoder.prefix, encoder.precision)
         digests = digest_files(checkpoint.folder, checkpoint.files)
         embedder = Embedder(Path(encoder.model).name, checkpoint, digests, spec, runtime, fills_cache=True)
 

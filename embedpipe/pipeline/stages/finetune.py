@@ -19,10 +19,10 @@ def build(job: Job) -> None:
     settings = Finetune.model_validate(job.settings["finetune"])
     device = choose_device(job.runtime.device, job.runtime.threads)
     precision = fastest_float(device) if settings.precision == "auto" else settings.precision
-    if not can_run(precision, device):
+    checkpoint = Checkpoint(job.inputs["encoder"])
+    if not can_run(precision, device, checkpoint):
         job.warn(Code.PRECISION_FALLBACK, f"This machine cannot run {precision}, so fine-tuning ran in fp32.")
         precision = "fp32"
-    checkpoint = Checkpoint(job.inputs["encoder"])
     backbone = Backbone(checkpoint, checkpoint.spec(**job.settings["encoder"]))
     rate = (
         default_learning_rate(backbone.hidden_size)

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import choose_device
-from embedpipe.encoder.precision import settle
+from embedpipe.encoder.precision import load_encoder
 from embedpipe.files import link_or_copy, write_json
 from embedpipe.pipeline.jobs import Job
 
@@ -14,4 +14,5 @@ def build(job: Job) -> None:
     for name in checkpoint.files:
         link_or_copy((checkpoint.folder / name).resolve(), job.out / "encoder" / name)
     device = choose_device(job.runtime.device, job.runtime.threads)
-    write_json(job.out / "spec.json", asdict(settle(checkpoint, checkpoint.spec(**job.settings), device)))
+    encoder = load_encoder(checkpoint, checkpoint.spec(**job.settings), device, job.findings)
+    write_json(job.out / "spec.json", asdict(encoder.spec))

@@ -1,0 +1,84 @@
+"""Texts a second beside the peers, tokenising included. They take turns, and each keeps its best pass."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from harness import MINILM, arguments, column, print_machine, print_table, short_texts
+
+from embedpipe.encoder import hub
+from embedpipe.reporting import Reporter
+
+DEFAULT, OURS = ("sentence-transformers", "default"), ("embedpipe", "auto")
+ON_CPU = [DEFAULT, OURS, ("embedpipe", "fp32"), ("embedpipe", "bf16"), ("matmul limit", "int8")]
+ON_GPU = [DEFAULT, OURS, ("sentence-transformers", "fp16")]
+PEERS = [("sentence-transformers", name) for name in ("onnx int8", "openvino", "openvino int8")]
+PEERS += [("ctranslate2", "int8")]
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--encoder", default=MINILM)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--peers", help="a Python that has sentence-transformers[onnx,openvino] and ctranslate2")
+    parser.add_argument("--texts", type=int, default=2000, help="short ones; a twentieth as many long ones")
+    parser.add_argument("--passes", type=int, default=3)
+    parser.add_argument("--work", type=Path, help="a folder that keeps one encoder's exports between runs")
+    options = parser.parse_args()
+    work = options.work or Path(tempfile.mkdtemp())
+    work.mkdir(exist_ok=True)
+    folder = hub.locate(options.encoder, "main", work, Reporter())
+    short, long = short_texts(options.data), column(options.data / "bbc_news/BBC News Train.csv", "Text")
+    sets = {"short": short[: options.texts], "long": long[: options.texts // 20], "calibration": short[-300:]}
+    for name, texts in sets.items():
+        (work / f"{name}.json").write_text(json.dumps(texts))
+
+    def launch(python: str, contestant: tuple[str, str]) -> subprocess.Popen:
+        command = [python, Path(__file__).with_name("contestants.py"), *contestant, folder, work, options.device]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        if not process.stdout.readline():
+            sys.exit(f"{contestant} did not start")
+        return process
+
+    running = {name: launch(sys.executable, name) for name in (ON_CPU if options.device == "cpu" else ON_GPU)}
+    running |= {name: launch(options.peers, name) for name in PEERS if options.peers}
+    print_machine()
+    for kind in "short", "long":
+        passes = [{name: one_pass(process, kind) for name, process in running.items()} for _ in range(options.passes)]
+        speeds = {name: len(sets[kind]) / min(times[name] for times in passes) for name in running}
+        rows = [
+            [" ".join(name), f"{speed:,.1f}", f"{speeds[OURS] / speed:.2f}", fidelity(work, name)]
+            for name, speed in sorted(speeds.items(), key=lambda item: item[1])
+        ]
+        print_table([f"{options.encoder}, {kind} texts", "Texts/s", "Ours / this", "Cosine: mean, 1%"], rows)
+
+    def start_up(name: tuple[str, str]) -> float:
+        started, process = time.perf_counter(), launch(sys.executable, name)
+        seconds = time.perf_counter() - started
+        process.communicate()
+        return seconds
+
+    theirs, ours = np.min([[start_up(DEFAULT), start_up(OURS)] for _ in range(options.passes)], axis=0)
+    print(f"Start-up to the first vector: {ours:.2f} s, against {theirs:.2f} s ({ours / theirs:.2f})")
+
+
+def one_pass(process: subprocess.Popen, kind: str) -> float:
+    time.sleep(0.3)  # the last contestant's threads spin for a moment
+    print(kind, file=process.stdin)
+    return float(process.stdout.readline())
+
+
+def fidelity(work: Path, name: tuple[str, str]) -> str:
+    vectors, exact = (np.load(work / f"{' '.join(contestant)}.npy") for contestant in (name, DEFAULT))
+    if not vectors.size:
+        return ""
+    cosines = (vectors * exact).sum(1) / np.linalg.norm(vectors, axis=1) / np.linalg.norm(exact, axis=1)
+    return f"{cosines.mean():.4f}, {np.percentile(cosines, 1):.4f}"
+
+
+if __name__ == "__main__":
+    main()

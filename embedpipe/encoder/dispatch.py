@@ -1,0 +1,61 @@
+"""Keeping a device busy with batches."""
+
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from embedpipe.encoder.batches import by_length
+from embedpipe.encoder.tokens import Tokens
+from embedpipe.errors import InputError
+
+Forward = Callable[[Tokens], Tensor]
+Finished = Generator[tuple[NDArray[np.int64], Tensor], None, None]  # a batch's texts, and their vectors
+
+
+class CpuDispatcher:
+    """Each core takes whole batches, so no core waits for another and a batch stays in one core's cache."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget, self._threads = budget, torch.get_num_threads()
+        self._pool = ThreadPoolExecutor(self._threads)
+
+    def __call__(self, forward: Forward, tokens: Tokens) -> Finished:
+        def run(texts: NDArray[np.int64]) -> tuple[NDArray[np.int64], Tensor]:
+            if torch.get_num_threads() != 1:  # the setting is each thread's own
+                torch.set_num_threads(1)
+            return texts, forward(tokens.take(texts))
+
+        try:
+            yield from self._pool.map(run, by_length(tokens.lengths, self._budget))
+        finally:
+            torch.set_num_threads(self._threads)  # a new thread starts from the last value that any has set
+
+
+class GpuDispatcher:
+    """The next batch is packed and queued while the card still works on the last."""
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+
+    def __call__(self, forward: Forward, tokens: Tokens) -> Finished:
+        waiting, queued = deque(by_length(tokens.lengths, self.budget)), []
+        while waiting:
+            texts = waiting.popleft()
+            try:
+                queued.append((texts, forward(tokens.take(texts))))
+            except torch.OutOfMemoryError:
+                if len(texts) == 1:
+                    raise InputError(
+                        "The GPU has no room for even one text. Free some memory, or pass --device cpu."
+                    ) from None
+                self.budget = int(tokens.lengths[texts].sum()) // 2
+                rest = np.concatenate([texts, *waiting])
+                waiting = deque(rest[batch] for batch in by_length(tokens.lengths[rest], self.budget))
+        # A chunk's vectors are small, and fetching them sooner would make this thread wait for the card.
+        for texts, vectors in queued:
+            yield texts, vectors.cpu()
