@@ -38,7 +38,9 @@ def sentence_transformers(folder: Path, work: Path, variant: str, device: str) -
     if not saved.exists():
         SentenceTransformer(str(folder), backend=backend, device=device).save(str(saved))
         _quantize(SentenceTransformer(str(saved), backend=backend, device=device), backend, saved, work)
-    pattern = f"{backend}/*{'int8*' * variant.endswith('int8') or 'model'}.{'onnx' if backend == 'onnx' else 'xml'}"
+    pattern = (
+        f"{backend}/*{'int8*' * variant.endswith('int8') or 'model'}.{'onnx' if backend == 'onnx' else 'xml'}"
+    )
     options = {"file_name": str(next(saved.glob(pattern)).relative_to(saved))}
     return SentenceTransformer(str(saved), backend=backend, device=device, model_kwargs=options).encode
 
@@ -54,7 +56,10 @@ def _quantize(model: object, backend: str, saved: Path, work: Path) -> None:
     from datasets import Dataset
     from optimum.intel import OVConfig, OVQuantizationConfig, OVQuantizer
 
-    rows = [dict(model.tokenizer(text, truncation=True)) for text in json.loads((work / "calibration.json").read_text())]
+    rows = [
+        dict(model.tokenizer(text, truncation=True))
+        for text in json.loads((work / "calibration.json").read_text())
+    ]
     OVQuantizer.from_pretrained(model[0].auto_model).quantize(
         Dataset.from_list(rows),
         save_directory=work / "quantized",
@@ -72,9 +77,14 @@ def ctranslate2(folder: Path, work: Path, variant: str, device: str) -> Encode:
     if not saved.exists():
         ctranslate2.converters.TransformersConverter(str(folder)).convert(str(saved), quantization=variant)
     encoder = ctranslate2.Encoder(str(saved), compute_type=variant, intra_threads=cores)
-    tokenizer, settings = Tokenizer.from_file(str(folder / "tokenizer.json")), folder / "sentence_bert_config.json"
+    tokenizer, settings = (
+        Tokenizer.from_file(str(folder / "tokenizer.json")),
+        folder / "sentence_bert_config.json",
+    )
     tokenizer.no_padding()
-    tokenizer.enable_truncation(json.loads(settings.read_text())["max_seq_length"] if settings.exists() else 512)
+    tokenizer.enable_truncation(
+        json.loads(settings.read_text())["max_seq_length"] if settings.exists() else 512
+    )
 
     def encode(texts: list[str]) -> np.ndarray:
         ids = [encoding.ids for encoding in tokenizer.encode_batch(texts)]
@@ -82,7 +92,9 @@ def ctranslate2(folder: Path, work: Path, variant: str, device: str) -> Encode:
         for start in range(0, len(order), 32):
             batch = order[start : start + 32]
             states = np.asarray(encoder.forward_batch([ids[index] for index in batch]).last_hidden_state)
-            vectors |= {index: rows[: len(ids[index])].mean(0) for index, rows in zip(batch, states, strict=True)}
+            vectors |= {
+                index: rows[: len(ids[index])].mean(0) for index, rows in zip(batch, states, strict=True)
+            }
         return np.stack([vectors[index] for index in range(len(ids))])
 
     return encode
@@ -96,10 +108,14 @@ def matmul_limit(folder: Path, work: Path, variant: str, device: str) -> Encode:
     from embedpipe.encoder.tokens import TextTokenizer
 
     checkpoint, rows, counts = Checkpoint(folder), 1024, {}
-    width, inner, layers = (checkpoint.config[key] for key in ("hidden_size", "intermediate_size", "num_hidden_layers"))
+    width, inner, layers = (
+        checkpoint.config[key] for key in ("hidden_size", "intermediate_size", "num_hidden_layers")
+    )
     products = []
     for inputs, outputs in [(width, 3 * width), (width, width), (width, inner), (inner, width)] * layers:
-        weight = torch.ops.onednn.qlinear_prepack(torch.ones(outputs, inputs, dtype=torch.int8), [rows, inputs])
+        weight = torch.ops.onednn.qlinear_prepack(
+            torch.ones(outputs, inputs, dtype=torch.int8), [rows, inputs]
+        )
         scales = torch.ones(outputs), torch.zeros(outputs, dtype=torch.long)
         products.append((torch.ones(rows, inputs, dtype=torch.uint8), 1.0, 0, weight, *scales))
 
@@ -108,7 +124,9 @@ def matmul_limit(folder: Path, work: Path, variant: str, device: str) -> Encode:
             counts[len(texts)] = len(TextTokenizer(checkpoint, checkpoint.spec())(texts).ids)
         for _ in range(round(counts[len(texts)] / rows)):
             for product in products:
-                torch.ops.onednn.qlinear_pointwise.default(*product, None, 1.0, 0, torch.float32, "none", [], "")
+                torch.ops.onednn.qlinear_pointwise.default(
+                    *product, None, 1.0, 0, torch.float32, "none", [], ""
+                )
         return np.empty(0)
 
     return encode

@@ -24,7 +24,9 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--encoder", default=MINILM)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--peers", help="a Python that has sentence-transformers[onnx,openvino] and ctranslate2")
+    parser.add_argument(
+        "--peers", help="a Python that has sentence-transformers[onnx,openvino] and ctranslate2"
+    )
     parser.add_argument("--texts", type=int, default=2000, help="short ones; a twentieth as many long ones")
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--work", type=Path, help="a folder that keeps one encoder's exports between runs")
@@ -38,8 +40,17 @@ def main() -> None:
         (work / f"{name}.json").write_text(json.dumps(texts))
 
     def launch(python: str, contestant: tuple[str, str]) -> subprocess.Popen:
-        command = [python, Path(__file__).with_name("contestants.py"), *contestant, folder, work, options.device]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        command = [
+            python,
+            Path(__file__).with_name("contestants.py"),
+            *contestant,
+            folder,
+            work,
+            options.device,
+        ]
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+        )
         if not process.stdout.readline():
             sys.exit(f"{contestant} did not start")
         return process
@@ -48,7 +59,10 @@ def main() -> None:
     running |= {name: launch(options.peers, name) for name in PEERS if options.peers}
     print_machine()
     for kind in "short", "long":
-        passes = [{name: one_pass(process, kind) for name, process in running.items()} for _ in range(options.passes)]
+        passes = [
+            {name: one_pass(process, kind) for name, process in running.items()}
+            for _ in range(options.passes)
+        ]
         speeds = {name: len(sets[kind]) / min(times[name] for times in passes) for name in running}
         rows = [
             [" ".join(name), f"{speed:,.1f}", f"{speeds[OURS] / speed:.2f}", fidelity(work, name)]

@@ -56,9 +56,18 @@ def print_machine() -> None:
     import torch
 
     abilities = torch.cpu.get_capabilities()
-    has = [name for name in ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_bf16") if abilities.get(name)]
-    print(f"{abilities.get('cpu_name', platform.machine())}, {torch.get_num_threads()} cores, {' '.join(has)}")
+    has = [
+        name for name in ("avx2", "avx512_f", "avx512_vnni", "avx512_bf16", "amx_bf16") if abilities.get(name)
+    ]
+    print(
+        f"{abilities.get('cpu_name', platform.machine())}, {torch.get_num_threads()} cores, {' '.join(has)}"
+    )
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
-    print(*(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]), "", sep="\n", flush=True)
+    print(
+        *(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]),
+        "",
+        sep="\n",
+        flush=True,
+    )

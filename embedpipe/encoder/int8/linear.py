@@ -9,8 +9,26 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.compiled import kernel
-from embedpipe.encoder.int8.simd import LANES, fma, largest, load, maximum, minimum, smallest, splat, store
-from embedpipe.encoder.int8.tile import COLUMNS, DEPTH, LARGEST_WEIGHT, ROWS, multiply_tile
+from embedpipe.encoder.int8.simd import (
+    LANES,
+    fma,
+    largest,
+    load,
+    load_one,
+    maximum,
+    minimum,
+    smallest,
+    splat,
+    store,
+)
+from embedpipe.encoder.int8.tile import (
+    COLUMNS,
+    DEPTH,
+    LARGEST_WEIGHT_SUM,
+    ROWS,
+    STEPS_PER_WIDENING,
+    multiply_tile,
+)
 from embedpipe.encoder.weights import Affine
 
 # The normal distribution function is 1/2 + x * P(x * x) within 4 of zero, to 2e-4.
@@ -67,12 +85,31 @@ def _quantize(affine: Affine, sample: NDArray[np.float32]) -> _Quantized:
     reach, size = (np.maximum(values, max(np.median(values), 1e-6)) for values in (reach, size))
     smoothing = np.sqrt(reach / size)
     weight *= torch.from_numpy(smoothing)
-    scales = torch.maximum(weight.amax(dim=1), -weight.amin(dim=1)).clamp(min=1e-20) / LARGEST_WEIGHT
+    scales = torch.from_numpy(_finest_scales(weight.numpy()))
     codes = weight.div_(scales[:, None]).round_()
     in_fours = codes.to(torch.int8).view(torch.int32).unflatten(0, (-1, COLUMNS)).transpose(1, 2).contiguous()
     panels = in_fours.view(torch.int8).unflatten(2, (COLUMNS, DEPTH)).numpy()
     sums = (codes.sum(dim=1) * scales).numpy()
     return _Quantized(1 / smoothing, -centre / smoothing, panels, scales.numpy(), sums, bias)
+
+
+@kernel
+def _finest_scales(weight: Any) -> Any:
+    """For each output, the smallest step between weights at which no 16-bit sum of the tile can overflow."""
+    scales = np.empty(len(weight), np.float32)
+    for output, row in enumerate(weight):
+        widest = np.float32(1e-20)
+        for group in range(0, len(row), STEPS_PER_WIDENING * DEPTH):
+            for half in group, group + 2:
+                size = signed = np.float32(0)
+                for step in range(STEPS_PER_WIDENING):
+                    a, b = load_one(row, half + step * DEPTH), load_one(row, half + step * DEPTH + 1)
+                    size, signed = size + (abs(a) + abs(b)), signed + (a + b)
+                widest = max(widest, size + abs(signed))  # twice the sum of the heavier sign
+        scales[output] = (
+            widest / 2 / (LARGEST_WEIGHT_SUM - STEPS_PER_WIDENING)
+        )  # rounding adds up to half each
+    return scales
 
 
 @kernel
