@@ -8,13 +8,17 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 from harness import MINILM, arguments, column, print_machine, print_table, short_texts
 
 from embedpipe.encoder import hub
+from embedpipe.encoder.hardware import fastest_float
 from embedpipe.reporting import Reporter
 
 DEFAULT, OURS = ("sentence-transformers", "default"), ("embedpipe", "auto")
-ON_CPU = [DEFAULT, OURS, ("embedpipe", "fp32"), ("embedpipe", "bf16"), ("matmul limit", "int8")]
+ON_CPU = [DEFAULT, OURS, ("embedpipe", "fp32"), ("matmul limit", "int8")]
+if fastest_float(torch.device("cpu")) == "bf16":
+    ON_CPU += [("embedpipe", "bf16"), ("sentence-transformers", "bf16")]
 ON_GPU = [DEFAULT, OURS, ("sentence-transformers", "fp16")]
 PEERS = [("sentence-transformers", name) for name in ("onnx int8", "openvino", "openvino int8")]
 PEERS += [("ctranslate2", "int8")]

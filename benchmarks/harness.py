@@ -8,6 +8,7 @@ import platform
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
@@ -33,7 +34,7 @@ def short_texts(data: Path) -> list[str]:
     return list(dict.fromkeys(text for pair in zip(reviews, questions[::-1], strict=False) for text in pair))
 
 
-def write_column(path: Path, texts: object) -> Path:
+def write_column(path: Path, texts: Iterable[str]) -> Path:
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([text] for part in (["text"], texts) for text in part)
     return path

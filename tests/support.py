@@ -22,6 +22,7 @@ TOPICS = {
     "mango": ["tropic", "chutney", "lassi", "pulp"],
 }
 FILLERS = ["the", "a", "very", "old", "new", "big", "small", "red", "good", "bad", "query", "one", "two"]
+FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet"]
 FAST_HEADS = "--set", "heads.forest.trees=10", "--set", "heads.boosting.trees=10", "--threads", "1"
 _APP = build_app()
 
@@ -74,6 +75,21 @@ def labelled_rows(count, seed=0):
         words = chance.choices(TOPICS[label], k=4) + chance.choices(FILLERS, k=chance.randint(1, 4))
         rows[" ".join(chance.sample(words, len(words)))] = label
     return [list(row) for row in rows.items()]
+
+
+LONG = " ".join(text for text, _ in labelled_rows(47))  # about 300 tokens
+TEXTS = ["", "herd", "Unseen Words, 42!", LONG, LONG + " " + LONG, *(text for text, _ in labelled_rows(20))]
+
+
+def encode(folder, texts, device="cpu", **settings):
+    import torch
+
+    from embedpipe.encoder.checkpoint import Checkpoint
+    from embedpipe.encoder.engine import Encoder
+
+    checkpoint = Checkpoint(folder)
+    encoder = Encoder(checkpoint, checkpoint.spec(**{"precision": "fp32"} | settings), torch.device(device))
+    return encoder.encode(encoder.tokenize(texts))
 
 
 def write_csv(path, header, rows, **options):

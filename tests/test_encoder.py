@@ -1,28 +1,21 @@
 """The encoder gives the vectors that transformers and sentence-transformers give."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from support import codes, cosines, embeddings, embedpipe, labelled_rows, make_encoder, write_csv
+from support import FAMILIES, LONG, TEXTS, codes, cosines, embeddings, embedpipe, encode, make_encoder, write_csv
 from transformers import AutoModel, AutoTokenizer
 
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.engine import Encoder
+from embedpipe.encoder.probes import JUDGED
 from embedpipe.encoder.tokens import TextTokenizer
-
-LONG = " ".join(text for text, _ in labelled_rows(47))  # about 300 tokens
-TEXTS = ["", "herd", "Unseen Words, 42!", LONG, LONG + " " + LONG, *(text for text, _ in labelled_rows(20))]
-
-
-def encode(folder, texts, device="cpu", **settings):
-    checkpoint = Checkpoint(folder)
-    encoder = Encoder(checkpoint, checkpoint.spec(**{"precision": "fp32"} | settings), torch.device(device))
-    return encoder.encode(encoder.tokenize(texts))
 
 
 def from_transformers(folder, texts, pooling="mean"):
@@ -40,7 +33,7 @@ def from_transformers(folder, texts, pooling="mean"):
     return torch.stack(vectors).numpy()
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "electra"])
+@pytest.mark.parametrize("family", [*FAMILIES, "electra"])
 def test_each_architecture_matches_transformers_on_texts_and_pairs(family, tmp_path):
     folder, texts = make_encoder(tmp_path / family, family), [*TEXTS, ("old pie", "new herd"), (LONG, LONG)]
     np.testing.assert_allclose(
@@ -69,15 +62,13 @@ def test_a_sentence_transformers_checkpoint_gives_its_own_vectors(encoder, tmp_p
     np.testing.assert_allclose(encode(tmp_path / "saved", TEXTS), theirs.encode(TEXTS), atol=2e-5)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_every_precision_is_finite_and_near_fp32_on_an_empty_text_too(encoder, precision):
-    assert cosines(encode(encoder, TEXTS, precision=precision), encode(encoder, TEXTS)).min() > 0.999
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_the_gpu_agrees_with_the_cpu(encoder, precision):
-    assert cosines(encode(encoder, TEXTS, "cuda", precision=precision), encode(encoder, TEXTS)).min() > 0.999
+def test_minilm_gives_the_vectors_that_sentence_transformers_gives():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    if not isinstance(config := try_to_load_from_cache(name, "modules.json"), str):
+        pytest.skip("`make demo` downloads the model that this test reads")
+    folder, texts = Path(config).parent, [*TEXTS, *JUDGED]
+    theirs = SentenceTransformer(str(folder), device="cpu").encode(texts)
+    assert cosines(encode(folder, texts), theirs).min() > 0.9999
 
 
 def test_a_huge_cell_is_not_tokenised_whole(encoder):

@@ -1,0 +1,101 @@
+"""The compiled int8 kernels, against plain arithmetic."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import FAMILIES, LONG, TEXTS, cosines, embeddings, encode, finish, make_encoder, start, write_csv
+from torch.nn import functional
+
+from embedpipe.encoder.batches import Batch
+from embedpipe.encoder.int8.kernels import Int8Kernels
+from embedpipe.encoder.int8.tile import IS_SUPPORTED
+from embedpipe.encoder.kernels import Kernels
+from embedpipe.encoder.tokens import Tokens
+from embedpipe.encoder.weights import Affine
+
+pytestmark = pytest.mark.skipif(not IS_SUPPORTED, reason="needs an x86 CPU with AVX2")
+AVX2 = "+avx,+avx2,+fma"
+AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"
+
+
+@pytest.mark.parametrize("width", [32, 20, 96])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_architecture_stays_near_fp32_on_texts_and_pairs(family, width, tmp_path):
+    folder, texts = make_encoder(tmp_path, family, width=width), [*TEXTS, ("old pie", "herd"), (LONG, LONG)]
+    assert cosines(encode(folder, texts, precision="int8"), encode(folder, texts)).min() > 0.999
+
+
+@given(st.integers(1, 30), st.integers(8, 150), st.integers(1, 150), st.booleans())
+def test_a_linear_layer_of_any_shape_is_near_the_exact_one(tokens, inputs, outputs, gelu):
+    torch.manual_seed(0)
+    affine = Affine(torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs))
+    linear, values = Int8Kernels().linear(affine, gelu), torch.randn(tokens, inputs)
+    linear(torch.randn(100, inputs))
+    expected = Kernels(torch.float32).linear(affine, gelu)(values)
+    torch.testing.assert_close(linear(values), expected, atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_inputs_under_the_largest_weights_do_not_overflow(sign):
+    torch.manual_seed(0)
+    affine = Affine(sign * (1 + torch.rand(256, 64) / 5), torch.zeros(256))
+    linear, values = Int8Kernels().linear(affine), torch.ones(1, 64)
+    linear(torch.cat([values, -values]))
+    values[0, 0] = 0  # every other input then has the highest code
+    torch.testing.assert_close(linear(values), functional.linear(values, affine.weight), atol=0, rtol=0.05)
+
+
+def test_an_outlier_dimension_does_not_drown_the_others():
+    torch.manual_seed(0)
+    affine, values = Affine(torch.randn(64, 64) / 8, torch.zeros(64)), torch.randn(200, 64)
+    values[:, 7] = 500 + 100 * values[:, 7]
+    affine.weight[:, 7] /= 100
+    error = Int8Kernels().linear(affine)(values) - functional.linear(values, affine.weight)
+    assert error.std() < 0.03
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.sampled_from([16, 32, 64]), st.booleans())
+def test_attention_matches_torch_at_any_lengths(lengths, size, has_bias):
+    torch.manual_seed(0)
+    ids, sizes = np.zeros(sum(lengths), np.int32), np.array(lengths)
+    batch = Batch.pack(Tokens(ids, ids, sizes, sizes < 0), torch.device("cpu"))
+    bias = torch.randn(2, max(lengths), max(lengths)) if has_bias else None
+    arguments = 2 * torch.randn(len(ids), 6 * size), batch, 2, bias
+    expected = Kernels(torch.float32).attention(*arguments)
+    torch.testing.assert_close(Int8Kernels().attention(*arguments), expected, atol=2e-3, rtol=0)
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_bw"), reason="this CPU has AVX2 alone")
+def test_a_cpu_with_avx2_alone_gives_the_same_vectors(encoder, tmp_path):
+    write_csv("in.csv", ["text"], [[text] for text in TEXTS])
+    older = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": AVX2}
+    options = "--encoder", encoder, "--precision", "int8", "--no-cache"
+    finish(start("encode", "in.csv", "--text", "text", "--out", "out.parquet", *options, env=older))
+    np.testing.assert_allclose(embeddings("out.parquet"), encode(encoder, TEXTS, precision="int8"), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "features", "instruction"),
+    [
+        ("haswell", AVX2, "vpmaddubsw.*ymm"),
+        ("alderlake", f"{AVX2},+avxvnni", "vpdpbusd.*ymm"),
+        ("skylake-avx512", AVX512, "vpmaddubsw.*zmm"),
+        ("icelake-server", f"{AVX512},+avx512vnni", "vpdpbusd.*zmm"),
+    ],
+)
+def test_the_tile_compiles_for_each_kind_of_cpu(cpu, features, instruction):
+    program = f"""
+import re, numba
+from embedpipe.encoder.int8.tile import multiply_tile
+signature = "void(int32[:, ::1], uint8[:, ::1], int8[:, :, :, ::1])"
+tile = numba.njit(signature)(lambda sums, codes, weights: multiply_tile(sums, codes, 0, weights, 0))
+assert re.search({instruction!r}, tile.inspect_asm(tile.signatures[0]))
+"""
+    other = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-c", program], env=other, check=True)

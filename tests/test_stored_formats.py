@@ -1,0 +1,38 @@
+"""What a release stored must open in every later one. Add a folder for a new format, and never edit one."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import embeddings, embedpipe, read_csv
+
+
+@pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("stored/*/")), ids=lambda p: p.name)
+def stored(request, in_own_folder):
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+
+
+def numbers(path):
+    return [[float(row[name]) for name in row if name.startswith("proba_")] for row in read_csv(path)]
+
+
+def test_the_model_scores_as_it_did():
+    embedpipe("score", "model", "data.csv", "--out", "now.csv", "--no-cache")
+    now, then = read_csv("now.csv"), read_csv("scored.csv")
+    assert list(now[0]) == list(then[0])
+    assert [row["prediction"] for row in now] == [row["prediction"] for row in then]
+    np.testing.assert_allclose(numbers("now.csv"), numbers("scored.csv"), atol=1e-4)
+
+
+def test_the_cache_is_read_and_holds_what_the_encoder_gives():
+    options = "data.csv", "--text", "text", "--encoder", "model/encoders/main", "--precision", "fp32"
+    assert embedpipe("encode", *options, "--out", "warm.parquet", "--artifacts", "work")["encoded"] == 0
+    embedpipe("encode", *options, "--out", "cold.parquet", "--no-cache")
+    np.testing.assert_allclose(embeddings("warm.parquet"), embeddings("cold.parquet"), atol=1e-5)
+
+
+def test_the_pipeline_file_runs():
+    task = embedpipe("run", "pipeline.toml", "--threads", "1")["tasks"]["label"]
+    assert set(task["heads"]) == {"boosting", "forest", "linear"}
+    assert task["rows"]["train"] + task["rows"]["valid"] == len(read_csv("data.csv"))
