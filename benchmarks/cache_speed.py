@@ -24,7 +24,9 @@ def main(data: Path, work: Path) -> None:
     made_up = [f"text {number}" for number in range(CACHED - READ)]
     vectors = np.random.default_rng(0).standard_normal((PER_PART, 384), np.float32)
     for start in range(0, len(made_up), PER_PART):
-        write_part(folder, Entries(keys_of(made_up[start : start + PER_PART]), vectors, np.zeros(PER_PART, bool)))
+        write_part(
+            folder, Entries(keys_of(made_up[start : start + PER_PART]), vectors, np.zeros(PER_PART, bool))
+        )
     runs["Cached together, among 1,000,000"] = encode(real)
     runs["Scattered over 1,000,000"] = encode(random.Random(0).sample(made_up, READ))
     print_machine()

@@ -10,7 +10,11 @@ from scipy.stats import spearmanr
 
 TASKS = {
     "Banking77 accuracy": ("banking77/train.csv", "banking77/test.csv", "--text text --label category"),
-    "STS Pearson": ("cs224n/sts-train.csv", "cs224n/sts-dev.csv", "--pair sentence1 sentence2 --label similarity"),
+    "STS Pearson": (
+        "cs224n/sts-train.csv",
+        "cs224n/sts-dev.csv",
+        "--pair sentence1 sentence2 --label similarity",
+    ),
 }
 
 

@@ -39,7 +39,10 @@ def main(data: Path, work: Path) -> None:
     rows = []
     for command, count, characters in ("score", 100_000, 0), ("encode", 100_000, 0), ("score", 2_000, 12_000):
         small, large = run(command, count, characters), run(command, 10 * count, characters)
-        memory, micros = ([r["megabytes"] for r in (small, large)], [1e6 * r["seconds"] / r["rows"] for r in (small, large)])
+        memory, micros = (
+            [r["megabytes"] for r in (small, large)],
+            [1e6 * r["seconds"] / r["rows"] for r in (small, large)],
+        )
         name = f"{command}, {count:,} to {10 * count:,} {'texts of 12 kB' if characters else 'short texts'}"
         rows.append([name, *(f"{a:,.0f} to {b:,.0f} ({b / a:.2f})" for a, b in (memory, micros))])
     print_machine()

@@ -19,7 +19,9 @@ def main(data: Path, work: Path) -> None:
     for heads in ["linear"], ["forest"], ["boosting"], ["linear", "forest", "boosting"]:
         pipeline, model = work / "pipeline.toml", work / "-".join(heads)
         pipeline.write_text(TASK + "".join(f"[heads.{head}]\n" for head in heads))
-        embedpipe("run", pipeline, "--set", f"data_dir={data / 'cs224n'}", "--artifacts", work, "--out", model)
+        embedpipe(
+            "run", pipeline, "--set", f"data_dir={data / 'cs224n'}", "--artifacts", work, "--out", model
+        )
         commands[f"score: {', '.join(heads)}"] = ["score", model, file, "--out", work / "out.csv"]
     passes = [{name: embedpipe(*words, "--no-cache") for name, words in commands.items()} for _ in range(3)]
     speeds = {name: max(run[name]["rows"] / run[name]["seconds"] for run in passes) for name in commands}

@@ -10,7 +10,18 @@ from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from support import FAMILIES, LONG, TEXTS, codes, cosines, embeddings, embedpipe, encode, make_encoder, write_csv
+from support import (
+    FAMILIES,
+    LONG,
+    TEXTS,
+    codes,
+    cosines,
+    embeddings,
+    embedpipe,
+    encode,
+    make_encoder,
+    write_csv,
+)
 from transformers import AutoModel, AutoTokenizer
 
 from embedpipe.encoder.checkpoint import Checkpoint

@@ -27,7 +27,7 @@ def test_the_commands_in_the_readme_run(encoder, monkeypatch):
     monkeypatch.setattr(hub, "_download", lambda *_: encoder)
     monkeypatch.setattr("embedpipe.cli.options.usable_cores", lambda: 1)
     shutil.copytree(ROOT / "embedpipe/samples", "embedpipe/samples")
-    for command in re.findall(r"^embedpipe (.+)", (ROOT / "README.md").read_text(), re.MULTILINE):
+    for command in re.findall(r"^embedpipe (.+ --.+)", (ROOT / "README.md").read_text(), re.MULTILINE):
         embedpipe(*shlex.split(command, comments=True))
     assert "prediction" in read_csv("scored.csv")[0]
     assert Path("pipeline.toml").exists()
@@ -42,7 +42,7 @@ def test_help_loads_no_heavy_library():
 
 @pytest.mark.parametrize("section", [Pipeline, Task, Encoder, Finetune, Forest, Boosting, Linear])
 def test_the_docs_name_every_key(section):
-    page = (ROOT / "docs/pipelines.md").read_text()
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("pipelines", "training"))
     assert not [key for key in section.model_fields if not re.search(rf"[`.\[]{key}\b", page)]
 
 

@@ -35,7 +35,9 @@ def test_flash_attention_is_used_only_if_it_agrees_with_the_plain_kind(monkeypat
         assert longest == starts.diff().max()
         texts = zip(*(part.split(starts.diff().tolist()) for part in (query, key, value)), strict=True)
         attend = torch.nn.functional.scaled_dot_product_attention
-        return torch.cat([attend(*(x.transpose(0, 1) for x in text)).transpose(0, 1) for text in texts]) + error
+        return (
+            torch.cat([attend(*(x.transpose(0, 1) for x in text)).transpose(0, 1) for text in texts]) + error
+        )
 
     monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", varlen_attn)
     monkeypatch.setattr(gpu, "_fused_add_norm", lambda: unavailable)

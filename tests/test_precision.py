@@ -70,7 +70,8 @@ def test_int8_on_another_architecture_falls_back_with_a_warning(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("cosine", "rows", "expected"), [(0.996, 100, True), (0.994, 100, False), (0.985, 5, True), (0.975, 5, False)]
+    ("cosine", "rows", "expected"),
+    [(0.996, 100, True), (0.994, 100, False), (0.985, 5, True), (0.975, 5, False)],
 )
 def test_faithful_means_a_high_mean_and_a_high_first_percentile(cosine, rows, expected):
     exact = np.tile([3.0, 0.0], (100, 1))
