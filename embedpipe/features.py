@@ -15,6 +15,7 @@ def _cosine(u: Matrix, v: Matrix) -> Matrix:
 
 _FEATURES: dict[str, Callable[..., Matrix]] = {
     "vector": lambda u: u,
+    "joint": lambda u: u,  # of both texts of a pair, read together
     "concat": lambda u, v: np.hstack([u, v]),
     "absdiff": lambda u, v: np.abs(u - v),
     "product": np.multiply,
@@ -23,10 +24,18 @@ _FEATURES: dict[str, Callable[..., Matrix]] = {
 }
 
 
-def block_names(encoders: Sequence[str], pair_features: Sequence[str]) -> list[str]:
-    """With no pair features, the blocks of a task on single texts."""
-    features = dict.fromkeys(pair_features or ["vector"])
-    return [f"{encoder}.{feature}" for encoder in encoders for feature in features]
+def feature_names(is_pair: bool, is_cross: bool, pair_features: Sequence[str]) -> list[str]:
+    """What a task reads of one encoder."""
+    if not is_pair:
+        return ["vector"]
+    return ["joint"] if is_cross else list(dict.fromkeys(pair_features))
+
+
+def encoder_inputs(
+    sides: Sequence[Sequence[str]], is_joint: bool
+) -> Sequence[Sequence[str | tuple[str, str]]]:
+    """To a cross-encoder, a pair is one input."""
+    return [list(zip(sides[0], sides[1], strict=True))] if is_joint else sides
 
 
 def encoder_of(block: str) -> str:

@@ -1,5 +1,6 @@
 """Where and how a call runs. None of this enters a fingerprint."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ class Runtime:
     threads: int = field(default_factory=usable_cores)
     use_cache: bool = True
     reporter: Reporter = field(default_factory=Reporter)
+    tracking: Mapping[str, str] = field(default_factory=dict)  # a service, and the project to log to
 
     @property
     def pins(self) -> Path:

@@ -20,7 +20,7 @@ def finetune(**settings):
 
 
 def history():
-    (path,) = Path("artifacts/finetune").glob("*/*/training.json")
+    (path,) = Path("artifacts/finetune").glob("*/*/training/epochs.json")
     return json.loads(path.read_text())
 
 
@@ -65,16 +65,16 @@ def test_the_epoch_that_is_best_on_the_tuning_rows_is_the_one_saved(train, data,
 
 def test_an_interrupted_run_resumes_to_the_same_weights(train, data, monkeypatch):
     train(data, *finetune(), "--no-cache", "--out", "straight")
-    step, steps = loop.Trainer._step, []
+    step, steps = loop.Trainer.step, []
 
     def counted(trainer, *arguments):
-        steps.append(trainer._state.step)
+        steps.append(trainer.state.step)
         if len(steps) == 20:
             raise KeyboardInterrupt
         return step(trainer, *arguments)
 
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(loop.Trainer, "_step", counted)
+    monkeypatch.setattr(loop.Trainer, "step", counted)
     assert "Interrupted" in train(data, *finetune(), code=130)
     train(data, *finetune())
     assert steps[18:22] == [18, 19, 19, 20]
@@ -115,20 +115,17 @@ def test_a_prefix_used_in_finetuning_is_used_in_scoring(train, data):
 
 
 def test_divergence_is_a_message(train, data):
-    assert "Lower finetune.learning_rate" in train(data, *finetune(learning_rate=1e30), code=2)
+    assert "Lower learning_rate" in train(data, *finetune(learning_rate=1e30), code=2)
 
 
 def test_an_epoch_sees_each_row_once_in_batches_of_similar_length():
-    class Rows:
-        lengths = np.random.default_rng(0).integers(5, 60, 3000)
-
-    class Task:
-        fit = Rows()
-
+    lengths = np.random.default_rng(0).integers(5, 60, 3000)
     schedule = Schedule(epochs=2, batch_size=32, warmup=0.1, seed=0)
-    first, second = ([rows for _, rows in schedule.batches([Task()], epoch)] for epoch in range(2))
+    first, second = (
+        [rows for ((_, rows),) in schedule.steps({"task": lengths}, history)] for history in ([], [{}])
+    )
     assert sorted(np.concatenate(first)) == list(range(3000))
-    assert sum(Rows.lengths[rows].max() * len(rows) for rows in first) < 1.05 * Rows.lengths.sum()
+    assert sum(lengths[rows].max() * len(rows) for rows in first) < 1.05 * lengths.sum()
     assert not np.array_equal(first[0], second[0])
     rates = [schedule.rate_factor(step, 100) for step in (0, 9, 10, 55, 99)]
     assert rates == pytest.approx([0.1, 1, 1, 0.5, 1 / 90])

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class Stage(StrEnum):
     PREPARE = "prepare"
+    ADAPT = "adapt"
     FINETUNE = "finetune"
     EMBED = "embed"
     FIT = "fit"
@@ -28,6 +29,7 @@ class Stage(StrEnum):
 Force = Annotated[list[Stage] | None, Option(help="Run this stage again, though it has a result.")]
 _PURPOSES = {
     Stage.PREPARE: "Read, check and split the tasks' files.",
+    Stage.ADAPT: "Train the encoders that ask for it on unlabelled text.",
     Stage.FINETUNE: "Fine-tune the encoders that ask for it.",
     Stage.EMBED: "Embed the tasks' texts.",
     Stage.FIT: "Fit the heads.",

@@ -130,13 +130,16 @@ def _document(
     encoder: str | None,
     finetune: bool,
 ) -> dict[str, Any]:
+    from embedpipe.config.settings import DEFAULT_HEADS
+
     if not texts.names():
         raise InputError("No text column was named. Pass --text COL, or --pair COL_A COL_B.")
     task = {role: str(path) for role, path in files.items()} | labelling.task_keys() | asdict(reading)
     task["pair" if texts.pair else "text"] = texts.names()
     name = re.sub(r"\W+", "_", labelling.label)[:50].strip("_") or "task"
     main: dict[str, Any] = ({"model": encoder} if encoder else {}) | ({"finetune": {}} if finetune else {})
-    return {"tasks": {name: task}, "encoders": {"main": main}}
+    heads = [*DEFAULT_HEADS, *["finetuned"] * finetune]
+    return {"tasks": {name: task}, "encoders": {"main": main}, "heads": {head: {} for head in heads}}
 
 
 @contextmanager

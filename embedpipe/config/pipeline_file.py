@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import tomli_w
 from pydantic import ValidationError
 
-from embedpipe.config.settings import FORMAT, Encoder, Heads, Pipeline, Section
+from embedpipe.config.settings import DEFAULT_HEADS, FORMAT, Encoder, Pipeline, Section
 from embedpipe.errors import InputError, suggest
 
 Settings = TypeVar("Settings", bound=Section)
@@ -50,9 +50,9 @@ def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Seq
 def frozen_encoder(keys: dict[str, Any], overrides: Sequence[str]) -> Encoder:
     """One encoder's settings, outside any pipeline."""
     encoder = _checked(Encoder, keys, "--set", overrides)
-    if encoder.finetune:
+    if encoder.finetune or encoder.adapt or encoder.cross:
         raise InputError(
-            "--set finetune needs labels. Run `embedpipe train --finetune`, and use its encoder."
+            "--set finetune, adapt and cross are for pipelines. Run `embedpipe train`, and use its encoder."
         )
     return _anchored(encoder, Path())
 
@@ -96,7 +96,7 @@ def _apply(override: str, document: dict[str, Any]) -> None:
         raise InputError(f"--set {override} is not KEY=VALUE. Write it like --set heads.forest.trees=300.")
     if sections[:1] == ["heads"] and not document.get("heads"):
         # Naming one head would otherwise drop the rest of the default ensemble.
-        document["heads"] = {head: {} for head in Heads.model_fields}
+        document["heads"] = {head: {} for head in DEFAULT_HEADS}
     if sections[:1] in (["tasks"], ["encoders"]) and len(sections) > 1:
         known = document.get(sections[0]) or {}
         adds_one = name in ("train", "model")
@@ -108,7 +108,7 @@ def _apply(override: str, document: dict[str, Any]) -> None:
         if not isinstance(table, dict):
             raise InputError(f"--set {key}: {section} is a value, so it has no keys. Set {section} itself.")
     # Someone who types a path means the one that their shell completed.
-    is_path_here = name in ("data_dir", "train", "valid", "model") and text and os.path.exists(text)  # noqa: PTH110
+    is_path_here = name in ("data_dir", "train", "valid", "model", "file") and text and os.path.exists(text)  # noqa: PTH110
     table[name] = os.path.realpath(text) if is_path_here else parse_value(text)
 
 

@@ -36,6 +36,11 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 MaxFeatures = Annotated[Any, PlainValidator(_max_features)]
 PairFeature = Literal["concat", "absdiff", "product", "sum", "cosine"]
+PairFeatures = Annotated[list[PairFeature], BeforeValidator(_as_list), Field(min_length=1)]
+Init = Literal["zero", "uniform", "xavier", "kaiming"]
+Dynamic = Literal["none", "batch_size", "rows"]
+_PAIR_FEATURES: list[PairFeature] = ["concat", "absdiff", "product", "cosine"]
+DEFAULT_HEADS = ("boosting", "forest", "linear")
 
 
 class Section(BaseModel):
@@ -50,7 +55,15 @@ class Section(BaseModel):
         return given
 
 
-class Task(Section):
+class Reading(Section):
+    no_header: bool = False
+    encoding: str = "utf-8"
+    separator: str = "auto"
+    quote: str = "auto"
+    sheet: str = ""
+
+
+class Task(Reading):
     train: str
     valid: str = ""
     text: Names = []
@@ -58,17 +71,15 @@ class Task(Section):
     label: str
     kind: Literal["auto", "classify", "regress"] = "auto"
     encoders: Names = []
+    heads: Names = []
+    class_weights: Literal["none", "balanced"] = "none"
+    max_rows: Count | Literal["all"] = "all"
     where: dict[str, Names] = {}
     relabel: dict[str, str] = {}
     group: str = ""
     time: str = ""
     valid_share: Share = 0.2
     tuning_share: Share = 0.1
-    no_header: bool = False
-    encoding: str = "utf-8"
-    separator: str = "auto"
-    quote: str = "auto"
-    sheet: str = ""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -81,15 +92,52 @@ class Task(Section):
         return self
 
 
-class Finetune(Section):
-    tasks: Names = []
+class Loop(Section):
+    """The keys of the one training loop."""
+
     epochs: Count = 3
     batch_size: Count = 32
+    accumulation: Count = 1
     learning_rate: Positive | Literal["auto"] = "auto"
-    weight_decay: Annotated[float, Field(ge=0)] = 0.01
     warmup: Share = 0.1
+    rate_decay: Literal["linear", "none"] = "linear"
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
     clip_norm: Positive = 1.0
+
+
+class EncoderLoop(Loop):
+    tasks: Names = []
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+
+
+class Adapt(Reading, EncoderLoop):
+    file: str = ""
+    text: Names = []
+    mask_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    next_sentence: bool = False
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.file) != bool(self.text):
+            raise ValueError("give both file and text (its column), or neither")
+        return self
+
+
+class Finetune(EncoderLoop):
+    sampling: Literal["proportional", "equal", "annealed"] = "proportional"
+    dynamic: Dynamic = "none"
+    loss_weights: dict[str, Positive] = {}
+    hidden: Count | Literal["none"] = "none"
+    dropout: Share = 0.3
+    init: Init = "zero"
+    pair: PairFeatures = _PAIR_FEATURES
+    pair_loss: Literal["head", "cosine_ranking"] = "head"
+    first: "Finetune | None" = None
+
+    @property
+    def sequence(self) -> "list[Finetune]":
+        """The rounds of fine-tuning, in the order in which they run."""
+        return [*(self.first.sequence if self.first else ()), self]
 
 
 class Encoder(Section):
@@ -99,13 +147,13 @@ class Encoder(Section):
     max_length: Annotated[int, Field(ge=4)] | Literal["auto"] = "auto"
     prefix: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
+    cross: bool = False
+    adapt: Adapt | None = None
     finetune: Finetune | None = None
 
 
 class Features(Section):
-    pair: Annotated[list[PairFeature], BeforeValidator(_as_list), Field(min_length=1)] = [
-        "concat", "absdiff", "product", "cosine",
-    ]  # fmt: skip
+    pair: PairFeatures = _PAIR_FEATURES
 
 
 class Forest(Section):
@@ -130,16 +178,38 @@ class Linear(Section):
     penalty: Positive | Literal["auto"] = "auto"
 
 
+class Mlp(Loop):
+    epochs: Count = 10
+    batch_size: Count = 64
+    learning_rate: Positive = 1e-3
+    dynamic: Dynamic = "none"
+    hidden: Count = 384
+    dropout: Share = 0.3
+    init: Init = "uniform"
+    standardize: bool = True
+
+
+class Finetuned(Section):
+    """The head that was trained with the encoder. Its keys are those of fine-tuning."""
+
+
+class Tracking(Section):
+    mlflow: str = ""  # an experiment
+    wandb: str = ""  # a project
+
+
 class Heads(Section):
     # The slowest comes first, so that it starts first.
     boosting: Boosting | None = None
     forest: Forest | None = None
     linear: Linear | None = None
+    mlp: Mlp | None = None
+    finetuned: Finetuned | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _all_unless_named(cls, given: Any) -> Any:
-        return {name: {} for name in cls.model_fields} if given == {} else given
+    def _defaults_unless_named(cls, given: Any) -> Any:
+        return {name: {} for name in DEFAULT_HEADS} if given == {} else given
 
 
 class Pipeline(Section):
@@ -151,15 +221,46 @@ class Pipeline(Section):
     encoders: dict[Name, Encoder] = Field(default={"main": {}}, validate_default=True, min_length=1)  # type: ignore
     features: Features = Field(default_factory=Features)
     heads: Heads = Field(default_factory=Heads)
+    tracking: Tracking = Field(default_factory=Tracking)
 
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
+        for name, encoder in self.encoders.items():
+            key = f"encoders.{name}.finetune"
+            for training in encoder.finetune.sequence[::-1] if encoder.finetune else ():
+                _check_names(f"{key}.tasks", training.tasks, list(self.tasks))
+                _check_names(f"{key}.loss_weights", list(training.loss_weights), list(self.tasks))
+                if not training.tasks and training is not encoder.finetune:
+                    raise ValueError(f"{key}.tasks is missing. Name the tasks to learn first")
+                key += ".first"
+            if encoder.adapt:
+                _check_names(f"encoders.{name}.adapt.tasks", encoder.adapt.tasks, list(self.tasks))
         for name, task in self.tasks.items():
             _check_names(f"tasks.{name}.encoders", task.encoders, list(self.encoders))
-        for name, encoder in self.encoders.items():
-            if encoder.finetune:
-                _check_names(f"encoders.{name}.finetune.tasks", encoder.finetune.tasks, list(self.tasks))
+            _check_names(f"tasks.{name}.heads", task.heads, list(self.heads.model_dump(exclude_none=True)))
+            if self.heads_of(name) == ["finetuned"] and not self.trained_on(name):
+                raise ValueError(
+                    f"the only head of {name!r} is finetuned, but none of its encoders is fine-tuned on it. "
+                    "Add it to finetune.tasks, or name another head"
+                )
         return self
+
+    def heads_of(self, task: str) -> list[str]:
+        wanted = self.tasks[task].heads
+        return [name for name, head in self.heads if head and (not wanted or name in wanted)]
+
+    def learnt_by(self, encoder: str) -> list[str]:
+        """The tasks of the encoder's last round of fine-tuning."""
+        if not (finetune := self.encoders[encoder].finetune):
+            return []
+        earlier = {task for training in finetune.sequence[:-1] for task in training.tasks}
+        readers = self.readers_of(encoder)
+        return list(
+            dict.fromkeys(finetune.tasks or [task for task in readers if task not in earlier] or readers)
+        )
+
+    def trained_on(self, task: str) -> list[str]:
+        return [encoder for encoder in self.encoders_of(task) if task in self.learnt_by(encoder)]
 
     def encoders_of(self, task: str) -> list[str]:
         return list(dict.fromkeys(self.tasks[task].encoders or self.encoders))

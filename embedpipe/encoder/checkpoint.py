@@ -89,6 +89,10 @@ class Checkpoint:
         return [name for name in files_under(self.folder) if self.folder / name in chosen]
 
     @property
+    def normalizes(self) -> bool:
+        return any(module.kind == "Normalize" for module in self.modules)
+
+    @property
     def first_position(self) -> int:
         return 2 if self.config["model_type"] in _POSITIONS_START_AT_TWO else 0
 

@@ -41,9 +41,7 @@ class PackedTransformer:
         """The last layer's state of each token: tokens, width."""
         kernels, weights = self._kernels, self._weights
         bias = self._attention_bias(batch)
-        states = kernels.add_norm(
-            weights.words[batch.ids], self._context(batch), weights.norm, weights.epsilon
-        )
+        states = kernels.embed(weights, batch.ids, self._context(batch))
         for layer in self._layers:
             attended = kernels.attention(layer.qkv(states), batch, weights.heads, bias)
             states = kernels.add_norm(
@@ -54,8 +52,10 @@ class PackedTransformer:
 
     def _context(self, batch: Batch) -> Tensor:
         """The embedding of each token's place, and of the side of a pair that it is on."""
-        context, types = self._weights.positions[batch.places], self._weights.types
-        return context if types is None else context + types[batch.types.clamp(max=len(types) - 1)]
+        context, types = self._weights.positions.index_select(0, batch.places), self._weights.types
+        if types is None:
+            return context
+        return context.add_(types if len(types) == 1 else types.index_select(0, batch.types))
 
     def _attention_bias(self, batch: Batch) -> Tensor | None:
         """MPNet's bias by distance: exact up to 8 tokens, then logarithmic up to 128, on each side."""

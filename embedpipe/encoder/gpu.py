@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
-from embedpipe.encoder.kernels import Kernels
+from embedpipe.encoder.kernels import Kernels, padded_attention
 from embedpipe.encoder.tokens import Tokens
 from embedpipe.encoder.weights import Affine
 
@@ -45,17 +45,6 @@ def flash_attention(qkv: Tensor, batch: Batch, heads: int) -> Tensor:
     query, key, value = qkv.unflatten(1, (3, heads, -1)).unbind(1)
     mixed: Any = varlen_attn(query, key, value, batch.starts, batch.starts, batch.longest, batch.longest)
     return mixed.flatten(1)
-
-
-def padded_attention(qkv: Tensor, batch: Batch, heads: int, bias: Tensor | None = None) -> Tensor:
-    """Only this step sees padding, and little of it, as a batch's texts are of similar length."""
-    padded = qkv.new_zeros(len(batch.lengths), batch.longest, qkv.shape[1])
-    padded[batch.texts, batch.places] = qkv
-    query, key, value = padded.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    mask = batch.mask[:, None, None, :]
-    mask = mask if bias is None else bias.to(qkv.dtype).masked_fill(~mask, -torch.inf)
-    mixed = functional.scaled_dot_product_attention(query, key, value, mask)
-    return mixed.transpose(1, 2)[batch.texts, batch.places].flatten(1)
 
 
 def _add_norm(update: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
-from embedpipe.encoder.weights import Affine
+from embedpipe.encoder.weights import Affine, Weights
 
 Linear = Callable[[Tensor], Tensor]
 
@@ -17,6 +17,9 @@ class Kernels:
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
+
+    def embed(self, weights: Weights, ids: Tensor, context: Tensor) -> Tensor:
+        return self.add_norm(weights.words.index_select(0, ids), context, weights.norm, weights.epsilon)
 
     def linear(self, affine: Affine, gelu: bool = False) -> Linear:
         weight, bias = affine.weight.to(self.dtype), affine.bias.to(self.dtype)
@@ -41,3 +44,19 @@ class Kernels:
     def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:
         """The norm of the sum. It may overwrite `update`."""
         return functional.layer_norm(residual + update, norm.weight.shape, norm.weight, norm.bias, epsilon)
+
+
+def padded_attention(
+    qkv: Tensor,
+    batch: Batch,
+    heads: int,
+    bias: Tensor | None = None,
+    attend: Callable[..., Tensor] = functional.scaled_dot_product_attention,
+) -> Tensor:
+    """All texts in one call. Only this step sees padding, and little, as a batch's lengths are similar."""
+    slots = batch.texts * batch.longest + batch.places
+    padded = qkv.new_zeros(len(batch.lengths) * batch.longest, qkv.shape[1]).index_copy_(0, slots, qkv)
+    query, key, value = padded.view(len(batch.lengths), batch.longest, 3, heads, -1).permute(2, 0, 3, 1, 4)
+    bias = qkv.new_zeros(()) if bias is None else bias.to(qkv.dtype)
+    mixed = attend(query, key, value, bias.masked_fill(~batch.mask[:, None, None, :], -torch.inf))
+    return mixed.transpose(1, 2).reshape(len(padded), -1).index_select(0, slots)

@@ -45,7 +45,9 @@ class Pooling:
         return cls(pooling.split("+"), 0 if keeps_prefix else prefix_length, pooler)
 
     def __call__(self, states: Tensor, batch: Batch) -> Tensor:
-        vectors = torch.cat([self._pool(run.view(states).float()) for run in batch.runs])
+        parts = states.float().split([run.tokens.stop - run.tokens.start for run in batch.runs])
+        blocks = (part.unflatten(0, (-1, run.length)) for part, run in zip(parts, batch.runs, strict=True))
+        vectors = torch.cat([self._pool(block) for block in blocks])
         return self.pooler(vectors).float() if self.modes == ["pooler"] else vectors
 
     def _pool(self, states: Tensor) -> Tensor:

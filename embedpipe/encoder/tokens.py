@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +37,10 @@ class Tokens:
         lengths = self.lengths[texts]
         where = np.repeat(self._ends[texts] - lengths, lengths) + places(lengths)
         return Tokens(self.ids[where], self.types[where], lengths, self.cut[texts])
+
+    @classmethod
+    def join(cls, parts: Sequence["Tokens"]) -> "Tokens":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
 
 def places(lengths: NDArray[np.int64]) -> NDArray[np.int64]:

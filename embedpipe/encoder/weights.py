@@ -97,9 +97,14 @@ def check_finite(tensors: Mapping[str, Tensor], folder: Path) -> None:
 
 
 def read_weights(checkpoint: Checkpoint, device: torch.device) -> Weights:
-    config = checkpoint.config
-    tensors = {_plain(name): tensor for name, tensor in read_tensors(checkpoint.transformer).items()}
+    tensors = {plain_name(name): tensor for name, tensor in read_tensors(checkpoint.transformer).items()}
     check_finite(tensors, checkpoint.folder)
+    return arrange(tensors, checkpoint, device)
+
+
+def arrange(tensors: Mapping[str, Tensor], checkpoint: Checkpoint, device: torch.device) -> Weights:
+    """Gradients flow from the result back to `tensors`."""
+    config = checkpoint.config
 
     def tensor(name: str) -> Tensor:
         if name not in tensors:
@@ -131,7 +136,7 @@ def read_weights(checkpoint: Checkpoint, device: torch.device) -> Weights:
     )
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     """A name without the prefix of a task model, and with TensorFlow's names for a norm replaced."""
     owner, _, rest = name.partition(".")
     name = rest if owner in _LAYER_NAMES else name

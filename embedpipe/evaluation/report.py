@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 
-def render(tasks: Mapping[str, Any], finetuning: Mapping[str, Any], pipeline: str) -> str:
+def render(tasks: Mapping[str, Any], trainings: Mapping[str, Any], pipeline: str) -> str:
     environment = Environment(
         loader=PackageLoader("embedpipe.evaluation", "."),
         autoescape=True,
@@ -16,6 +16,4 @@ def render(tasks: Mapping[str, Any], finetuning: Mapping[str, Any], pipeline: st
     )
     environment.filters["score"] = lambda value: "undefined" if value is None else f"{value:.4f}"
     environment.filters["thousands"] = "{:,}".format
-    return environment.get_template("report.html").render(
-        tasks=tasks, finetuning=finetuning, pipeline=pipeline
-    )
+    return environment.get_template("report.html").render(tasks=tasks, trainings=trainings, pipeline=pipeline)

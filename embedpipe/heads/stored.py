@@ -26,14 +26,38 @@ class Affine:
             scores[start : start + 512] += features[start : start + 512] @ self.weights
 
 
-_BODIES: dict[str, type[Affine] | type[Trees]] = {"affine": Affine, "trees": Trees}
+@dataclass(frozen=True)
+class Network:
+    """Linear, GELU, linear. With a `span`, the output is that times a sigmoid."""
+
+    inner: NDArray[np.float32]  # features, hidden
+    inner_bias: NDArray[np.float32]
+    outer: NDArray[np.float32]  # hidden, outputs
+    outer_bias: NDArray[np.float32]
+    span: NDArray[np.float64]  # one number, or none
+
+    def check(self, features: int, outputs: int) -> None:
+        hidden = len(self.inner_bias)
+        shapes = self.inner.shape, self.outer.shape, self.outer_bias.shape
+        if shapes != ((features, hidden), (hidden, outputs), (outputs,)):
+            raise ValueError("the layers do not have the features' shape")
+
+    def add_to(self, scores: NDArray[np.float64], features: NDArray[np.float32]) -> None:
+        x = features.astype(np.float64) @ self.inner + self.inner_bias
+        gelu = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * x * (1 + 0.044715 * x * x)))
+        outputs = gelu @ self.outer + self.outer_bias
+        scores += self.span * (1 + np.tanh(outputs / 2)) / 2 if len(self.span) else outputs
+
+
+Body = Affine | Network | Trees
+_BODIES: dict[str, type[Body]] = {"affine": Affine, "network": Network, "trees": Trees}
 
 
 @dataclass(frozen=True)
 class Head:
     """Its output is `offset` plus the body's scores, through a softmax if they are logits."""
 
-    body: Affine | Trees
+    body: Body
     offset: NDArray[np.float64]
     features: int
     softmax: bool

@@ -7,7 +7,7 @@ from pathlib import Path
 from embedpipe.digests import digest_file
 from embedpipe.errors import InputError
 from embedpipe.files import commit_folder, files_under, link_or_copy, workspace
-from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, read_manifest
+from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, STEPS, read_manifest
 from embedpipe.reporting import Reporter
 
 
@@ -23,7 +23,7 @@ def check_destination(out: Path) -> set[str]:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return set()
     try:
-        return {MANIFEST, PIPELINE, REPORT, *read_manifest(out).files}
+        return {MANIFEST, PIPELINE, REPORT, STEPS, *read_manifest(out).files}
     except InputError:
         raise InputError(
             f"--out {out} exists, and is not a model that this embedpipe can read, so it is left as it is. "

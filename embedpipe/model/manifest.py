@@ -10,7 +10,7 @@ from embedpipe.errors import InputError
 from embedpipe.files import read_json, write_json
 
 FORMAT = 1
-MANIFEST, PIPELINE, REPORT = "model.json", "pipeline.toml", "report.html"
+MANIFEST, PIPELINE, REPORT, STEPS = "model.json", "pipeline.toml", "report.html", "training.jsonl"
 
 
 class _Record(BaseModel):

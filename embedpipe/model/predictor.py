@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from embedpipe.embedding import Embedder, Pending
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.errors import InputError
-from embedpipe.features import encoder_of
+from embedpipe.features import encoder_inputs, encoder_of
 from embedpipe.model.ensemble import Ensemble
 from embedpipe.model.manifest import Manifest, read_manifest
 from embedpipe.reporting import Advance
@@ -21,7 +21,6 @@ from embedpipe.runtime import Runtime
 @dataclass(frozen=True)
 class PendingRows:
     has_text: NDArray[np.bool_]
-    sides: int
     by_encoder: dict[str, Pending]
 
 
@@ -30,27 +29,33 @@ class Predictor:
         manifest.verify(folder)
         members = manifest.tasks[task].members
         self._ensemble = Ensemble.load(members, folder)
-        names = dict.fromkeys(encoder_of(block) for member in members for block in member.blocks)
-        self.embedders = {name: _load_embedder(folder, manifest, name, runtime) for name in names}
+        self._is_joint = {
+            encoder_of(block): block.endswith(".joint") for member in members for block in member.blocks
+        }
+        self.embedders = {name: _load_embedder(folder, manifest, name, runtime) for name in self._is_joint}
+        is_pair = manifest.tasks[task].columns.is_pair
+        self._sides = {name: 2 if is_pair and not joint else 1 for name, joint in self._is_joint.items()}
         if read_manifest(folder) != manifest:  # or heads of one model could meet the encoder of another
             raise InputError(f"{folder} was replaced while it was loading. Run the command again.")
 
     def prepare(self, sides: Sequence[Sequence[str]]) -> PendingRows:
         has_text = np.array([all(texts) for texts in zip(*sides, strict=True)], np.bool_)
-        texts = [text for side in sides for text in compress(side, has_text)]
-        return PendingRows(
-            has_text, len(sides), {name: e.prepare(texts) for name, e in self.embedders.items()}
-        )
+        sides = [list(compress(side, has_text)) for side in sides]
+        by_encoder = {
+            name: embedder.prepare(list(chain(*encoder_inputs(sides, self._is_joint[name]))))
+            for name, embedder in self.embedders.items()
+        }
+        return PendingRows(has_text, by_encoder)
 
     def finish(self, pending: PendingRows, advance: Advance) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """Each row's outputs, which are NaN if it has no text, and whether a text of it was cut."""
-        has_text, texts_per_row = pending.has_text, pending.sides * len(self.embedders)
+        has_text, texts_per_row = pending.has_text, sum(self._sides.values())
         advance(int((~has_text).sum()))
         vectors, cut = {}, np.zeros(len(has_text), np.bool_)
         for name, embedder in self.embedders.items():
             entries = embedder.finish(pending.by_encoder[name], lambda texts: advance(texts / texts_per_row))
-            vectors[name] = entries.vectors.reshape(pending.sides, has_text.sum(), embedder.width)
-            cut[has_text] |= entries.cut.reshape(pending.sides, has_text.sum()).any(axis=0)
+            vectors[name] = entries.vectors.reshape(self._sides[name], has_text.sum(), embedder.width)
+            cut[has_text] |= entries.cut.reshape(self._sides[name], has_text.sum()).any(axis=0)
         predicted = self._ensemble.predict(vectors)
         outputs = np.full((len(has_text), predicted.shape[1]), np.nan)
         outputs[has_text] = predicted

@@ -68,11 +68,11 @@ def build(order: Order, runtime: Runtime) -> Outcome:
         shutil.rmtree(job.out, ignore_errors=True)
         job.out.mkdir()
         try:
-            import_module(f"embedpipe.pipeline.stages.{recipe.step}").build(job)
+            step, started = import_module(f"embedpipe.pipeline.stages.{recipe.step}"), time.perf_counter()
+            step.build(job)
             _check_unchanged(order, scratch)
-            return Outcome(
-                store.commit(recipe, job.out, job.findings.warnings), ran=True, encoded=job.encoded
-            )
+            result = store.commit(recipe, job.out, job.findings.warnings, time.perf_counter() - started)
+            return Outcome(result, ran=True, encoded=job.encoded)
         finally:
             shutil.rmtree(job.out, ignore_errors=True)
 

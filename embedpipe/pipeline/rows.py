@@ -14,14 +14,17 @@ from numpy.typing import NDArray
 class Labels:
     targets: NDArray[np.float64]  # a class's index, or a number
     is_tuning: NDArray[np.bool_]
+    weights: NDArray[np.float64]
 
     def save(self, path: Path) -> None:
-        pq.write_table(pa.table({"target": self.targets, "is_tuning": self.is_tuning}), path)
+        pq.write_table(pa.table(vars(self)), path)
 
     @classmethod
     def load(cls, path: Path) -> "Labels":
-        targets, is_tuning = _columns(path)
-        return cls(np.array(targets.to_pylist(), np.float64), np.array(is_tuning.to_pylist(), np.bool_))
+        targets, is_tuning, weights = (column.to_pylist() for column in _columns(path))
+        return cls(
+            np.array(targets, np.float64), np.array(is_tuning, np.bool_), np.array(weights, np.float64)
+        )
 
 
 def save_texts(sides: Sequence[Sequence[str]], path: Path) -> None:

@@ -1,7 +1,7 @@
 """The one runner: walk the graph, and build the nodes that the store lacks."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from embedpipe.config.settings import Pipeline
 from embedpipe.files import read_json
 from embedpipe.pipeline.graph import STAGES, Graph, Node, Output
 from embedpipe.pipeline.jobs import Order, Outcome, build, build_in_parallel
-from embedpipe.pipeline.sources import EncoderSource, Source
+from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
 from embedpipe.pipeline.store import Recipe, Store
 from embedpipe.runtime import Runtime
 
@@ -23,6 +23,8 @@ class Run:
     outcomes: dict[Node, Outcome] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        tracking = {service: project for service, project in self.pipeline.tracking if project}
+        self.runtime = replace(self.runtime, tracking=tracking)
         self.graph, self.store = Graph(self.pipeline), Store(self.runtime.artifacts)
         self._digests: dict[Source, str] = {}
 
@@ -30,14 +32,18 @@ class Run:
         """The nodes in order, in groups that do not depend on one another."""
         stages = STAGES[: STAGES.index(last_stage) + 1]
         wanted = (node for node in self.graph.nodes_before_export() if node.stage in stages)
-        yield from groupby(wanted, key=lambda node: node.step)
+        for step, nodes in groupby(wanted, key=lambda node: node.step):
+            group = list(nodes)
+            yield from [(step, group)] if step == "fit" else [(step, [node]) for node in group]
         if "export" in stages:
             yield "export", [self.graph.export(self._pinned())]
 
     def complete(self, last_stage: str = "export") -> "Run":
         """Run every stage up to `last_stage`, where the store does not have its result."""
-        for node in self.graph.prepared.values():  # a wrong path shows before any work starts
-            self.order(node, download=False)
+        for node in self.graph.nodes_before_export():  # a wrong path shows before any work starts
+            for need in node.inputs.values():
+                if isinstance(need, FileSource):
+                    need.locate(self.runtime, download=False)
         for step, nodes in self.steps(last_stage):
             orders = {node: self.order(node, download=True) for node in nodes}
             missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
@@ -113,6 +119,11 @@ class Run:
     @property
     def encoded(self) -> int:
         return sum(outcome.encoded for outcome in self.outcomes.values())
+
+    @property
+    def seconds(self) -> float:
+        """What the results took to build, in this run or an earlier one."""
+        return sum(outcome.result.seconds for outcome in self.outcomes.values())
 
     @property
     def stages(self) -> dict[str, str]:

@@ -35,6 +35,7 @@ class Result:
     folder: Path
     outputs: Mapping[str, str]  # each file's digest
     warnings: list[Notice]
+    seconds: float  # that it took to build
 
     def digests(self, folder: str) -> dict[str, str]:
         prefix = f"{folder}/"
@@ -66,16 +67,17 @@ class Store:
                 self._digest(folder / name) == digest for name, digest in record["outputs"].items()
             ):
                 warnings = [Notice(Code(code), message) for code, message in record["warnings"]]
-                return Result(folder, record["outputs"], warnings)
+                return Result(folder, record["outputs"], warnings, record["seconds"])
         return None
 
-    def commit(self, recipe: Recipe, draft: Path, warnings: list[Notice]) -> Result:
+    def commit(self, recipe: Recipe, draft: Path, warnings: list[Notice], seconds: float) -> Result:
         outputs = digest_files(draft, files_under(draft))
         spoken = [[notice.code, notice.message] for notice in warnings]
         record = {"format": FORMAT, "recipe": asdict(recipe), "outputs": outputs, "warnings": spoken}
+        record["seconds"] = seconds
         write_json(draft / _RECORD, record | {"checksum": digest_value(record)})
         commit_folder(draft, self.folder(recipe))
-        return Result(self.folder(recipe), outputs, warnings)
+        return Result(self.folder(recipe), outputs, warnings, seconds)
 
     def siblings(self, recipe: Recipe) -> Iterator[Recipe]:
         """The recipes of this node's other results, newest first."""

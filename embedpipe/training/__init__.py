@@ -1,1 +1,1 @@
-"""Fine-tuning an encoder on one or more tasks."""
+"""The one training loop, and what it trains: encoders, and networks on cached vectors."""

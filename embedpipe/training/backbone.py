@@ -4,24 +4,28 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from embedpipe.encoder import padded
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.checkpoint import POOLING_FLAGS, Checkpoint, EncoderSpec
+from embedpipe.encoder.forward import PackedTransformer
+from embedpipe.encoder.hardware import DTYPES
 from embedpipe.encoder.pooling import Pooling
 from embedpipe.encoder.pretrained import hushed, load_model, load_tokenizer
 from embedpipe.encoder.tokens import TextTokenizer, Tokens
-from embedpipe.encoder.weights import check_finite
+from embedpipe.encoder.weights import arrange, check_finite, is_bert_family
 from embedpipe.files import write_json
+from embedpipe.training.kernels import TrainingKernels
 from embedpipe.training.state import writing_tensors
 
 
 class Backbone(nn.Module):
-    """Tokens to pooled vectors, before any normalising: heads learn slowly from unit vectors."""
+    """It runs in `spec.precision`, over weights that stay in fp32."""
 
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         super().__init__()
-        self._checkpoint, self._spec = checkpoint, spec
+        self.checkpoint, self._spec, self.dtype = checkpoint, spec, DTYPES[spec.precision]
         self.tokenize = TextTokenizer(checkpoint, spec)
         self.model = load_model(checkpoint, needs_pooler=spec.pooling == "pooler")
         check_finite(self.model.state_dict(), checkpoint.folder)
@@ -29,19 +33,40 @@ class Backbone(nn.Module):
         self._pool = Pooling.of(checkpoint, spec.pooling, prefix_length, padded.pooler_of(self.model))
         self.hidden_size: int = self.model.config.hidden_size
         self.width = self.hidden_size * len(self._pool.modes)
+        self._word_gradient: Tensor | None = None
+
+    @property
+    def words(self) -> Tensor:
+        return self.model.get_input_embeddings().weight
 
     def forward(self, tokens: Tokens) -> Tensor:
-        batch = Batch.pack(tokens, torch.device(self.model.device))
-        return self._pool(padded.token_states(self.model, batch), batch)
+        """The vectors that the saved encoder will give."""
+        batch = Batch.pack(tokens, self.words.device)
+        vectors = self._pool(self.token_states(batch), batch)
+        return functional.normalize(vectors, dim=1) if self.checkpoint.normalizes else vectors
+
+    def token_states(self, batch: Batch) -> Tensor:
+        device = self.words.device
+        if not is_bert_family(self.checkpoint):
+            with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
+                return padded.token_states(self.model, batch)
+        if torch.is_grad_enabled() and self.words.grad is None:
+            # A pass adds a few rows to this table. A fresh one each time would cost as much as a layer.
+            if self._word_gradient is None:
+                self._word_gradient = torch.empty_like(self.words)
+            self.words.grad = self._word_gradient.zero_()
+        weights = arrange(dict(self.model.named_parameters()), self.checkpoint, device)
+        kernels = TrainingKernels(self.dtype, self.checkpoint.config, drops=self.training)
+        return PackedTransformer(weights, kernels)(batch)
 
     def save(self, folder: Path) -> None:
         """A Dense module is left out: it was fitted to the old weights."""
         with hushed(), writing_tensors():
             self.model.save_pretrained(folder)
-            load_tokenizer(self._checkpoint).save_pretrained(folder)
-        spec, source = self._spec, self._checkpoint
+            load_tokenizer(self.checkpoint).save_pretrained(folder)
+        spec, source = self._spec, self.checkpoint
         paths = {"Transformer": "", "Pooling": "1_Pooling"}
-        if any(module.kind == "Normalize" for module in source.modules):
+        if source.normalizes:
             paths["Normalize"] = "2_Normalize"
         modules = [
             {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}

@@ -1,9 +1,10 @@
 """The one training loop."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from embedpipe.encoder.batches import by_length
-from embedpipe.encoder.hardware import DTYPES
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
-from embedpipe.training.backbone import Backbone
-from embedpipe.training.schedule import Schedule
+from embedpipe.training.schedule import History, Schedule, Step
 from embedpipe.training.state import TrainingState
 from embedpipe.training.tasks import Examples, Task
 
 SECONDS_BETWEEN_SAVES = 120.0
-_TOKENS_PER_PASS = 4096  # a batch of long texts goes through in parts, which bounds memory
+_TOKENS_PER_PASS = 8192  # a batch of long texts goes through in parts, which bounds memory
+
+Log = Callable[[int, Mapping[str, float]], None]  # a step's number, from 1, and what was measured at it
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Optimization:
     learning_rate: float
     weight_decay: float
     clip_norm: float
-    precision: str
+    precision: str = "fp32"
+    loss_weights: Mapping[str, float] = field(default_factory=dict)
 
 
 def default_learning_rate(hidden_size: int) -> float:
@@ -36,10 +38,10 @@ def default_learning_rate(hidden_size: int) -> float:
     return min(3e-5 * (768 / hidden_size) ** 1.5, 1e-3)
 
 
-def best_epoch(history: Sequence[dict[str, Any]]) -> int:
+def best_epoch(history: History) -> int:
     """The epoch with the best mean tuning score, then the lowest loss. With no tuning rows, the last."""
 
-    def merit(record: dict[str, Any]) -> tuple[float, float, int]:
+    def merit(record: Mapping[str, Any]) -> tuple[float, float, int]:
         results = record["tuning"].values()
         return sum(r["score"] for r in results), -sum(r["loss"] for r in results), record["epoch"]
 
@@ -47,17 +49,19 @@ def best_epoch(history: Sequence[dict[str, Any]]) -> int:
 
 
 class Trainer:
+    """With no backbone, it trains the tasks' heads on cached features."""
+
     def __init__(
         self,
-        backbone: Backbone,
+        backbone: nn.Module | None,
         tasks: Sequence[Task],
         schedule: Schedule,
         optimization: Optimization,
         device: torch.device,
     ) -> None:
-        self._backbone, self._tasks = backbone, tasks
-        self._schedule, self._optimization, self._device = schedule, optimization, device
-        network = nn.ModuleList([backbone, *tasks]).to(device)
+        self._backbone, self._tasks = backbone, {task.name: task for task in tasks}
+        self._schedule, self._optimization = schedule, optimization
+        network = nn.ModuleList([backbone or nn.Identity(), *tasks]).to(device)
         matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1]
         biases_and_norms = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
         groups: list[dict[str, Any]] = [
@@ -65,85 +69,109 @@ class Trainer:
             {"params": biases_and_norms, "weight_decay": 0.0},
         ]
         scaler = torch.amp.GradScaler(device.type, enabled=optimization.precision == "fp16")
-        self._state = TrainingState(network, torch.optim.AdamW(groups, fused=True), scaler)
+        self.state = TrainingState(network, torch.optim.AdamW(groups, fused=True), scaler)
 
-    def train(self, save_file: Path, reporter: Reporter) -> list[dict[str, Any]]:
-        """Leave the best epoch's weights in the backbone, and return a record of each epoch."""
-        state, schedule = self._state, self._schedule
-        per_epoch = schedule.steps_per_epoch(self._tasks)
-        steps = per_epoch * schedule.epochs
-        state.restore(save_file)
-        if state.step:
-            reporter.note(f"Resuming at step {state.step:,} of {steps:,}")
-        with reporter.progress("Fine-tuning", steps - state.step) as advance:
-            for epoch in range(len(state.history), schedule.epochs):
-                state.network.train()
-                saved_at = time.monotonic()
-                for task, rows in schedule.batches(self._tasks, epoch)[state.step - epoch * per_epoch :]:
-                    loss = self._step(task, task.fit.take(rows), schedule.rate_factor(state.step, steps))
-                    state.epoch_loss += loss / per_epoch
-                    state.step += 1
+    def train(self, save_file: Path, reporter: Reporter, log: Log) -> History:
+        """Go on from `state`. Leave the best epoch's weights in place, and return a record of each epoch."""
+        state, schedule = self.state, self._schedule
+        lengths = {name: task.fit.lengths for name, task in self._tasks.items()}
+        saved_at = time.monotonic()
+        for epoch in range(len(state.history), schedule.epochs):
+            state.network.train()
+            steps = schedule.steps(lengths, state.history)
+            done = state.step - (state.history[-1]["step"] if state.history else 0)
+            with reporter.progress(f"Epoch {epoch + 1} of {schedule.epochs}", len(steps) - done) as advance:
+                for number, step in enumerate(steps[done:], epoch * len(steps) + done):
+                    measured = self.step(step, schedule.rate_factor(number, schedule.epochs * len(steps)))
+                    log(state.step, measured)
                     advance(1)
                     if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
                         state.save(save_file)
                         saved_at = time.monotonic()
-                record = self._end_epoch()
+            record = self._end_epoch(steps)
+            log(state.step, _epoch_metrics(record))
+            reporter.note(_describe(record))
+            if epoch + 1 < schedule.epochs:
                 state.save(save_file)
-                reporter.note(_describe(record, schedule.epochs))
+                saved_at = time.monotonic()
         state.network.load_state_dict(state.best_weights)
         return state.history
 
-    def _step(self, task: Task, batch: Examples, rate_factor: float) -> float:
-        state, settings = self._state, self._optimization
+    def step(self, step: Step, rate_factor: float) -> dict[str, float]:
+        state, settings = self.state, self._optimization
         # Seeding each step makes dropout after a resume what it would have been without the kill.
-        torch.manual_seed(self._schedule.seed * 2**32 + state.step)
-        total = 0.0
-        for outputs, part in self._passes(task, batch):
-            loss = task.loss(outputs, part.targets) / len(batch)
-            state.scaler.scale(loss).backward()
-            total += loss.item()
-        if not np.isfinite(total):
-            raise InputError(
-                f"Fine-tuning diverged at step {state.step + 1}: the loss is not finite. "
-                "Lower finetune.learning_rate, or set finetune.precision to fp32."
-            )
+        torch.manual_seed(self._schedule.seed * 2**32 + state.step + 1)
+        losses: dict[str, list[float]] = {}
+        for name, rows in step:
+            share = settings.loss_weights.get(name, 1.0) / len(step)
+            losses.setdefault(name, []).append(self._backward(self._tasks[name], rows, share))
         for group in state.optimizer.param_groups:
-            group["lr"] = settings.learning_rate * rate_factor
+            group["lr"] = rate = settings.learning_rate * rate_factor
         state.scaler.unscale_(state.optimizer)
         nn.utils.clip_grad_norm_(state.network.parameters(), settings.clip_norm)
         state.scaler.step(state.optimizer)
         state.scaler.update()
         state.optimizer.zero_grad()
-        return total
+        state.step += 1
+        for name, values in losses.items():
+            state.losses.setdefault(name, []).extend(values)
+        return {"learning_rate": rate} | {f"{name}/loss": fmean(values) for name, values in losses.items()}
 
-    def _passes(self, task: Task, examples: Examples) -> Iterator[tuple[Tensor, Examples]]:
-        precision = self._optimization.precision
+    def _backward(self, task: Task, rows: Any, share: float) -> float:
+        total = 0.0
+        for _, loss, _ in self._passes(task, task.fit.take(rows)):
+            self.state.scaler.scale(loss * (share / len(rows))).backward()
+            total += loss.item()
+        if not np.isfinite(total):
+            raise InputError(
+                f"Training diverged at step {self.state.step + 1}: the loss is not finite. "
+                "Lower learning_rate, or train in fp32."
+            )
+        return total / len(rows)
+
+    def _passes(self, task: Task, examples: Examples) -> Iterator[tuple[Any, Tensor, Tensor]]:
         for rows in by_length(examples.lengths, _TOKENS_PER_PASS):
-            part = examples.take(rows)
-            with torch.autocast(self._device.type, DTYPES[precision], enabled=precision != "fp32"):
-                vectors = [self._backbone(side) for side in part.sides]
-            yield task(vectors), part
+            loss, predictions = task(self._backbone, examples.take(rows))
+            yield rows, loss, predictions
 
     @torch.no_grad()
-    def _end_epoch(self) -> dict[str, Any]:
-        state = self._state
+    def _end_epoch(self, steps: Sequence[Step]) -> dict[str, Any]:
+        state = self.state
         state.network.eval()
-        tuning = {task.name: self._assess(task) for task in self._tasks if len(task.tuning)}
-        record = {"epoch": len(state.history) + 1, "loss": state.epoch_loss, "tuning": tuning}
+        losses = {name: fmean(state.losses[name]) for name in self._tasks}
+        record = {
+            "epoch": len(state.history) + 1,
+            "step": state.step,
+            "rows": {
+                name: sum(len(r) for step in steps for task, r in step if task == name) for name in losses
+            },
+            "loss": fmean(losses.values()),
+            "losses": losses,
+            "tuning": {name: self._assess(task) for name, task in self._tasks.items() if len(task.tuning)},
+        }
         state.history.append(record)
-        state.epoch_loss = 0.0
+        state.losses = {}
         if best_epoch(state.history) == record["epoch"]:
             state.best_weights = state.weights()
         return record
 
     def _assess(self, task: Task) -> dict[str, Any]:
-        passes = list(self._passes(task, task.tuning))
-        outputs = torch.cat([outputs for outputs, _ in passes])
-        targets = np.concatenate([part.targets for _, part in passes])
-        loss = task.loss(outputs, targets).item() / len(targets)
-        return {"metric": task.metric, "score": task.score(outputs, targets), "loss": loss}
+        torch.manual_seed(self._schedule.seed)  # every epoch is asked for the same masked tokens
+        rows, losses, predictions = zip(*self._passes(task, task.tuning), strict=True)
+        score = task.score(torch.cat(predictions).numpy(force=True), task.tuning.take(np.concatenate(rows)))
+        return {"metric": task.metric, "score": score, "loss": float(sum(losses)) / len(task.tuning)}
 
 
-def _describe(record: dict[str, Any], epochs: int) -> str:
+def _epoch_metrics(record: Mapping[str, Any]) -> dict[str, float]:
+    metrics = {"epoch": record["epoch"]} | {f"{name}/rows": rows for name, rows in record["rows"].items()}
+    for name, result in record["tuning"].items():
+        metrics |= {
+            f"{name}/tuning_loss": result["loss"],
+            f"{name}/tuning_{result['metric']}": result["score"],
+        }
+    return metrics
+
+
+def _describe(record: Mapping[str, Any]) -> str:
     scores = [f", {name} tuning {r['metric']} {r['score']:.4f}" for name, r in record["tuning"].items()]
-    return f"Epoch {record['epoch']} of {epochs}: loss {record['loss']:.4f}{''.join(scores)}"
+    return f"  loss {record['loss']:.4f}{''.join(scores)}"

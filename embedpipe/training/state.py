@@ -35,7 +35,7 @@ class TrainingState:
     optimizer: torch.optim.Optimizer
     scaler: torch.amp.GradScaler
     step: int = 0
-    epoch_loss: float = 0.0
+    losses: dict[str, list[float]] = field(default_factory=dict)  # of each task's batches in this epoch
     history: list[dict[str, Any]] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
@@ -46,7 +46,7 @@ class TrainingState:
         moments = self.optimizer.state_dict()["state"]
         groups = {"weights": self.weights(), "best": self.best_weights, **moments}
         tensors = {f"{group}/{name}": tensor for group in groups for name, tensor in groups[group].items()}
-        progress = json.dumps([self.step, self.epoch_loss, self.history, self.scaler.state_dict()])
+        progress = json.dumps([self.step, self.losses, self.history, self.scaler.state_dict()])
         with atomic_file(path) as draft, writing_tensors():
             save_file(tensors, draft, metadata={"progress": progress})
 
@@ -61,7 +61,7 @@ class TrainingState:
                     groups[group][name] = file.get_tensor(key).clone()
         except (FileNotFoundError, SafetensorError):
             return
-        self.step, self.epoch_loss, self.history, scaler = progress
+        self.step, self.losses, self.history, scaler = progress
         self.network.load_state_dict(groups.pop("weights"))
         self.best_weights = groups.pop("best", {})
         moments = {int(parameter): tensors for parameter, tensors in groups.items()}

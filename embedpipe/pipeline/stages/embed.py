@@ -5,6 +5,7 @@ import numpy as np
 from embedpipe.digests import digest_files
 from embedpipe.embedding import Embedder, cut_message, distinct_texts
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
+from embedpipe.features import encoder_inputs
 from embedpipe.files import read_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import load_texts
@@ -15,7 +16,9 @@ def build(job: Job) -> None:
     checkpoint, spec = Checkpoint(job.inputs["encoder"]), EncoderSpec(**read_json(job.inputs["spec"]))
     digests = digest_files(checkpoint.folder, checkpoint.files)
     embedder = Embedder(job.settings["encoder"], checkpoint, digests, spec, job.runtime, fills_cache=True)
-    train, valid = load_texts(job.inputs["train"]), load_texts(job.inputs["valid"])
+    train, valid = (
+        encoder_inputs(load_texts(job.inputs[rows]), job.settings["joint"]) for rows in ("train", "valid")
+    )
     distinct, places = distinct_texts(
         [text for sides in zip(train, valid, strict=True) for side in sides for text in side]
     )

@@ -47,6 +47,7 @@ def _measure(job: Job, ensemble: Ensemble, summary: dict[str, Any]) -> dict[str,
         return metrics.regression(truths, predictions)
 
     shipped = predictions_of(ensemble)
+    np.save(job.out / "predictions.npy", shipped)
     alone = {m.name: Ensemble([m], [head]) for m, head in zip(ensemble.members, ensemble.heads, strict=True)}
     return {
         "metrics": score(shipped),

@@ -6,7 +6,16 @@ from embedpipe.config.settings import Pipeline, Task
 from embedpipe.digests import digest_files
 from embedpipe.evaluation.report import render
 from embedpipe.files import files_under, link_or_copy, read_json
-from embedpipe.model.manifest import PIPELINE, REPORT, Columns, Manifest, Member, StoredEncoder, StoredTask
+from embedpipe.model.manifest import (
+    PIPELINE,
+    REPORT,
+    STEPS,
+    Columns,
+    Manifest,
+    Member,
+    StoredEncoder,
+    StoredTask,
+)
 from embedpipe.pipeline.jobs import Job
 
 
@@ -22,10 +31,13 @@ def build(job: Job) -> None:
     tasks = {name: _store_task(name, task, job) for name, task in pipeline.tasks.items()}
     files = digest_files(folder, files_under(folder))
     Manifest(embedpipe=job.settings["embedpipe"], encoders=encoders, tasks=tasks, files=files).save(folder)
-    results, training = (
-        {name: read_json(path) for name, path in job.inputs_under(group).items()}
-        for group in ("results", "training")
-    )
+    results = {name: read_json(path) for name, path in job.inputs_under("results").items()}
+    training = {name: read_json(path / "epochs.json") for name, path in job.inputs_under("training").items()}
+    if training:
+        with (folder / STEPS).open("wb") as steps:
+            steps.writelines(
+                (path / "steps.jsonl").read_bytes() for path in job.inputs_under("training").values()
+            )
     (folder / PIPELINE).write_text(text, encoding="utf-8")
     (folder / REPORT).write_text(render(results, training, text), encoding="utf-8")
 

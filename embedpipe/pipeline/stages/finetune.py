@@ -1,62 +1,60 @@
 """Fine-tune: train an encoder on the labels of one or more tasks."""
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from embedpipe.config.settings import Finetune
-from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.hardware import can_run, choose_device, fastest_float
-from embedpipe.files import read_json, write_json
+from embedpipe.features import encoder_inputs, feature_names
+from embedpipe.files import read_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, load_texts
-from embedpipe.reporting import Code
+from embedpipe.pipeline.stages.fit import save_head
+from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.training.backbone import Backbone
-from embedpipe.training.loop import Optimization, Trainer, best_epoch, default_learning_rate
-from embedpipe.training.schedule import Schedule
-from embedpipe.training.tasks import Classification, Examples, Regression, Task
+from embedpipe.training.conversion import stored_head
+from embedpipe.training.readers import TextReader
+from embedpipe.training.supervised import Classification, HeadShape, Regression, Supervised, correlation
+from embedpipe.training.tasks import Examples
+
+_ROWS_FOR_DIRECTION = 128
 
 
 def build(job: Job) -> None:
-    settings = Finetune.model_validate(job.settings["finetune"])
-    device = choose_device(job.runtime.device, job.runtime.threads)
-    precision = fastest_float(device) if settings.precision == "auto" else settings.precision
-    checkpoint = Checkpoint(job.inputs["encoder"])
-    if not can_run(precision, device, checkpoint):
-        job.warn(Code.PRECISION_FALLBACK, f"This machine cannot run {precision}, so fine-tuning ran in fp32.")
-        precision = "fp32"
-    backbone = Backbone(checkpoint, checkpoint.spec(**job.settings["encoder"]))
-    rate = (
-        default_learning_rate(backbone.hidden_size)
-        if settings.learning_rate == "auto"
-        else settings.learning_rate
-    )
-    job.runtime.reporter.note(
-        f"Fine-tuning {job.name} on {device.type} in {precision}, at a rate of {rate:.2g}"
-    )
-    trainer = Trainer(
-        backbone,
-        [_task(name, job, backbone) for name in settings.tasks],
-        Schedule(settings.epochs, settings.batch_size, settings.warmup, job.settings["seed"]),
-        Optimization(rate, settings.weight_decay, settings.clip_norm, precision),
-        device,
-    )
-    epochs = trainer.train(job.scratch / "state.safetensors", job.runtime.reporter)
+    device = begin(job)
+    backbone, settings = load_backbone(job, Finetune.model_validate(job.settings["finetune"]), device)
+    tasks = [_task(name, job, settings, backbone) for name in settings.tasks]
+    train(job, "finetune", settings, backbone, [task for task, _ in tasks], device)
     backbone.save(job.out / "encoder")
-    record = {
-        "precision": precision,
-        "learning_rate": rate,
-        "epochs": epochs,
-        "best_epoch": best_epoch(epochs),
-    }
-    write_json(job.out / "training.json", record)
+    for task, features in tasks:
+        blocks = [f"{job.name}.{feature}" for feature in features]
+        save_head(stored_head(task), blocks, job.out / "heads" / task.name)
 
 
-def _task(name: str, job: Job, backbone: Backbone) -> Task:
+def _task(name: str, job: Job, settings: Finetune, backbone: Backbone) -> tuple[Supervised, list[str]]:
+    """The task, and the features that its head reads."""
     files = job.inputs_under(name)
     labels, classes = Labels.load(files["train-labels.parquet"]), read_json(files["target.json"])["classes"]
-    rows = Examples(
-        [backbone.tokenize(side) for side in load_texts(files["train-texts.parquet"])], labels.targets
+    texts = load_texts(files["train-texts.parquet"])
+    features = feature_names(len(texts) == 2, job.settings["cross"], settings.pair)
+    sides = [backbone.tokenize(side) for side in encoder_inputs(texts, features == ["joint"])]
+    rows = Examples(sides, labels.targets, labels.weights).split(labels.is_tuning)
+    reader = TextReader(features, backbone.width, backbone.checkpoint.normalizes)
+    shape = HeadShape(0 if settings.hidden == "none" else settings.hidden, settings.dropout, settings.init)
+    direction = _direction(backbone, rows[0]) if len(sides) == 2 and classes <= 2 else 0
+    task = (
+        Classification(name, rows, reader, shape, classes)
+        if classes
+        else Regression(name, rows, reader, shape, direction)
     )
-    fit, tuning = rows.take(np.flatnonzero(~labels.is_tuning)), rows.take(np.flatnonzero(labels.is_tuning))
-    if classes:
-        return Classification(name, fit, tuning, backbone.width, classes)
-    return Regression(name, fit, tuning, backbone.width)
+    task.ranking = direction if settings.pair_loss == "cosine_ranking" else 0
+    return task, features
+
+
+@torch.no_grad()
+def _direction(backbone: Backbone, pairs: Examples) -> int:
+    """1 if a higher target means more alike, as a score does; -1 if less, as a distance or "unlike" does."""
+    places = np.linspace(0, len(pairs) - 1, min(len(pairs), _ROWS_FOR_DIRECTION)).astype(np.int64)
+    sample = pairs.take(np.argsort(pairs.targets, kind="stable")[places])
+    u, v = (backbone.eval()(side) for side in sample.sides)
+    return -1 if correlation(functional.cosine_similarity(u, v).numpy(force=True), sample.targets) < 0 else 1

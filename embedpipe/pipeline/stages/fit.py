@@ -1,10 +1,12 @@
 """Fit: one head for one task."""
 
+from pathlib import Path
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from embedpipe.config.settings import Boosting, Forest, Linear
-from embedpipe.features import assemble, block_names
+from embedpipe.features import assemble
 from embedpipe.files import read_json, write_json
 from embedpipe.heads.problem import Problem
 from embedpipe.heads.stored import Head
@@ -24,16 +26,26 @@ def build(job: Job) -> None:
             "Raise heads.boosting.max_classes to keep it.",
         )
         return
-    labels = Labels.load(job.inputs["labels"])
-    blocks = block_names(settings["encoders"], settings["pair_features"])
-    vectors = {name: np.load(path, mmap_mode="r") for name, path in job.inputs_under("vectors").items()}
-    features, widths = assemble(blocks, vectors)
-    weights, threads = np.ones(len(features)), job.runtime.threads
-    problem = Problem(
-        features, widths, labels.targets, classes, weights, labels.is_tuning, settings["seed"], threads
+    problem = load_problem(job, "", settings["blocks"])
+    save_head(_fit(settings["head"], settings[settings["head"]], problem), settings["blocks"], folder)
+
+
+def load_problem(job: Job, prefix: str, blocks: list[str]) -> Problem:
+    labels, classes = (
+        Labels.load(job.inputs[f"{prefix}labels"]),
+        read_json(job.inputs[f"{prefix}target"])["classes"],
     )
-    _fit(settings["head"], settings[settings["head"]], problem).save(folder / "head.safetensors")
+    vectors = {
+        name: np.load(path, mmap_mode="r") for name, path in job.inputs_under(f"{prefix}vectors").items()
+    }
+    features, widths = assemble(blocks, vectors)
+    seed, threads = job.settings["seed"], job.runtime.threads
+    return Problem(features, widths, labels.targets, classes, labels.weights, labels.is_tuning, seed, threads)
+
+
+def save_head(head: Head, blocks: list[str], folder: Path) -> None:
     write_json(folder / "blocks.json", blocks)
+    head.save(folder / "head.safetensors")
 
 
 def _fit(head: str, settings: object, problem: Problem) -> Head:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.config.settings import Task
+from embedpipe.config.settings import Reading, Task
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.files import write_json
 from embedpipe.pipeline.jobs import Job
@@ -30,7 +30,7 @@ def build(job: Job) -> None:
 
 
 def open_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> dict[str, Table]:
-    options = ReadOptions(task.no_header, task.encoding, task.separator, task.quote, task.sheet)
+    options = ReadOptions(**task.model_dump(include=set(Reading.model_fields)))
     wanted = [*task.text, *task.pair, task.label]
     return {role: open_table(path, path.name, options, wanted, reporter) for role, path in paths.items()}
 
@@ -60,6 +60,12 @@ def prepare(task: Task, tables: Mapping[str, Table], seed: int, reporter: Report
     rows = read["train"]
     kind = labels.infer_kind(rows.labels, rows.place) if task.kind == "auto" else task.kind
     is_valid = _hold_out(rows, task, kind, 0 if "valid" in read else task.valid_share, f"valid {seed}")
+    if task.max_rows != "all":
+        spare = np.random.default_rng(seed).permutation(np.flatnonzero(~is_valid))[task.max_rows :]
+        rows, is_valid = (
+            rows.take(np.delete(np.arange(len(rows)), spare).tolist()),
+            np.delete(is_valid, spare),
+        )
     train = rows.take(np.flatnonzero(~is_valid).tolist())
     valid = read.get("valid") or rows.take(np.flatnonzero(is_valid).tolist())
     if kind == "classify":
@@ -89,8 +95,11 @@ def prepare(task: Task, tables: Mapping[str, Table], seed: int, reporter: Report
         "range": [train_targets.min(), train_targets.max()],
         "baseline": int(np.argmax(counts)) if classes else train_targets.mean(),
     }
-    no_tuning = np.zeros(len(valid), np.bool_)
-    return Prepared(train, valid, Labels(train_targets, is_tuning), Labels(valid_targets, no_tuning), summary)
+    weights = np.ones(len(train))
+    if classes and task.class_weights == "balanced":  # their mean stays 1
+        weights = (len(train) / len(classes) / np.array(counts))[train_targets.astype(int)]
+    valid_labels = Labels(valid_targets, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
+    return Prepared(train, valid, Labels(train_targets, is_tuning, weights), valid_labels, summary)
 
 
 def _read(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> dict[str, LabelledRows]:

@@ -1,0 +1,59 @@
+"""Adapt: go on with an encoder's pretraining, on unlabelled text."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.config.settings import Adapt, Reading
+from embedpipe.encoder.checkpoint import Text
+from embedpipe.errors import InputError
+from embedpipe.pipeline.jobs import Job
+from embedpipe.pipeline.rows import Labels, load_texts
+from embedpipe.pipeline.training import begin, load_backbone, train
+from embedpipe.tables.documents import TextColumns, read_sides
+from embedpipe.tables.reading import open_table
+from embedpipe.tables.table import ReadOptions
+from embedpipe.training.readers import TextReader
+from embedpipe.training.supervised import Classification, HeadShape
+from embedpipe.training.tasks import Examples, Task
+from embedpipe.training.unlabelled import MaskedTokens, sentence_pairs
+
+_TUNING_SHARE, _MOST_TUNING_ROWS = 0.05, 2000
+
+
+def build(job: Job) -> None:
+    settings, seed, device = Adapt.model_validate(job.settings["adapt"]), job.settings["seed"], begin(job)
+    texts = [text for text in dict.fromkeys(_texts(job, settings)) if text]
+    if not texts:
+        raise InputError(f"{settings.file} has no text to adapt on. Check adapt.text.")
+    backbone, settings = load_backbone(job, settings, device)
+
+    def rows(inputs: Sequence[Text], targets: NDArray[np.float64]) -> tuple[Examples, Examples]:
+        held_out = min(int(_TUNING_SHARE * len(inputs)), _MOST_TUNING_ROWS)
+        is_tuning = np.random.default_rng(seed).permutation(len(inputs)) < held_out
+        return Examples([backbone.tokenize(inputs)], targets, np.ones(len(inputs))).split(is_tuning)
+
+    tasks: list[Task] = [MaskedTokens(rows(texts, np.zeros(len(texts))), backbone, settings.mask_share)]
+    if settings.next_sentence:
+        reader = TextReader(["joint"], backbone.width, backbone.checkpoint.normalizes)
+        tasks.append(
+            Classification("next_sentence", rows(*sentence_pairs(texts, seed)), reader, HeadShape(), 2)
+        )
+    train(job, "adapt", settings, backbone, tasks, device)
+    backbone.save(job.out / "encoder")
+
+
+def _texts(job: Job, settings: Adapt) -> Iterator[str]:
+    for task in settings.tasks:
+        files = job.inputs_under(task)
+        is_fit = ~Labels.load(files["train-labels.parquet"]).is_tuning  # tuning rows stay unseen
+        for side in load_texts(files["train-texts.parquet"]):
+            yield from compress(side, is_fit)
+    if settings.file:
+        options = ReadOptions(**settings.model_dump(include=set(Reading.model_fields)))
+        table = open_table(job.inputs["file"], settings.file, options, settings.text, job.findings)
+        columns = TextColumns(settings.text, is_pair=False).locate(table)
+        for chunk in table.chunks():
+            yield from read_sides(chunk, columns)[0]

@@ -1,0 +1,125 @@
+"""Tasks with labels: a linear head or an MLP, on classes or on a number."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from embedpipe.training.readers import Reader
+from embedpipe.training.tasks import Examples, Task
+
+_RANKING_SHARPNESS = 20
+_INITS: dict[str, Any] = {"xavier": nn.init.xavier_uniform_, "kaiming": nn.init.kaiming_normal_}
+
+
+@dataclass(frozen=True)
+class HeadShape:
+    hidden: int = 0  # none: the head is linear
+    dropout: float = 0.0
+    init: str = "zero"
+
+    def build(self, inputs: int, outputs: int) -> nn.Sequential:
+        last = nn.Linear(self.hidden or inputs, outputs)
+        linears = [nn.Linear(inputs, self.hidden), last] if self.hidden else [last]
+        if self.init == "zero":  # a random last layer pulls pretrained weights in random directions at first
+            nn.init.zeros_(last.weight)
+            nn.init.zeros_(last.bias)
+        for linear in linears if self.init in _INITS else ():
+            _INITS[self.init](linear.weight)
+            nn.init.zeros_(linear.bias)
+        between = [nn.GELU("tanh"), nn.Dropout(self.dropout)] if self.hidden else []
+        return nn.Sequential(*linears[:-1], *between, last)
+
+
+class Supervised(Task):
+    def __init__(
+        self, name: str, rows: tuple[Examples, Examples], reader: Reader, head: nn.Sequential
+    ) -> None:
+        super().__init__(name, *rows)
+        self.reader, self.head, self.is_linear = reader, head, len(head) == 1
+        self.ranking = 0  # 1 or -1: the encoder learns from the ranking loss, with targets of this sign
+
+    def forward(self, backbone: Any, examples: Examples) -> tuple[Tensor, Tensor]:
+        vectors = self.reader.vectors(backbone, examples.sides)
+        targets, weights = (
+            torch.tensor(values, dtype=torch.float32, device=vectors[0].device)
+            for values in (self.learnt_form(examples.targets), examples.weights)
+        )
+        features = self.reader([vector.detach() for vector in vectors] if self.ranking else vectors)
+        losses, predictions = self.losses(self.head(features), targets)
+        loss = losses @ weights
+        if self.ranking:
+            loss = loss + len(examples) * ranking_loss(vectors[0], vectors[1], self.ranking * targets)
+        return loss, predictions
+
+    def learnt_form(self, targets: NDArray[np.float64]) -> NDArray[np.float64]:
+        return targets
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's loss and prediction."""
+        raise NotImplementedError
+
+
+class Classification(Supervised):
+    """Two classes have one output: the logit of the second."""
+
+    metric = "accuracy"
+
+    def __init__(
+        self, name: str, rows: tuple[Examples, Examples], reader: Reader, shape: HeadShape, classes: int
+    ) -> None:
+        super().__init__(name, rows, reader, shape.build(len(reader.scale), 1 if classes == 2 else classes))
+        if self.is_linear and shape.init == "zero":  # at an encoder's rate, it would stay near zero
+            reader.scale.mul_(5)
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        if outputs.shape[1] > 1:
+            return functional.cross_entropy(outputs, targets.long(), reduction="none"), outputs.argmax(1)
+        logits = outputs[:, 0]
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none"), logits > 0
+
+    def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
+        return float(np.average(predictions == examples.targets, weights=examples.weights))
+
+
+class Regression(Supervised):
+    """Targets are scaled to 0..1, and an MLP reaches them through a sigmoid."""
+
+    metric = "pearson"
+
+    def __init__(
+        self, name: str, rows: tuple[Examples, Examples], reader: Reader, shape: HeadShape, direction: int = 1
+    ) -> None:
+        super().__init__(name, rows, reader, shape.build(len(reader.scale), 1))
+        self.lowest, self.span = self.fit.targets.min(), np.ptp(self.fit.targets) or 1.0
+        if self.is_linear and shape.init == "zero":
+            weight, bias = (parameter.data for parameter in self.head.parameters())
+            if reader.cosine_column is None:
+                bias[0] = self.learnt_form(self.fit.targets).mean()
+            else:  # a pair's cosine is often most of the answer
+                weight[0, reader.cosine_column], bias[0] = direction, direction < 0
+
+    def learnt_form(self, targets: NDArray[np.float64]) -> NDArray[np.float64]:
+        return (targets - self.lowest) / self.span
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        predictions = outputs[:, 0] if self.is_linear else outputs[:, 0].sigmoid()
+        return (predictions - targets) ** 2, predictions
+
+    def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
+        return correlation(predictions, examples.targets)
+
+
+def ranking_loss(u: Tensor, v: Tensor, targets: Tensor) -> Tensor:
+    """CoSENT: of any two pairs, the one with the higher target should have the higher cosine."""
+    cosines = _RANKING_SHARPNESS * functional.cosine_similarity(u, v)
+    inversions = (cosines[:, None] - cosines).masked_fill(targets[:, None] >= targets, -torch.inf)
+    return functional.pad(inversions.flatten(), (1, 0)).logsumexp(0)
+
+
+def correlation(first: NDArray[Any], second: NDArray[Any]) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) > 0 and np.ptp(second) > 0 else 0.0

@@ -1,0 +1,88 @@
+"""Where each step's measurements go: a local file, and the services that a pipeline names."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from embedpipe.errors import InputError
+from embedpipe.training.loop import Log
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    name: str
+    settings: Mapping[str, Any]
+    folder: Path  # for a service's own files
+
+
+@contextmanager
+def tracked(run: TrackedRun, file: Path, saved_step: int, services: Mapping[str, str]) -> Iterator[Log]:
+    with ExitStack() as stack:
+        logs = [stack.enter_context(_local(run, file, saved_step))]
+        for service, project in services.items():
+            if not find_spec(service):
+                raise InputError(f"tracking.{service} needs its package: pip install 'embedpipe[{service}]'.")
+            logs.append(stack.enter_context(_SERVICES[service](run, project)))
+
+        def log(step: int, metrics: Mapping[str, float]) -> None:
+            for each in logs:
+                each(step, metrics)
+
+        yield log
+
+
+@contextmanager
+def _local(run: TrackedRun, path: Path, saved_step: int) -> Iterator[Log]:
+    """The steps after the last save are taken again, so their lines go."""
+
+    def is_saved(line: bytes) -> bool:
+        return line.endswith(b"\n") and json.loads(line)["step"] <= saved_step
+
+    with path.open("a+b", buffering=0) as file:
+        file.truncate(sum(map(len, takewhile(is_saved, path.read_bytes().splitlines(keepends=True)))))
+
+        def log(step: int, metrics: Mapping[str, float]) -> None:
+            file.write(f"{json.dumps({'run': run.name, 'step': step, **metrics})}\n".encode())
+
+        yield log
+
+
+@contextmanager
+def _mlflow(run: TrackedRun, experiment: str) -> Iterator[Log]:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it would spoil --json
+    import mlflow
+
+    try:
+        mlflow.set_experiment(experiment)
+    except mlflow.MlflowException as error:
+        raise InputError(f"tracking.mlflow: {error}. Check MLFLOW_TRACKING_URI.") from error
+    with mlflow.start_run(run_name=run.name):
+        mlflow.log_params(dict(run.settings))
+        yield lambda step, metrics: mlflow.log_metrics(dict(metrics), step, synchronous=False)
+        mlflow.flush_async_logging()
+
+
+@contextmanager
+def _wandb(run: TrackedRun, project: str) -> Iterator[Log]:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    settings = wandb.Settings(silent=True, console="off")
+    try:
+        session = wandb.init(
+            project=project, name=run.name, config=dict(run.settings), dir=run.folder, settings=settings
+        )
+    except wandb.Error as error:
+        raise InputError(f"tracking.wandb: {error} Run `wandb login`, or set WANDB_MODE=offline.") from error
+    with session:
+        yield lambda step, metrics: session.log(dict(metrics), step)
+
+
+_SERVICES = {"mlflow": _mlflow, "wandb": _wandb}
