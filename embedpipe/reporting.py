@@ -17,12 +17,14 @@ class Code(StrEnum):
     EMPTY_TEXTS = auto()
     FORMULA_CELLS = auto()
     HEAD_SKIPPED = auto()
+    LATE_HEADER = auto()
     MERGED_LABELS = auto()
     NO_VALID_ROWS = auto()
     PRECISION_FALLBACK = auto()
     RARE_CLASSES = auto()
     SHORT_ROWS = auto()
     SKIPPED_ROWS = auto()
+    STRAY_QUOTES = auto()
     UNSEEN_LABELS = auto()
 
 

@@ -68,6 +68,14 @@ def test_numbers_are_read_as_their_column_writes_them(texts, values):
     assert list(parse_numbers(texts, "here").values()) == values
 
 
+@pytest.mark.parametrize("form", ["${:,}.50", "{},5 €", "{}.5%"])
+def test_amounts_with_a_unit_are_not_made_a_class_each(preview, form):
+    rows = with_labels([form.format(50 * n) for n in range(30)], copies=1)
+    assert "--kind regress" in preview(["text", "label"], rows, code=2)
+    task = preview(["text", "label"], rows, "--kind", "regress", "--set", "tasks.label.valid_share=0")
+    assert task["range"] == [0.5, 1450.5]
+
+
 def test_an_ambiguous_number_is_not_guessed():
     with pytest.raises(InputError, match=r"'1,234' could be 1234 or 1\.234"):
         parse_numbers(["1,234", "5"], "here")

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from openpyxl import Workbook
+from openpyxl import Workbook, load_workbook
 from support import shared
 
 from embedpipe import InputError
@@ -72,6 +72,7 @@ SAME_AS_CLEAN = {
     "header case and spaces": COMMAS.replace("id,text,label", "ID, Text ,LABEL"),
     "backslash escapes": COMMAS.replace('say ""hi""', r"say \"hi\""),
     "space before a quote": COMMAS.replace(',"', ', "'),
+    "spaces after all separators": COMMAS.replace(",", ", ").replace("red,  ", "red, "),
     "gzip": gzip.compress(COMMAS.encode()),
     "json lines": '{"id": "007", "text": "red, ripe", "label": "NA"}\n\n'
     '{"text": "say \\"hi\\"", "label": "null", "id": 1.50}\n'
@@ -104,6 +105,31 @@ def test_bytes_that_do_not_decode_are_placed_on_their_line(newline, line):
 def test_stray_quotes_in_a_tsv_swallow_no_row():
     table = opened('text\tlabel\n"one\ta\ntwo\tb\nthree\tc"\n')
     assert rows_of(table) == [['"one', "a"], ["two", "b"], ["three", 'c"']]
+
+
+def test_stray_quotes_in_a_csv_get_a_warning_and_real_line_breaks_none():
+    def warnings(content):
+        opened(f"id,text,label\n{content}", reporter=(reporter := Reporter()))
+        return [notice.message for notice in reporter.warnings]
+
+    assert "line 3: a quoted cell" in warnings('0,"a, b",x\n1,"one,a\n2,two,b\n3,5 inch",c\n')[0]
+    assert not warnings('1,"Dear Sir,\nit broke, again\nBye",a\n')
+
+
+def test_spaces_after_separators_do_not_make_quotes_part_of_a_text():
+    assert rows_of(opened('text, label\none, "a"\n')) == [["one", "a"]]
+
+
+def test_escaped_quotes_leave_other_backslashes_alone():
+    table = opened('text,label\n"say \\"hi\\" now",a\nC:\\temp\\new,b\n')
+    assert rows_of(table) == [['say "hi" now', "a"], ["C:\\temp\\new", "b"]]
+
+
+def test_rows_that_are_left_out_are_told_of():
+    reporter = Reporter()
+    table = opened("one\ntwo\nthree\ntext\nfour\n\nfive\n", ["text"], reporter)
+    assert table.form.endswith("header on line 4, 1 empty row left out")
+    assert "the 3 rows above it were left out" in reporter.warnings[0].message
 
 
 def test_a_quoted_tsv_keeps_its_line_breaks():
@@ -149,6 +175,9 @@ REFUSED = {
     "text,label\none,a\ntwo, three,b\n": "line 3: this row has 3 cells",
     'text,label\n"one, two",a\n"three, cut off': "line 3: a quoted cell is not closed",
     '{"text": "a"}\n{"text": \n': "line 2 is not JSON Lines",
+    'text,label\n"say ""hi""",a\n"Best" app ever,b\n': "line 3: a quoted cell",
+    '{"text": {"0": "a", "1": "b"}, "label": {"0": 1, "1": 2}}': "whole columns",
+    b"ARROW1\0\0": "Feather",
     '[{"text": "a"}]': "lines=True",
     gzip.compress(COMMAS.encode())[:-12]: "cut gzip",
     b"PAR1 and then nothing": "cut Parquet",
@@ -221,6 +250,18 @@ def rewritten(table, name):
         for chunk in table.chunks():
             write(chunk)
     return Path(name)
+
+
+def test_a_workbook_s_numbers_and_dates_stay_numbers_and_dates():
+    rows = [
+        ("text", "amount", "day", "code"),
+        ("=a", 1.5, datetime.datetime(2024, 3, 1), "007"),
+        ("12", 3, datetime.datetime(2024, 3, 2, 9, 30), "8"),
+    ]
+    book = workbook({"Data": rows})
+    book["Data"]["A2"].data_type = "s"
+    book.save("in.xlsx")
+    assert list(load_workbook(rewritten(opened(Path("in.xlsx")), "out.xlsx")).active.values) == rows
 
 
 def test_json_values_come_back_as_typed():

@@ -123,6 +123,14 @@ def test_parquet_columns_keep_their_types(score):
     assert pq.read_table("out.parquet").select(list(columns)) == pq.read_table("in.parquet")
 
 
+def test_a_frame_keeps_its_index_and_nullable_ids_through_parquet(score):
+    ids = pd.array([123456789012345678, None], "Int64")
+    frame = pd.DataFrame({"text": ["herd", "pie"], "id": ids}, index=pd.Index(["x", "y"], name="key"))
+    frame.to_parquet("in.parquet")
+    score("in.parquet", out="out.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("out.parquet")[["text", "id"]], frame)
+
+
 def test_formulas_stay_text(score):
     cells = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "-1.5", "#N/A"]
     data = write_csv("in.csv", ["text"], [[cell] for cell in cells])

@@ -15,7 +15,7 @@ from embedpipe.runtime import cache_root
 
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_BYTES = {"": 1, "b": 1} | {
+_BYTES = {"b": 1} | {
     f"{letter}{ending}": base**power
     for power, letter in enumerate("kmgt", 1)
     for ending, base in {"": 1000, "b": 1000, "ib": 1024}.items()
@@ -40,6 +40,8 @@ def verify(terminal: Terminal, artifacts: Artifacts = Path("artifacts"), dry_run
     """Read every part against its checksums, and set damaged ones aside."""
     from embedpipe.cache import upkeep
 
+    if not artifacts.is_dir():  # or a mistyped name would pass the check
+        raise InputError(f"{artifacts} is not a folder. Name the artifacts folder with --artifacts.")
     parts, damaged = upkeep.verify(cache_root(artifacts), dry_run)
     for path in damaged:
         terminal.warn(
@@ -87,6 +89,8 @@ def _quantity(option: str, given: str | None, units: Mapping[str, int], example:
     if given is None:
         return None
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", given.strip().lower())
+    if given.strip() == "0":
+        return 0
     if not match or match[2] not in units:
         raise InputError(f"{option} {given} is not an amount with a unit. Write it like {example}.")
     return float(match[1]) * units[match[2]]

@@ -64,7 +64,7 @@ def preview_lines(name: str, task: Mapping[str, Any]) -> Iterator[str]:
         yield f"  columns: {', '.join(map(repr, file['columns']))}"
     yield "First rows:"
     yield from aligned([[row["label"], *(text[:60] for text in row["texts"])] for row in task["first_rows"]])
-    yield f"{name} ({task['kind']}): {_row_counts(task['rows'])}; {task['tuning_rows']:,} training rows tune"
+    yield f"{name} ({task['kind']}): {_row_counts(task['rows'])}; {task['tuning_rows']:,} for tuning"
     if task["kind"] == "regress":
         yield "  the target runs from {:g} to {:g}".format(*task["range"])
         return

@@ -17,6 +17,8 @@ Settings = TypeVar("Settings", bound=Section)
 
 def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
     """The pipeline in `path` after each `KEY=VALUE` override, with absolute paths."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a pipeline file, such as {path / 'pipeline.toml'}.")
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
@@ -117,6 +119,8 @@ def _first_fault(error: ValidationError, document: dict[str, Any]) -> str:
     first = faults[0]
     if first["type"] == "missing":
         return f"{'.'.join(map(str, first['loc']))} is missing. Add it."
+    if first["type"] == "too_short":
+        return f"{'.'.join(map(str, first['loc']))} is empty. Give at least one."
     if first["loc"][-1:] == ("[key]",):
         return f"the name {first['input']!r} must be at most 60 letters, digits, _ and -. Rename it."
     # pydantic ends a place with the union's branch, and reports each branch on its own.

@@ -51,7 +51,9 @@ class Section(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
+                is_top_key = key in ("version", "seed", "split_seed", "data_dir")
+                hint = "Move it above the first table." if is_top_key else suggest(key, cls.model_fields)
+                raise ValueError(f"unknown key {key!r}. {hint}")
         return given
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from embedpipe.digests import digest_file
-from embedpipe.errors import InputError, listing
+from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.reading import is_stream, open_table, rereadable
@@ -66,4 +66,7 @@ def open_source(
         )
         target.kept_columns(table)
         sides = texts.locate(table)
+        names = listing(table.schema.names[column] for side in sides for column in side)
+        header = ", no header" * options.no_header
+        reporter.note(f"{table.name}: {table.form}{header}; {counted(table.rows, 'row')}; texts from {names}")
         yield Source(path, digest, table, sides, [asdict(options), sorted(texts.names), sides])

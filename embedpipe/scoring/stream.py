@@ -52,6 +52,8 @@ def stream(source: Source, target: Target, work: Work, reporter: Reporter) -> St
     started, table = time.perf_counter(), source.table
     kept = target.kept_columns(table)
     schema = target.schema([table.schema.field(index) for index in kept], work.fields, reporter)
+    if not target.keep and b"pandas" in (table.schema.metadata or {}):  # its index and nullable types
+        schema = schema.with_metadata({b"pandas": table.schema.metadata[b"pandas"]})
     out = target.path.resolve()
     with workspace(out, reporter) as folder:
         job = [__version__, source.digest, source.reading, work.identity]

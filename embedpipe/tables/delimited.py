@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 
 from embedpipe.errors import InputError
-from embedpipe.reporting import Reporter
+from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.grid import Grid, RaggedRowError, Row, header_candidates, named, survey, top_rows
 from embedpipe.tables.lines import Lines, too_large
 from embedpipe.tables.table import MAX_CELL_CHARACTERS, ReadOptions, Table
@@ -17,6 +17,7 @@ from embedpipe.tables.table import MAX_CELL_CHARACTERS, ReadOptions, Table
 _ONE_COLUMN = "\udfff"  # no decoded text holds a lone surrogate
 _SEPARATORS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|", "none": _ONE_COLUMN}
 _SAMPLE_LINES = 100
+_PROPERLY_QUOTED = re.compile(r'"[^"]*(""[^"]*){2,}"')
 _SAMPLE_LINE_CHARACTERS = 500_000
 
 
@@ -29,6 +30,9 @@ class Dialect:
 
     def rows(self, lines: Iterable[str], name: str, skipped: int = 0, strict: bool = True) -> Iterator[Row]:
         csv.field_size_limit(MAX_CELL_CHARACTERS)
+        if self.escape:  # the csv module would also take the backslashes out of C:\temp
+            escapes = re.compile(rf'(\\[\\"\r\n{re.escape(self.separator)}])|\\')
+            lines = (escapes.sub(lambda found: found[1] or "\\\\", line) for line in lines)
         reader = csv.reader(
             islice(lines, skipped, None),
             delimiter=self.separator,
@@ -76,7 +80,9 @@ def open_delimited(lines: Lines, options: ReadOptions, wanted: Sequence[str], re
         )
 
     if options.quote == "auto":
-        dialect, grid = _settle_quoting(Dialect(separator), read_as, wanted)
+        usual = Dialect(separator, space_before_quote=_is_spaced(sample[skipped:], separator))
+        dialect, grid = _settle_quoting(usual, read_as, wanted)
+        _warn_of_stray_quotes(grid, separator, reporter)
     else:
         dialect = Dialect(separator, _character("--quote", options.quote, {"none": "", "": ""}))
         if dialect.quote == separator:
@@ -111,6 +117,12 @@ def _detect_separator(sample: list[str], wanted: Sequence[str], no_header: bool)
     return found.delimiter or _ONE_COLUMN
 
 
+def _is_spaced(sample: list[str], separator: str) -> bool:
+    """Whether the file is typed with a space after each separator, as in: 1, "a text"."""
+    first_row_is = bool(sample) and sample[0].count(separator) == sample[0].count(f"{separator} ") > 0
+    return first_row_is and any(f'{separator} "' in line for line in sample)
+
+
 def _settle_quoting(
     usual: Dialect, read_as: Callable[[Dialect], Grid], wanted: Sequence[str]
 ) -> tuple[Dialect, Grid]:
@@ -129,7 +141,8 @@ def _settle_quoting(
             with suppress(RaggedRowError):
                 grid = read_as(dialect)
                 names_columns = not grid.header_line or named(grid.columns, wanted) == named(wanted, wanted)
-                if names_columns and (has_tabs or not grid.short_rows):
+                fits = names_columns and (has_tabs or not grid.short_rows)
+                if fits and (dialect.quote == usual.quote or not _doubles_quotes(grid)):
                     return dialect, grid
         raise
     if has_tabs:
@@ -139,3 +152,18 @@ def _settle_quoting(
             if other.rows > grid.rows and not other.short_rows:
                 return plain, other
     return usual, grid
+
+
+def _doubles_quotes(plain: Grid) -> bool:
+    return any(_PROPERLY_QUOTED.fullmatch(cell) for _, row in plain.read() for cell in row)
+
+
+def _warn_of_stray_quotes(grid: Grid, separator: str, reporter: Reporter) -> None:
+    """Two stray quotes make valid CSV. The sign is that each line between them has the shape of a row."""
+    lines = [line for _, row in grid.spanning for line in separator.join(row).split("\n")]
+    if len(lines) > 2 and {line.count(separator) for line in lines} == {len(grid.columns) - 1} != {0}:
+        reporter.warn(
+            Code.STRAY_QUOTES,
+            f"{grid.name}, line {grid.spanning[0][0]:,}: a quoted cell holds lines that look like rows. "
+            "If they are rows, double the stray quotes, or pass --quote none.",
+        )

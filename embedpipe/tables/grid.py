@@ -1,7 +1,7 @@
 """Finding the header and the data among the rows of a text file or a sheet."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from embedpipe.errors import InputError, counted
@@ -11,13 +11,14 @@ from embedpipe.tables.table import Table, check_width, chunked, name_key, positi
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 ROWS_ABOVE_HEADER = 30
+_MOST_TITLE_ROWS = 2  # more than these above a header may well be data
 
 
 class RaggedRowError(InputError):
     """A row does not fit the header. Another reading of the file's quotes may mend that."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Grid:
     """The outcome of one pass over every row, which finds a broken file before any work starts."""
 
@@ -25,11 +26,22 @@ class Grid:
     read: Callable[[], Iterator[Row]]
     columns: list[str]
     header_line: int  # 0 if there is no header
-    rows: int
-    short_rows: int
-    first_short_line: int
+    titles: int
+    rows: int = 0
+    empty_rows: int = 0
+    short_rows: int = 0
+    first_short_line: int = 0
+    spanning: list[Row] = field(default_factory=list)  # the first few rows that hold a line break
 
     def table(self, form: str, reporter: Reporter) -> Table:
+        form += f", header on line {self.header_line}" if self.titles else ""
+        form += f", {counted(self.empty_rows, 'empty row')} left out" if self.empty_rows else ""
+        if self.titles > _MOST_TITLE_ROWS:
+            reporter.warn(
+                Code.LATE_HEADER,
+                f"{self.name}: line {self.header_line} was read as the header, and the {self.titles} rows "
+                "above it were left out. If they are data, check the column names, or pass --no-header.",
+            )
         if self.short_rows:
             reporter.warn(
                 Code.SHORT_ROWS,
@@ -55,11 +67,16 @@ def survey(name: str, read: Callable[[], Iterator[Row]], wanted: Sequence[str], 
     header_line, columns = (0, positions(len(top[0][1]))) if no_header else find_header(top, wanted)
     width = len(columns)
     check_width(width, name)
-    count = short = first_short = 0
+    grid = Grid(
+        name, read, columns, header_line, sum(line < header_line and _filled(row) > 0 for line, row in top)
+    )
     for line, row in chain(top, rows):
         if line <= header_line or not _is_data(row, width):
+            grid.empty_rows += line > header_line
             continue
-        count += 1
+        grid.rows += 1
+        if len(grid.spanning) < 20 and "\n" in "".join(row):
+            grid.spanning.append((line, row))
         if len(row) == width:
             continue
         # With no header to trust, a short row may as well mean that the separator is wrong.
@@ -70,8 +87,8 @@ def survey(name: str, read: Callable[[], Iterator[Row]], wanted: Sequence[str], 
                 "the separator, or pass --separator (none for a single column) or --quote."
             )
         if len(row) < width and _filled(columns[len(row) :]):
-            short, first_short = short + 1, first_short or line
-    return Grid(name, read, columns, header_line, count, short, first_short)
+            grid.short_rows, grid.first_short_line = grid.short_rows + 1, grid.first_short_line or line
+    return grid
 
 
 def top_rows(rows: Iterator[Row]) -> list[Row]:

@@ -60,6 +60,13 @@ def _records(lines: Lines) -> Iterator[dict[str, Any]]:
             cause = None if isinstance(record, dict) else "it is not an object"
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "it is nested too deeply")
+        if (
+            number == 1
+            and not cause
+            and record
+            and all(isinstance(v, dict) and "0" in v for v in record.values())
+        ):
+            cause = "it holds whole columns"
         if cause:
             raise InputError(
                 f"{lines.name}, line {number:,} is not JSON Lines ({cause}). Write one whole object on each "

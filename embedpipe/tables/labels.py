@@ -14,6 +14,7 @@ from embedpipe.tables.table import name_key
 
 MAX_CLASSES = 2_000
 _MOST_NUMERIC_CLASSES = 20
+_UNIT = re.compile(r"\s*[$€£¥₹%]\s*")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 
 
@@ -43,6 +44,11 @@ def check_relabelled(labels: Sequence[str], names: Mapping[str, str], place: str
 def infer_kind(labels: Sequence[str], place: str) -> str:
     distinct = list(dict.fromkeys(labels))
     words = [label for label in distinct if not is_number(label)]
+    if len(words) > _MOST_NUMERIC_CLASSES and all(is_number(_UNIT.sub("", word)) for word in words):
+        raise InputError(
+            f"{place} holds amounts such as {words[0]!r}. Pass --kind regress to predict their number, "
+            "or --kind classify if every value is a class."
+        )
     if len(words) > 3:
         return "classify"
     numbers = set(parse_numbers(distinct, place).values())
@@ -58,6 +64,8 @@ def infer_kind(labels: Sequence[str], place: str) -> str:
 
 
 def numeric_targets(labels: Sequence[str], rows: Sequence[int], place: str) -> NDArray[np.float64]:
+    if len({unit.strip() for label in set(labels) for unit in _UNIT.findall(label)}) == 1:
+        labels = [_UNIT.sub("", label) for label in labels]
     values = parse_numbers(labels, place)
     for label, row in zip(labels, rows, strict=True):
         if label not in values or abs(values[label]) > 1e30:  # LightGBM keeps targets in float32

@@ -20,6 +20,7 @@ _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook. Save it as a plain .xlsx or as CSV",
     b"\xfd7zX": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
+    b"ARROW1\0": "a Feather file. Save it as Parquet",
     b"BZh9": "compressed with bzip2. Unpack it, or use gzip",
 }
 
@@ -29,12 +30,13 @@ def open_table(
 ) -> Table:
     """Check the whole file and count its rows. The `wanted` columns tell the header from a title."""
     with path.open("rb") as file:
-        magic = file.read(4)
-    if magic in _UNREADABLE:
-        raise InputError(f"{name} is {_UNREADABLE[magic]}.")
-    if magic == b"PAR1":
+        magic = file.read(8)
+    for start, kind in _UNREADABLE.items():
+        if magic.startswith(start):
+            raise InputError(f"{name} is {kind}.")
+    if magic.startswith(b"PAR1"):
         return open_parquet(path, name)
-    if magic == b"PK\x03\x04":
+    if magic.startswith(b"PK\x03\x04"):
         from embedpipe.tables.workbook import open_workbook
 
         return open_workbook(path, name, options, wanted, reporter)

@@ -49,8 +49,9 @@ class Table:
             hint = suggest(column, names)
             known = f"Its columns are {listing(names, most=20)}."
             advice = f"{hint} {known}" if hint.endswith("?") else known
-            if column.strip().isdigit() and names != positions(len(names)):
-                advice += " To name columns by position, pass --no-header."
+            looks_like_data = any(len(name.split()) > 6 for name in names)
+            if (column.strip().isdigit() or looks_like_data) and names != positions(len(names)):
+                advice += " If the file has no header, pass --no-header and name columns by position."
             raise InputError(f"{self.name} has no column {column!r}. {advice}")
         return matches[0]
 
@@ -98,10 +99,10 @@ def cells(column: pa.ChunkedArray) -> list[str]:
         return [cell or "" for cell in column.to_pylist()]
     if pa.types.is_floating(column.type):  # Arrow gives the shortest spelling of a float32 too
         return ["" if cell in (None, "nan") else cell for cell in column.cast(pa.string()).to_pylist()]
-    return [_as_text(value) for value in column.to_pylist()]
+    return [as_text(value) for value in column.to_pylist()]
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, bytes):

@@ -3,13 +3,17 @@
 import re
 import warnings
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import datetime, time
+from itertools import compress, count, starmap
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
+import pyarrow as pa
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
@@ -18,6 +22,20 @@ from embedpipe.reporting import Reporter
 from embedpipe.tables.grid import Row, find_header, named, survey, top_rows
 from embedpipe.tables.table import ReadOptions, Table, name_key
 
+# They mark a column that held only numbers or only dates, to be written to a workbook as such.
+NUMBERS, DATES = {b"embedpipe": b"numbers"}, {b"embedpipe": b"dates"}
+
+
+class _Number(str):
+    """A number that no format pads with zeros."""
+
+
+class _Date(str):
+    """A date, or a date and a time, in ISO form."""
+
+
+_MARKS: dict[type, dict[bytes, bytes]] = {_Number: NUMBERS, _Date: DATES}
+
 
 def open_workbook(
     path: Path, name: str, options: ReadOptions, wanted: Sequence[str], reporter: Reporter
@@ -25,14 +43,25 @@ def open_workbook(
     with _opened(path, name) as book:
         sheet = _choose_sheet(book, name, options, wanted)
         # A row ends at its last cell, so a column with no header shows only further down.
-        width = max((len(row) for _, row in _rows(book[sheet])), default=0)
+        width, last_lines = 0, defaultdict[int, dict[type, int]](dict)
+        for line, row in _rows(book[sheet]):
+            width = max(width, len(row))
+            for column in compress(count(), row):
+                last_lines[column][type(row[column])] = line
 
     def read() -> Iterator[Row]:
         with _opened(path, name) as book:
             for line, row in _rows(book[sheet]):
                 yield line, row and row + [""] * (width - len(row))
 
-    return survey(name, read, wanted, options.no_header).table(f"sheet {sheet!r} of a workbook", reporter)
+    grid = survey(name, read, wanted, options.no_header)
+    table = grid.table(f"sheet {sheet!r} of a workbook", reporter)
+
+    def marked(column: int, field: pa.Field) -> pa.Field:
+        kinds = [kind for kind, line in last_lines[column].items() if line > grid.header_line]
+        return field.with_metadata(_MARKS[kinds[0]]) if len(kinds) == 1 and kinds[0] in _MARKS else field
+
+    return replace(table, schema=pa.schema(starmap(marked, enumerate(table.schema))))
 
 
 @contextmanager
@@ -87,13 +116,15 @@ def _as_typed(cell: Any) -> str:
             return unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         case bool(flag):
             return str(flag).upper()
-        case datetime() as moment if moment.time() == time():
-            return moment.date().isoformat()
+        case datetime() as moment:
+            return _Date(moment.date() if moment.time() == time() else moment)
         case int(number) | float(number) if digits := re.fullmatch(
             r"(0+)(?:\.(0+))?", cell.number_format or ""
         ):
             # Excel keeps 007 and 1.50 as a number and a format. A format that rounds is not followed.
             shown = f"{number:0{len(digits[0])}.{len(digits[2] or '')}f}"
-            return shown if float(shown) == number else str(number)
+            return shown if float(shown) == number and shown != str(number) else _Number(number)
+        case int(number) | float(number):
+            return _Number(number)
         case other:
             return str(other)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from openpyxl.cell import WriteOnlyCell
 
 from embedpipe.errors import InputError
 from embedpipe.tables.table import Table, cells
+from embedpipe.tables.workbook import DATES, NUMBERS
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_575, 16_384, 32_767
 _MOST_EXACT = 10**15  # Excel keeps 15 digits of a number
@@ -33,7 +35,14 @@ def workbook_writer(draft: Path, schema: pa.Schema, source: Table) -> Iterator[C
         cell.data_type = "s"
         return cell if text else None
 
-    def column_cells(column: pa.ChunkedArray) -> list[Any]:
+    def column_cells(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
+        if field.metadata == NUMBERS:
+            return [float(text) if text else None for text in cells(column)]
+        if field.metadata == DATES:
+            return [
+                (datetime if " " in text else date).fromisoformat(text) if text else None
+                for text in cells(column)
+            ]
         if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
             return [text_cell(text) for text in cells(column)]
         return [
@@ -42,7 +51,7 @@ def workbook_writer(draft: Path, schema: pa.Schema, source: Table) -> Iterator[C
         ]
 
     def write(chunk: pa.Table) -> None:
-        for row in zip(*map(column_cells, chunk.columns), strict=True):
+        for row in zip(*map(column_cells, schema, chunk.columns), strict=True):
             sheet.append(row)
 
     try:

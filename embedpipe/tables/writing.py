@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.jsonl import JSON_SOURCE
-from embedpipe.tables.table import Table, cells, name_key
+from embedpipe.tables.table import Table, as_text, cells, name_key
 
 Write = Callable[[pa.Table], None]
 
@@ -69,7 +69,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 @contextmanager
 def _parquet(draft: Path, schema: pa.Schema) -> Iterator[Write]:
     names = distinct_names(schema.names)
-    schema = pa.schema(field.with_name(name) for field, name in zip(schema, names, strict=True))
+    schema = pa.schema(map(pa.Field.with_name, schema, names), schema.metadata)
     flat = [field.name for field in schema if not pa.types.is_nested(field.type)]  # vectors never repeat
     with pq.ParquetWriter(draft, schema, use_dictionary=flat, write_statistics=flat) as writer:
         yield lambda chunk: writer.write_table(pa.Table.from_arrays(chunk.columns, schema=schema))
@@ -77,7 +77,7 @@ def _parquet(draft: Path, schema: pa.Schema) -> Iterator[Write]:
 
 @contextmanager
 def _jsonl(file: TextIO, schema: pa.Schema) -> Iterator[Write]:
-    dump = json.JSONEncoder(ensure_ascii=False, default=str).encode
+    dump = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
     keys = [dump(name) for name in distinct_names(schema.names)]
 
     def sources(field: pa.Field, column: pa.ChunkedArray) -> list[str]:
