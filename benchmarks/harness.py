@@ -65,10 +65,9 @@ def print_machine() -> None:
     )
 
 
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
-    print(
-        *(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows]),
-        "",
-        sep="\n",
-        flush=True,
-    )
+    print(markdown_table(header, rows), flush=True)

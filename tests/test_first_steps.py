@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, embedpipe, printed, read_csv
 
-from embedpipe.config.settings import Boosting, Encoder, Finetune, Forest, Linear, Pipeline, Task
+from embedpipe.config import pipeline_file, settings
 from embedpipe.encoder import hub
+from embedpipe.pipeline.graph import Graph
 from embedpipe.reporting import Code
 
 
@@ -40,10 +41,20 @@ def test_help_loads_no_heavy_library():
     assert not re.search(r"\b(torch|sklearn|pandas|pyarrow|numba)\b", imports)
 
 
-@pytest.mark.parametrize("section", [Pipeline, Task, Encoder, Finetune, Forest, Boosting, Linear])
+SECTIONS = [kind for kind in vars(settings).values() if getattr(kind, "__module__", "") == settings.__name__]
+
+
+@pytest.mark.parametrize("section", [kind for kind in SECTIONS if isinstance(kind, type)])
 def test_the_docs_name_every_key(section):
     page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("pipelines", "training"))
     assert not [key for key in section.model_fields if not re.search(rf"[`.\[]{key}\b", page)]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("pipelines/**/*.toml")), ids=lambda path: path.stem)
+def test_a_shipped_pipeline_is_valid_and_gives_every_task_a_head(path):
+    pipeline = pipeline_file.load(path)
+    assert Path(pipeline.data_dir) == (ROOT / "data/cs224n").resolve()
+    assert [bool(heads) for heads in Graph(pipeline).heads.values()] == [True] * 3
 
 
 def test_the_docs_name_every_warning():

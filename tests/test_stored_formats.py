@@ -25,6 +25,12 @@ def test_the_model_scores_as_it_did():
     np.testing.assert_allclose(numbers("now.csv"), numbers("scored.csv"), atol=1e-4)
 
 
+def test_the_model_with_networks_and_a_cross_encoder_scores_as_it_did():
+    embedpipe("score", "pair-model", "pairs.csv", "--out", "now.csv", "--no-cache")
+    now, then = ([float(row["prediction"]) for row in read_csv(f)] for f in ("now.csv", "pairs-scored.csv"))
+    assert now == pytest.approx(then, abs=1e-4)
+
+
 def test_the_cache_is_read_and_holds_what_the_encoder_gives():
     options = "data.csv", "--text", "text", "--encoder", "model/encoders/main", "--precision", "fp32"
     assert embedpipe("encode", *options, "--out", "warm.parquet", "--artifacts", "work")["encoded"] == 0

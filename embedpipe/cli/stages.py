@@ -1,6 +1,6 @@
 """`run`, `status` and a command for each stage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -43,12 +43,11 @@ class PipelineFile:
     overrides: Overrides = None
     seed: Seed = None
 
-    def load(self) -> "Pipeline":
+    def load(self, more: Sequence[str] = ()) -> "Pipeline":
         from embedpipe.config.pipeline_file import load
 
-        return load(
-            self.pipeline, [*(self.overrides or ()), *([] if self.seed is None else [f"seed={self.seed}"])]
-        )
+        seed = [] if self.seed is None else [f"seed={self.seed}"]
+        return load(self.pipeline, [*(self.overrides or ()), *seed, *more])
 
 
 def run(
@@ -86,7 +85,10 @@ def stage_commands() -> dict[str, tuple[Callable[..., None], str]]:
             from embedpipe.pipeline.runner import Run
 
             with machine.runtime(terminal) as runtime:
-                show_run(Run(file.load(), runtime, force or ()).complete(stage), None, terminal)
+                done = Run(file.load(), runtime, force or ()).complete(stage)
+                if stage not in done.stages:
+                    terminal.note(f"No encoder has a table [encoders.NAME.{stage}], so none was trained.")
+                show_run(done, None, terminal)
 
         return run_stage
 

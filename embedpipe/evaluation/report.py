@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 
 def render(tasks: Mapping[str, Any], trainings: Mapping[str, Any], pipeline: str) -> str:
+    return template("report.html").render(tasks=tasks, trainings=trainings, pipeline=pipeline)
+
+
+def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("embedpipe.evaluation", "."),
         autoescape=True,
@@ -16,4 +20,4 @@ def render(tasks: Mapping[str, Any], trainings: Mapping[str, Any], pipeline: str
     )
     environment.filters["score"] = lambda value: "undefined" if value is None else f"{value:.4f}"
     environment.filters["thousands"] = "{:,}".format
-    return environment.get_template("report.html").render(tasks=tasks, trainings=trainings, pipeline=pipeline)
+    return environment.get_template(name)

@@ -49,7 +49,7 @@ class Schedule:
     def _rows(self, count: int, growth: int) -> Rows:
         if self.dynamic != "rows":
             return np.arange(count)
-        used = math.ceil(count * min(1, _FIRST_SHARE_OF_ROWS * _GROWTH**growth))
+        used = max(1, round(count * min(1, _FIRST_SHARE_OF_ROWS * _GROWTH**growth)))
         return np.random.default_rng(self.seed).permutation(count)[:used]
 
     def _shares(self, counts: Rows, epoch: int) -> NDArray[np.float64]:

@@ -1,0 +1,65 @@
+"""`sweep`: one pipeline under a grid of settings."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from embedpipe.cli.options import Machine
+from embedpipe.cli.stages import PipelineFile
+from embedpipe.cli.terminal import Terminal, aligned
+from embedpipe.errors import InputError
+
+if TYPE_CHECKING:
+    from embedpipe.pipeline.sweep import Trial
+
+
+def sweep(
+    file: PipelineFile,
+    over: Annotated[
+        list[str], Option(metavar="KEY=V1,V2,...", help="A key and its values. Repeat it for a grid.")
+    ],
+    machine: Machine,
+    terminal: Terminal,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE.csv", help="The table. The plot goes beside it.", show_default="in artifacts"),
+    ] = None,
+) -> None:
+    """Run a pipeline with every combination of some values, and compare the scores.
+
+    Example: embedpipe sweep pipeline.toml --over heads.forest.max_features=sqrt,0.3,all
+    """
+    from embedpipe.files import atomic_file
+    from embedpipe.pipeline import sweep
+
+    table = out or machine.artifacts / "sweeps" / f"{file.pipeline.stem}.csv"
+    if table.suffix.lower() != ".csv":
+        raise InputError(f"--out {table} is the sweep's table. End it with .csv.")
+    loaded = file.load()
+    for task in loaded.tasks.values():
+        if table.resolve() in (Path(loaded.data_dir, name).resolve() for name in (task.train, task.valid)):
+            raise InputError(f"--out {table} is a task's file, and would destroy it. Choose another name.")
+    with machine.runtime(terminal) as runtime:
+        trials = list(sweep.sweep(file.load, over, runtime))
+    sweep.write_csv(trials, table)
+    with atomic_file(plot := table.with_suffix(".svg")) as draft:
+        draft.write_text(_plot(trials), encoding="utf-8")
+    runs = [
+        {"settings": t.settings, "encoded": t.encoded, "seconds": t.seconds, "tasks": t.tasks} for t in trials
+    ]
+    lines = [*aligned(sweep.as_rows(trials, ".4f")), f"Table: {table}", f"Plot: {plot}"]
+    terminal.result({"runs": runs, "table": str(table), "plot": str(plot)}, lines)
+
+
+def _plot(trials: Sequence["Trial"]) -> str:
+    from embedpipe.evaluation.plot import Point, score_against_cost
+
+    panels: dict[str, list[Point]] = {}
+    for run, trial in enumerate(trials, 1):
+        for name, score in trial.scores.items():
+            if score is not None and name.endswith((".accuracy", ".pearson")):
+                panels.setdefault(name, []).append(Point(run, trial.seconds, score))
+    legend = [", ".join(f"{key} = {value}" for key, value in trial.typed.items()) for trial in trials]
+    return score_against_cost(panels, legend)

@@ -1,0 +1,57 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from support import embedpipe, read_csv
+
+from embedpipe.evaluation.plot import Point, frontier
+
+
+@pytest.fixture
+def pipeline(data, encoder):
+    Path("p.toml").write_text(
+        f'[tasks.topic]\ntrain = "{data}"\ntext = "text"\nlabel = "label"\n'
+        f'[encoders.main]\nmodel = "{encoder}"\n[heads.forest]\ntrees = 5\n'
+    )
+    return "p.toml"
+
+
+def test_a_grid_shares_stages_and_gives_what_run_gives(pipeline):
+    over = "--over", "encoders.main.pooling=mean,cls", "--over", "heads.forest.max_features=sqrt, 0.5"
+    result = embedpipe("sweep", pipeline, *over, "--out", "grid.csv")
+    runs = result["runs"]
+    settings = [tuple(run["settings"].values()) for run in runs]
+    assert settings == [("mean", "sqrt"), ("mean", 0.5), ("cls", "sqrt"), ("cls", 0.5)]
+    assert [run["encoded"] for run in runs] == [150, 0, 150, 0]
+    last = "--set", "encoders.main.pooling=cls", "--set", "heads.forest.max_features=0.5"
+    assert embedpipe("run", pipeline, *last, "--artifacts", "fresh")["tasks"] == runs[3]["tasks"]
+    assert [float(row["topic.accuracy"]) for row in read_csv("grid.csv")] == [
+        run["tasks"]["topic"]["metrics"]["accuracy"] for run in runs
+    ]
+    assert len(ElementTree.parse(result["plot"]).findall(".//{*}circle")) == 4
+
+
+def test_values_may_be_lists_and_any_text(pipeline):
+    over = "--over", "features.pair=[concat,cosine],sum", "--over", 'encoders.main.prefix="<a, b> & "'
+    result = embedpipe("sweep", pipeline, *over)
+    assert [run["settings"]["features.pair"] for run in result["runs"]] == [["concat", "cosine"], "sum"]
+    assert '"<a, b> & "' in "".join(ElementTree.parse(result["plot"]).getroot().itertext())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--over", "heads.forest.trees=5,many"], "trees is 'many'"),
+        (["--over", "heads.forest.tres=5"], "Did you mean 'trees'"),
+        (["--over", "seed"], "not KEY=V1,V2"),
+        (["--over", "seed=1", "--out", "data.csv"], "would destroy it"),
+    ],
+)
+def test_a_mistake_shows_before_any_run(pipeline, options, message):
+    assert message in embedpipe("sweep", pipeline, *options, code=2)
+    assert not Path("artifacts").exists()
+
+
+def test_the_frontier_has_the_runs_that_no_cheaper_one_matches():
+    points = [Point(1, 9.0, 0.8), Point(2, 1.0, 0.5), Point(3, 5.0, 0.5), Point(4, 9.0, 0.7)]
+    assert [point.run for point in frontier(points)] == [2, 1]
