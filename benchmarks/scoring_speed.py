@@ -22,7 +22,15 @@ def main(data: Path, work: Path) -> None:
         embedpipe(
             "run", pipeline, "--set", f"data_dir={data / 'cs224n'}", "--artifacts", work, "--out", model
         )
-        commands[f"score: {', '.join(heads)}"] = ["score", model, file, "--text", "text", "--out", work / "out.csv"]
+        commands[f"score: {', '.join(heads)}"] = [
+            "score",
+            model,
+            file,
+            "--text",
+            "text",
+            "--out",
+            work / "out.csv",
+        ]
     passes = [{name: embedpipe(*words, "--no-cache") for name, words in commands.items()} for _ in range(3)]
     speeds = {name: max(run[name]["rows"] / run[name]["seconds"] for run in passes) for name in commands}
     print_machine()
