@@ -31,10 +31,10 @@ def main(data: Path, work: Path) -> None:
 
     def run(command: str, count: int, characters: int) -> dict:
         file, cache = write_column(work / "in.csv", distinct(count, characters)), work / f"{count}"
+        options = "--text", "text", "--artifacts", cache
         if command == "score":
-            return embedpipe("score", model, file, "--out", work / "out.csv", "--artifacts", cache)
-        options = "--text", "text", "--encoder", encoder, "--artifacts", cache
-        return embedpipe("encode", file, "--out", work / "out.parquet", *options)
+            return embedpipe("score", model, file, "--out", work / "out.csv", *options)
+        return embedpipe("encode", file, "--encoder", encoder, "--out", work / "out.parquet", *options)
 
     rows = []
     for command, count, characters in ("score", 100_000, 0), ("encode", 100_000, 0), ("score", 2_000, 12_000):

@@ -27,7 +27,7 @@ def tracked(run: TrackedRun, file: Path, saved_step: int, services: Mapping[str,
         logs = [stack.enter_context(_local(run, file, saved_step))]
         for service, project in services.items():
             if not find_spec(service):
-                raise InputError(f"tracking.{service} needs its package: pip install 'embedpipe[{service}]'.")
+                raise InputError(f"tracking.{service} needs its package. Install the extra [{service}].")
             logs.append(stack.enter_context(_SERVICES[service](run, project)))
 
         def log(step: int, metrics: Mapping[str, float]) -> None:
