@@ -22,6 +22,7 @@ class Code(StrEnum):
     NO_VALID_ROWS = auto()
     PRECISION_FALLBACK = auto()
     RARE_CLASSES = auto()
+    RUN_FAILED = auto()
     SHORT_ROWS = auto()
     SKIPPED_ROWS = auto()
     STRAY_QUOTES = auto()

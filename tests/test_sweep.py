@@ -2,7 +2,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support import embedpipe, read_csv
+from support import codes, embedpipe, read_csv
 
 from embedpipe.evaluation.plot import Point, frontier
 
@@ -45,11 +45,29 @@ def test_values_may_be_lists_and_any_text(pipeline):
         (["--over", "heads.forest.tres=5"], "Did you mean 'trees'"),
         (["--over", "seed"], "not KEY=V1,V2"),
         (["--over", "seed=1", "--out", "data.csv"], "would destroy it"),
+        (["--over", "tasks.topic.train=data.csv,b.csv", "--out", "b.csv"], "would destroy it"),
+        (["--over", "encoders.main.adapt={file='b.csv',text='a'}", "--out", "b.csv"], "would destroy it"),
+        (["--over", "tasks.topic.train=data.csv,b.csv"], "b.csv does not exist"),
+        (["--over", "tasks.topic.label=label,lable"], "no column 'lable'"),
+        (["--over", "heads.mlp.learning_rate=true"], "expected a number"),
     ],
 )
 def test_a_mistake_shows_before_any_run(pipeline, options, message):
     assert message in embedpipe("sweep", pipeline, *options, code=2)
-    assert not Path("artifacts").exists()
+    assert not Path("artifacts/embed").exists()
+
+
+def test_a_run_that_fails_costs_only_its_own_row(pipeline):
+    result = embedpipe("sweep", pipeline, "--over", "heads.mlp.learning_rate=0.001,1e30,0.01")
+    assert [bool(row["topic.accuracy"]) for row in read_csv(result["table"])] == [True, False, True]
+    assert "run_failed" in codes(result)
+    assert "diverged" in embedpipe("sweep", pipeline, "--over", "heads.mlp.learning_rate=1e30", code=2)
+
+
+def test_a_stage_can_be_swept_off(pipeline):
+    over = "--over", "encoders.main.finetune=none,{epochs=1}", "--over", "encoders.main.prefix=it's,that's"
+    assert [run["encoded"] for run in embedpipe("sweep", pipeline, *over)["runs"]] == [150] * 4
+    assert len(list(Path("artifacts/finetune").glob("*/*/encoder"))) == 2
 
 
 def test_the_frontier_has_the_runs_that_no_cheaper_one_matches():

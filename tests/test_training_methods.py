@@ -12,6 +12,7 @@ from support import (
     FAMILIES,
     TEXTS,
     TOPICS,
+    codes,
     embedpipe,
     finish,
     labelled_rows,
@@ -24,13 +25,14 @@ from support import (
 from embedpipe.encoder import padded
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.pipeline.rows import Labels, load_texts
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.conversion import stored_head
 from embedpipe.training.kernels import dropout
 from embedpipe.training.loop import Optimization, Trainer
 from embedpipe.training.readers import Cached, CacheReader
 from embedpipe.training.schedule import Schedule
-from embedpipe.training.supervised import Classification, HeadShape, Regression
+from embedpipe.training.supervised import Classification, HeadShape, Regression, ranking_loss
 from embedpipe.training.tasks import Examples
 from embedpipe.training.unlabelled import MaskedTokens, sentence_pairs
 
@@ -40,6 +42,7 @@ TASKS = {
     "same": 'train = "pairs.csv"\npair = ["a", "b"]\nlabel = "same"\n',
     "score": 'train = "pairs.csv"\npair = ["a", "b"]\nlabel = "score"\n',
     "first": 'train = "pairs.csv"\npair = ["a", "b"]\nlabel = "first"\n',
+    "both": 'train = "pairs.csv"\npair = ["a", "b"]\nlabel = "both"\n',  # it takes both texts to tell
 }
 
 
@@ -48,11 +51,11 @@ def run(data, encoder):
     """Run a pipeline of some of TASKS. `rest` goes on from the encoder's table."""
     rows = labelled_rows(120)
     pairs = [
-        [a, b, x == y, 1 + 3.5 * (x == y), x]
+        [a, b, x == y, 1 + 3.5 * (x == y), x, x + y]
         for gap in (1, 3)
         for (a, x), (b, y) in zip(rows, rows[gap:], strict=False)
     ]
-    write_csv("pairs.csv", ["a", "b", "same", "score", "first"], pairs)
+    write_csv("pairs.csv", ["a", "b", "same", "score", "first", "both"], pairs)
 
     def run(tasks, rest, *options, code=0):
         tables = "".join(f"[tasks.{task}]\n{TASKS[task]}" for task in tasks)
@@ -128,7 +131,7 @@ def test_a_stored_head_predicts_what_the_trained_one_did(classes, shape):
 def test_two_accumulated_batches_equal_one_of_twice_the_size():
     def weights_after(step):
         _, task = cached_task(3, HeadShape(8, 0, "uniform"))
-        trainer = Trainer(None, [task], Schedule(1, 8, 0), Optimization(0.1, 0, 1e9), torch.device("cpu"))
+        trainer = Trainer(None, [task], Schedule(1, 8, 0), Optimization(0.1, 0, "none"), torch.device("cpu"))
         for _ in range(3):
             trainer.step([("task", rows) for rows in step], 1.0)
         return task.state_dict()
@@ -138,7 +141,19 @@ def test_two_accumulated_batches_equal_one_of_twice_the_size():
     )
 
 
-@pytest.mark.parametrize("head", ["linear", "forest", "boosting", "mlp"])
+@pytest.mark.parametrize("clip_norm", [1e-3, "none"])
+def test_a_loss_weight_scales_the_gradient_whether_or_not_it_is_clipped(clip_norm):
+    def moment(weight):
+        _, task = cached_task(3, HeadShape(8, 0, "uniform"))
+        settings = Optimization(0.1, 0, clip_norm, loss_weights={"task": weight})
+        trainer = Trainer(None, [task], Schedule(1, 8, 0), settings, torch.device("cpu"))
+        trainer.step([("task", np.arange(16))], 1.0)
+        return trainer.state.optimizer.state[task.head[0].weight]["exp_avg"]
+
+    torch.testing.assert_close(moment(25), 25 * moment(1), rtol=1e-3, atol=1e-9)
+
+
+@pytest.mark.parametrize("head", ["linear", "forest", "boosting", "mlp", "finetuned"])
 def test_class_weights_make_every_head_favour_the_rare_class(run, head):
     # The texts say nothing of the label, so a head can only follow the classes' weights.
     texts = [text for text, _ in labelled_rows(400)]
@@ -149,6 +164,7 @@ def test_class_weights_make_every_head_favour_the_rare_class(run, head):
     keys = {
         "forest": "trees = 20\nmax_depth = 2",
         "mlp": "epochs = 3\nbatch_size = 8\nlearning_rate = 0.01\nhidden = 4",
+        "finetuned": f"[encoders.main.finetune]\n{QUICK}epochs = 1",
     }.get(head, "")
     chances = []
     for weights in "none", "balanced":
@@ -184,6 +200,27 @@ def test_the_task_whose_loss_rose_most_gets_larger_batches():
     assert [max(map(len, some)) for some in batches.values()] == [10, 15]
 
 
+def test_batches_stop_growing_at_eight_times_their_size():
+    batches = batches_of(history_of(*[(1.0, 1.0 + n) for n in range(40)]), dynamic="batch_size")
+    assert [sum(map(len, some)) for some in batches.values()] == [100, 80_000]
+
+
+def test_a_small_loss_that_halves_has_improved_more_than_a_large_one_that_barely_moves():
+    batches = batches_of(history_of((0.04, 1.5), (0.02, 1.4)), dynamic="batch_size")
+    assert [max(map(len, some)) for some in batches.values()] == [10, 15]
+
+
+def test_heads_under_a_dynamic_schedule_each_keep_their_own_best_epoch(run):
+    run(["topic", "score"], '[heads.mlp]\ndynamic = "rows"\nepochs = 6\nhidden = 8\nlearning_rate = 0.2')
+    (path,) = Path("artifacts/fit/mlp").glob("*/training/epochs.json")
+    record = json.loads(path.read_text())
+    first, *_, last = (sum(epoch["rows"].values()) for epoch in record["epochs"])
+    assert last > first
+    for task, kept in zip(["topic", "score"], record["best_epochs"], strict=True):
+        tuning = [epoch["tuning"][task]["score"] for epoch in record["epochs"]]
+        assert tuning[kept - 1] == max(tuning)
+
+
 def test_the_task_that_improved_least_gets_more_of_its_rows():
     def rows(*losses):
         return [
@@ -206,17 +243,46 @@ def test_tasks_train_together_and_their_heads_ship(run):
     assert {"topic/tuning_accuracy", "score/tuning_pearson"} < set(steps[-1])
 
 
-@pytest.mark.parametrize(
-    "keys",
-    ['pair = "cosine"', 'pair = ["concat", "absdiff"]', 'pair = "cosine"\npair_loss = "cosine_ranking"'],
-)
+@pytest.mark.parametrize("keys", ['pair = "cosine"', 'pair = ["concat", "absdiff"]'])
 def test_each_way_of_training_on_pairs_learns(run, keys):
     assert scores(run(["score"], f"[encoders.main.finetune]\n{QUICK}{keys}\n[heads.finetuned]"))[0] > 0.8
 
 
+def test_the_ranking_loss_punishes_only_pairs_in_the_wrong_order():
+    u, v = torch.tensor([[1.0, 0], [1, 0]]), torch.tensor([[1.0, 0], [0, 1]])  # cosines of 1 and 0
+    losses = [ranking_loss(u, v, torch.tensor(targets)).item() for targets in ([1.0, 0], [0, 1.0], [1, 1.0])]
+    assert losses == pytest.approx([0, 20, 0], abs=1e-6)
+
+
+def test_a_head_on_a_cosine_finds_its_scale_at_any_learning_rate(run):
+    rest = f'[encoders.main.finetune.first]\n{QUICK}tasks = "topic"\n[heads.finetuned]\n[heads.linear]\n'
+    rest += '[features]\npair = "cosine"\n[encoders.main.finetune]\nlearning_rate = 1e-9\nepochs = 1\n'
+    tasks = run(["topic", "same", "score"], f'{rest}pair = "cosine"')["tasks"]
+    assert tasks["same"]["heads"]["finetuned"]["accuracy"] > 0.9
+    errors = {head: metrics["rmse"] for head, metrics in tasks["score"]["heads"].items()}
+    assert errors["finetuned"] < 1.1 * errors["linear"]
+
+
+def test_the_ranking_loss_trains_other_weights_and_its_head_keeps_up(run):
+    rest = f'[encoders.main.finetune]\n{QUICK}pair = "cosine"\n[heads.finetuned]'
+    plain, ranked = (
+        run(["score"], rest, "--set", f"encoders.main.finetune.pair_loss={loss}")["tasks"]["score"]
+        for loss in ("head", "cosine_ranking")
+    )
+    assert ranked["metrics"] != plain["metrics"]
+    assert ranked["metrics"]["rmse"] < 0.6 * ranked["baseline"]["rmse"]
+
+
+def test_a_setting_that_cannot_apply_is_not_passed_over(run):
+    assert "Leave pair_loss out" in run(
+        ["topic"], '[encoders.main.finetune]\npair_loss = "cosine_ranking"', code=2
+    )
+    assert "head_skipped" in codes(run(["topic"], "[heads.finetuned]\n[heads.linear]"))
+
+
 def test_a_cross_encoder_s_vectors_are_cached_and_feed_the_trees(run):
     result = run(
-        ["first"], f"cross = true\n[encoders.main.finetune]\n{QUICK}epochs = 6\n[heads.forest]\ntrees = 20"
+        ["both"], f"cross = true\n[encoders.main.finetune]\n{QUICK}epochs = 6\n[heads.forest]\ntrees = 20"
     )
     assert scores(result)[0] > 0.9
     assert result["encoded"] == len(read_csv("pairs.csv"))
@@ -268,8 +334,19 @@ def test_adapt_learns_from_a_file_of_plain_text(run):
     assert result["stages"]["adapt"] == "ran"
     first, *_, last = (epoch["losses"] for epoch in epochs("adapt"))
     assert last["masked_tokens"] < 0.8 * first["masked_tokens"]
-    assert "next_sentence" in last
+    assert last["next_sentence"] < first["next_sentence"]
     assert embedpipe("adapt", "p.toml")["stages"] == {"prepare": "cached", "adapt": "cached"}
+
+
+@pytest.mark.parametrize("keys", ['file = "data.csv"\ntext = "text"', 'tasks = ["topic", "same"]'])
+def test_adapt_leaves_out_held_out_texts_however_they_come(run, keys):
+    run(["topic", "same"], f"[encoders.main.adapt]\n{QUICK}epochs = 1\n{keys}\n[heads.linear]")
+    unseen = {row["text"] for row in read_csv("data.csv")} | {text for text, _ in labelled_rows(120)}
+    for folder in Path("artifacts/prepare").glob("*/*/"):
+        is_tuning = Labels.load(folder / "train-labels.parquet").is_tuning
+        unseen -= set(np.array(load_texts(folder / "train-texts.parquet"))[:, is_tuning].flat)
+        unseen -= set(np.array(load_texts(folder / "valid-texts.parquet")).flat)
+    assert epochs("adapt")[0]["rows"]["masked_tokens"] == len(unseen) - int(0.05 * len(unseen))
 
 
 def test_steps_reach_mlflow_and_wandb_only_when_asked(run):

@@ -33,16 +33,20 @@ def sweep(
     """
     from embedpipe.files import atomic_file
     from embedpipe.pipeline import sweep
+    from embedpipe.pipeline.sources import FileSource
 
     table = out or machine.artifacts / "sweeps" / f"{file.pipeline.stem}.csv"
     if table.suffix.lower() != ".csv":
         raise InputError(f"--out {table} is the sweep's table. End it with .csv.")
-    loaded = file.load()
-    for task in loaded.tasks.values():
-        if table.resolve() in (Path(loaded.data_dir, name).resolve() for name in (task.train, task.valid)):
-            raise InputError(f"--out {table} is a task's file, and would destroy it. Choose another name.")
+    grid = sweep.Sweep(file.load, over)
+    if table.resolve() in (
+        source.path.resolve() for source in grid.sources if isinstance(source, FileSource)
+    ):
+        raise InputError(
+            f"--out {table} is a file that a run reads, and would destroy it. Choose another name."
+        )
     with machine.runtime(terminal) as runtime:
-        trials = list(sweep.sweep(file.load, over, runtime))
+        trials = grid.run(runtime)
     sweep.write_csv(trials, table)
     with atomic_file(plot := table.with_suffix(".svg")) as draft:
         draft.write_text(_plot(trials), encoding="utf-8")

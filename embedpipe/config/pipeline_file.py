@@ -38,7 +38,9 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
         raise InputError(
             f"{path} has version {version}, and this embedpipe reads up to {FORMAT}. Upgrade embedpipe."
         )
-    return validate(document, path.parent, f"{path} with --set" if overrides else str(path), overrides)
+    return validate(
+        document, path.parent, f"{path} with the given settings" if overrides else str(path), overrides
+    )
 
 
 def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Sequence[str] = ()) -> Pipeline:

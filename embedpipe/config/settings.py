@@ -28,10 +28,16 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def _none_is_off(value: Any) -> Any:
+    return None if value == "none" else value
+
+
+Switchable = BeforeValidator(_none_is_off)
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Name = Annotated[str, Field(pattern=r"^\w[\w-]{0,59}$")]  # it names a folder
 Count = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
+Positive = Annotated[float, BeforeValidator(_not_a_switch), Field(gt=0)]
+Width = Annotated[Count, Field(le=65_536)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 MaxFeatures = Annotated[Any, PlainValidator(_max_features)]
@@ -104,7 +110,7 @@ class Loop(Section):
     warmup: Share = 0.1
     rate_decay: Literal["linear", "none"] = "linear"
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
-    clip_norm: Positive = 1.0
+    clip_norm: Positive | Literal["none"] = 1.0
 
 
 class EncoderLoop(Loop):
@@ -129,12 +135,12 @@ class Finetune(EncoderLoop):
     sampling: Literal["proportional", "equal", "annealed"] = "proportional"
     dynamic: Dynamic = "none"
     loss_weights: dict[str, Positive] = {}
-    hidden: Count | Literal["none"] = "none"
+    hidden: Width | Literal["none"] = "none"
     dropout: Share = 0.3
     init: Init = "zero"
     pair: PairFeatures = _PAIR_FEATURES
     pair_loss: Literal["head", "cosine_ranking"] = "head"
-    first: "Finetune | None" = None
+    first: Annotated["Finetune | None", Switchable] = None
 
     @property
     def sequence(self) -> "list[Finetune]":
@@ -150,8 +156,8 @@ class Encoder(Section):
     prefix: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     cross: bool = False
-    adapt: Adapt | None = None
-    finetune: Finetune | None = None
+    adapt: Annotated[Adapt | None, Switchable] = None
+    finetune: Annotated[Finetune | None, Switchable] = None
 
 
 class Features(Section):
@@ -185,7 +191,7 @@ class Mlp(Loop):
     batch_size: Count = 64
     learning_rate: Positive = 1e-3
     dynamic: Dynamic = "none"
-    hidden: Count = 384
+    hidden: Width = 384
     dropout: Share = 0.3
     init: Init = "uniform"
     standardize: bool = True

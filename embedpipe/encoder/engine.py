@@ -58,9 +58,10 @@ class Encoder:
                 vectors[texts] = finished.numpy()
                 advance(len(texts))
         if not np.isfinite(vectors).all():
+            fix = "If you trained it, lower learning_rate" if self.spec.precision == "fp32" else "Try fp32"
             raise NotFiniteError(
                 f"The encoder gave a vector that is not finite, in {self.spec.precision}. "
-                "Set the precision to fp32, or use another checkpoint."
+                f"{fix}, or use another checkpoint."
             )
         return vectors
 

@@ -83,6 +83,10 @@ class Graph:
         yield from dict.fromkeys(self._networks.values())
         yield from self.evaluated.values()
 
+    def sources(self) -> list[Source]:
+        needs = (need for node in self.nodes_before_export() for need in node.inputs.values())
+        return list(dict.fromkeys(need for need in needs if not isinstance(need, Output)))
+
     def _file(self, path: str) -> FileSource:
         return FileSource(self._pipeline.data_dir / Path(path).expanduser())
 
@@ -112,14 +116,18 @@ class Graph:
             start = node / "encoder"
 
     def _adapt(self, name: str, adapt: Adapt, start: Output | Source) -> Node:
-        tasks = list(dict.fromkeys(adapt.tasks or ([] if adapt.file else self._pipeline.readers_of(name))))
+        readers = self._pipeline.readers_of(name)
+        tasks = list(dict.fromkeys(adapt.tasks or ([] if adapt.file else readers)))
+        measured = list(dict.fromkeys([*tasks, *readers]))  # their held-out texts are kept from it
         settings = {
             "encoder": self._pipeline.encoders[name].model_dump(include=_VECTOR_SETTINGS),
             "adapt": adapt.model_dump() | {"tasks": tasks, "file": Path(adapt.file).name},
+            "measured": measured,
             "seed": self._pipeline.seed,
         }
         file = {"file": self._file(adapt.file)} if adapt.file else {}
-        return Node("adapt", name, settings, {"encoder": start, **file, **self._training_rows(tasks)})
+        rows = self._training_rows(measured, "valid-texts.parquet")
+        return Node("adapt", name, settings, {"encoder": start, **file, **rows})
 
     def _finetune(self, name: str, rounds_after: int, finetune: Finetune, start: Output | Source) -> Node:
         encoder = self._pipeline.encoders[name]
@@ -133,8 +141,8 @@ class Graph:
         inputs = {"encoder": start, **self._training_rows(tasks)}
         return Node("finetune", name + ".first" * rounds_after, settings, inputs)
 
-    def _training_rows(self, tasks: list[str]) -> dict[str, Output]:
-        files = "train-texts.parquet", "train-labels.parquet", "target.json"
+    def _training_rows(self, tasks: list[str], *more: str) -> dict[str, Output]:
+        files = "train-texts.parquet", "train-labels.parquet", "target.json", *more
         return {f"{task}/{file}": self.prepared[task] / file for task in tasks for file in files}
 
     def _freeze(self, name: str) -> Node:

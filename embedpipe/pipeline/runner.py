@@ -12,6 +12,7 @@ from embedpipe.pipeline.graph import STAGES, Graph, Node, Output
 from embedpipe.pipeline.jobs import Order, Outcome, build, build_in_parallel
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
 from embedpipe.pipeline.store import Recipe, Store
+from embedpipe.reporting import Code
 from embedpipe.runtime import Runtime
 
 
@@ -40,10 +41,13 @@ class Run:
 
     def complete(self, last_stage: str = "export") -> "Run":
         """Run every stage up to `last_stage`, where the store does not have its result."""
-        for node in self.graph.nodes_before_export():  # a wrong path shows before any work starts
-            for need in node.inputs.values():
-                if isinstance(need, FileSource):
-                    need.locate(self.runtime, download=False)
+        for source in self.graph.sources():  # a wrong path shows before any work starts
+            if isinstance(source, FileSource):
+                source.locate(self.runtime, download=False)
+        if self.pipeline.heads.finetuned and not any(map(self.pipeline.trained_on, self.pipeline.tasks)):
+            self.runtime.reporter.warn(
+                Code.HEAD_SKIPPED, "heads.finetuned is left out: no task reads an encoder that learnt it."
+            )
         for step, nodes in self.steps(last_stage):
             orders = {node: self.order(node, download=True) for node in nodes}
             missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}

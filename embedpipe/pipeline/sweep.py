@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -13,11 +13,13 @@ from embedpipe.config.pipeline_file import parse_value
 from embedpipe.config.settings import Pipeline
 from embedpipe.errors import InputError
 from embedpipe.files import atomic_file
+from embedpipe.pipeline.graph import Graph
 from embedpipe.pipeline.runner import Run
+from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
 
 MAX_RUNS = 10_000
-_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|(?<!\w)'[^']*'|.""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Trial:
     typed: dict[str, str]  # each swept key's value
     encoded: int
     seconds: float
-    tasks: dict[str, Any]
+    tasks: dict[str, Any]  # none, if the run failed
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -40,14 +42,35 @@ class Trial:
         }
 
 
-def sweep(load: Callable[[list[str]], Pipeline], over: Sequence[str], runtime: Runtime) -> Iterator[Trial]:
-    """`load` gives the pipeline after some overrides. A wrong value shows before the first run starts."""
-    points = _grid(over)
-    overrides = [[f"{key}={value}" for key, value in point.items()] for point in points]
-    for number, pipeline in enumerate(list(map(load, overrides))):
-        runtime.reporter.note(f"Run {number + 1} of {len(points)}: {' '.join(overrides[number])}")
-        run = Run(pipeline, runtime).complete("evaluate")
-        yield Trial(points[number], run.encoded, run.seconds, run.tasks)
+class Sweep:
+    def __init__(self, load: Callable[[list[str]], Pipeline], over: Sequence[str]) -> None:
+        """`load` gives the pipeline after some overrides."""
+        self._points = _grid(over)
+        self._pipelines = [load(_overrides(point)) for point in self._points]
+        self.sources = dict.fromkeys(source for each in self._pipelines for source in Graph(each).sources())
+
+    def run(self, runtime: Runtime) -> list[Trial]:
+        """A wrong file, encoder or column shows before the first run. A later fault costs one run."""
+        for source in self.sources:
+            source.locate(runtime, download=True)
+        for pipeline in self._pipelines:
+            Run(pipeline, replace(runtime, reporter=Reporter())).complete("prepare")
+        trials: list[Trial] = []
+        for number, (point, pipeline) in enumerate(zip(self._points, self._pipelines, strict=True), 1):
+            runtime.reporter.note(f"Run {number} of {len(self._points)}: {' '.join(_overrides(point))}")
+            run, tasks = Run(pipeline, runtime), {}
+            try:
+                tasks = run.complete("evaluate").tasks
+            except InputError as error:
+                if number == len(self._points) and not any(trial.tasks for trial in trials):
+                    raise
+                runtime.reporter.warn(Code.RUN_FAILED, f"Run {number} has no scores. {error}")
+            trials.append(Trial(point, run.encoded, run.seconds, tasks))
+        return trials
+
+
+def _overrides(point: dict[str, str]) -> list[str]:
+    return [f"{key}={value}" for key, value in point.items()]
 
 
 def _grid(over: Sequence[str]) -> list[dict[str, str]]:

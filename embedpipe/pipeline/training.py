@@ -12,7 +12,7 @@ from embedpipe.encoder.hardware import can_run, choose_device, fastest_float
 from embedpipe.files import link_or_copy, write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.reporting import Code
-from embedpipe.training.loop import Optimization, Trainer, best_epoch, default_learning_rate
+from embedpipe.training.loop import Optimization, Trainer, default_learning_rate
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.tasks import Task
 from embedpipe.training.tracking import TrackedRun, tracked
@@ -55,7 +55,7 @@ def train(
         epochs = trainer.train(save_file, reporter, log)
     write_json(
         job.out / "training/epochs.json",
-        {"settings": keys, "epochs": epochs, "best_epoch": best_epoch(epochs)},
+        {"settings": keys, "epochs": epochs, "best_epochs": trainer.best_epochs},
     )
     link_or_copy(steps, job.out / "training/steps.jsonl")
 

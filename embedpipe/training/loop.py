@@ -1,11 +1,11 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ Log = Callable[[int, Mapping[str, float]], None]  # a step's number, from 1, and
 class Optimization:
     learning_rate: float
     weight_decay: float
-    clip_norm: float
+    clip_norm: float | Literal["none"]
     precision: str = "fp32"
     loss_weights: Mapping[str, float] = field(default_factory=dict)
 
@@ -38,11 +38,11 @@ def default_learning_rate(hidden_size: int) -> float:
     return min(3e-5 * (768 / hidden_size) ** 1.5, 1e-3)
 
 
-def best_epoch(history: History) -> int:
+def best_epoch(history: History, tasks: Collection[str]) -> int:
     """The epoch with the best mean tuning score, then the lowest loss. With no tuning rows, the last."""
 
     def merit(record: Mapping[str, Any]) -> tuple[float, float, int]:
-        results = record["tuning"].values()
+        results = [result for task, result in record["tuning"].items() if task in tasks]
         return sum(r["score"] for r in results), -sum(r["loss"] for r in results), record["epoch"]
 
     return max(history, key=merit)["epoch"]
@@ -61,6 +61,9 @@ class Trainer:
     ) -> None:
         self._backbone, self._tasks = backbone, {task.name: task for task in tasks}
         self._schedule, self._optimization = schedule, optimization
+        # The weights, by prefix, that keep one epoch's values. With no backbone, each head stands alone.
+        alone = {f"{place}.": [task.name] for place, task in enumerate(tasks, 1)}
+        self._parts = {"": list(self._tasks)} if backbone else alone
         network = nn.ModuleList([backbone or nn.Identity(), *tasks]).to(device)
         matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1]
         biases_and_norms = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
@@ -76,6 +79,8 @@ class Trainer:
         state, schedule = self.state, self._schedule
         lengths = {name: task.fit.lengths for name, task in self._tasks.items()}
         saved_at = time.monotonic()
+        if not state.step:
+            self._settle()
         for epoch in range(len(state.history), schedule.epochs):
             state.network.train()
             steps = schedule.steps(lengths, state.history)
@@ -97,18 +102,23 @@ class Trainer:
         state.network.load_state_dict(state.best_weights)
         return state.history
 
+    @property
+    def best_epochs(self) -> list[int]:
+        return [best_epoch(self.state.history, tasks) for tasks in self._parts.values()]
+
     def step(self, step: Step, rate_factor: float) -> dict[str, float]:
         state, settings = self.state, self._optimization
         # Seeding each step makes dropout after a resume what it would have been without the kill.
         torch.manual_seed(self._schedule.seed * 2**32 + state.step + 1)
         losses: dict[str, list[float]] = {}
-        for name, rows in step:
-            share = settings.loss_weights.get(name, 1.0) / len(step)
+        shares = [settings.loss_weights.get(name, 1.0) / len(step) for name, _ in step]
+        for (name, rows), share in zip(step, shares, strict=True):
             losses.setdefault(name, []).append(self._backward(self._tasks[name], rows, share))
         for group in state.optimizer.param_groups:
             group["lr"] = rate = settings.learning_rate * rate_factor
         state.scaler.unscale_(state.optimizer)
-        nn.utils.clip_grad_norm_(state.network.parameters(), settings.clip_norm)
+        if settings.clip_norm != "none":  # the limit is weighted too, or clipping would undo the weights
+            nn.utils.clip_grad_norm_(state.network.parameters(), settings.clip_norm * sum(shares))
         state.scaler.step(state.optimizer)
         state.scaler.update()
         state.optimizer.zero_grad()
@@ -125,7 +135,7 @@ class Trainer:
         if not np.isfinite(total):
             raise InputError(
                 f"Training diverged at step {self.state.step + 1}: the loss is not finite. "
-                "Lower learning_rate, or train in fp32."
+                f"Lower learning_rate{', or train in fp32' * (self._optimization.precision != 'fp32')}."
             )
         return total / len(rows)
 
@@ -135,9 +145,15 @@ class Trainer:
             yield rows, loss, predictions
 
     @torch.no_grad()
+    def _settle(self) -> None:
+        self.state.network.eval()
+        for task in self._tasks.values():
+            task.settle(self._backbone)
+
+    @torch.no_grad()
     def _end_epoch(self, steps: Sequence[Step]) -> dict[str, Any]:
         state = self.state
-        state.network.eval()
+        self._settle()
         losses = {name: fmean(state.losses[name]) for name in self._tasks}
         record = {
             "epoch": len(state.history) + 1,
@@ -151,8 +167,9 @@ class Trainer:
         }
         state.history.append(record)
         state.losses = {}
-        if best_epoch(state.history) == record["epoch"]:
-            state.best_weights = state.weights()
+        for prefix, best in zip(self._parts, self.best_epochs, strict=True):
+            if best == record["epoch"]:
+                state.best_weights |= state.weights(prefix)
         return record
 
     def _assess(self, task: Task) -> dict[str, Any]:

@@ -16,7 +16,7 @@ History = Sequence[Mapping[str, Any]]
 
 # Rows are sorted by length within pools of this many batches: little padding, yet new batches each epoch.
 _BATCHES_PER_POOL = 50
-_GROWTH, _FIRST_SHARE_OF_ROWS = 1.5, 0.1
+_GROWTH, _FIRST_SHARE_OF_ROWS, _MOST_BATCH_GROWTH = 1.5, 0.1, 8
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class Schedule:
         shares = self._shares(np.array([len(some) for some in rows.values()]), len(history))
         batches = []
         for task, share in zip(rows, shares, strict=True):
-            factor = _GROWTH ** growth[task] if self.dynamic == "batch_size" else 1
-            size = min(round(self.batch_size * factor), len(rows[task]))
-            drawn = np.resize(random.permutation(rows[task]), max(1, round(share * factor)))
+            factor = min(_GROWTH ** growth[task], _MOST_BATCH_GROWTH) if self.dynamic == "batch_size" else 1
+            usual, size = (min(round(self.batch_size * times), len(rows[task])) for times in (1, factor))
+            drawn = np.resize(random.permutation(rows[task]), max(1, round(share * size / usual)))
             batches += [(task, batch) for batch in _similar_lengths(drawn, lengths[task], size)]
         shuffled = [batches[index] for index in random.permutation(len(batches))]
         return list(_pieces(shuffled, self.accumulation))
@@ -67,9 +67,12 @@ class Schedule:
 
 
 def _growth(history: History) -> Counter[str]:
-    """After how many epochs each task's training loss was the one that had risen most, or fallen least."""
+    """After how many epochs each task's training loss was the one that had risen most, or fallen least.
+
+    Changes are relative, as a squared error and a cross-entropy have no common scale.
+    """
     changes = (
-        {task: loss - before["losses"][task] for task, loss in after["losses"].items()}
+        {task: loss / max(before["losses"][task], 1e-12) for task, loss in after["losses"].items()}
         for before, after in pairwise(history)
     )
     return Counter(max(change, key=change.__getitem__) for change in changes)

@@ -39,8 +39,9 @@ class TrainingState:
     history: list[dict[str, Any]] = field(default_factory=list)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
-    def weights(self) -> dict[str, Tensor]:
-        return {name: tensor.to("cpu", copy=True) for name, tensor in self.network.state_dict().items()}
+    def weights(self, prefix: str = "") -> dict[str, Tensor]:
+        tensors = self.network.state_dict().items()
+        return {name: tensor.to("cpu", copy=True) for name, tensor in tensors if name.startswith(prefix)}
 
     def save(self, path: Path) -> None:
         moments = self.optimizer.state_dict()["state"]

@@ -13,6 +13,7 @@ from embedpipe.training.readers import Reader
 from embedpipe.training.tasks import Examples, Task
 
 _RANKING_SHARPNESS = 20
+_ROWS_TO_SETTLE, _ROWS_PER_PASS = 512, 32
 _INITS: dict[str, Any] = {"xavier": nn.init.xavier_uniform_, "kaiming": nn.init.kaiming_normal_}
 
 
@@ -56,6 +57,27 @@ class Supervised(Task):
             loss = loss + len(examples) * ranking_loss(vectors[0], vectors[1], self.ranking * targets)
         return loss, predictions
 
+    def settle(self, backbone: Any) -> None:
+        """At an encoder's rate, a head cannot find the slope and offset that a cosine needs."""
+        last: Any = self.head[-1]
+        if not (self.is_linear and last.out_features == 1 and (self.ranking or last.in_features == 1)):
+            return
+        weight, bias = last.parameters()
+        if not weight.any() and self.reader.cosine_column is not None:
+            weight[0, self.reader.cosine_column] = 1
+        sample = self.fit.spread(_ROWS_TO_SETTLE)
+        parts = np.array_split(np.arange(len(sample)), -(-len(sample) // _ROWS_PER_PASS))
+        vectors = (self.reader.vectors(backbone, sample.take(rows).sides) for rows in parts)
+        outputs = torch.cat([self.head(self.reader(some))[:, 0] for some in vectors]).numpy(force=True)
+        if np.ptp(outputs) > 0:
+            slope, offset = self.line(outputs.astype(np.float64), sample)
+            weight.mul_(slope)
+            bias.mul_(slope).add_(offset)
+
+    def line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
+        """The slope and offset that make these outputs fit their targets best."""
+        raise NotImplementedError
+
     def learnt_form(self, targets: NDArray[np.float64]) -> NDArray[np.float64]:
         return targets
 
@@ -81,6 +103,15 @@ class Classification(Supervised):
             return functional.cross_entropy(outputs, targets.long(), reduction="none"), outputs.argmax(1)
         logits = outputs[:, 0]
         return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none"), logits > 0
+
+    def line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
+        """Linear discriminant analysis. The floor under the variance keeps separable classes finite."""
+        is_second = examples.targets == 1
+        low, high = outputs[~is_second].mean(), outputs[is_second].mean()
+        variance = max(np.var(outputs - np.where(is_second, high, low)), outputs.var() / 10)
+        odds = examples.weights[is_second].sum() / examples.weights[~is_second].sum()
+        slope = (high - low) / variance
+        return slope, np.log(odds) - slope * (low + high) / 2
 
     def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
         return float(np.average(predictions == examples.targets, weights=examples.weights))
@@ -109,6 +140,11 @@ class Regression(Supervised):
     def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         predictions = outputs[:, 0] if self.is_linear else outputs[:, 0].sigmoid()
         return (predictions - targets) ** 2, predictions
+
+    def line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
+        targets = self.learnt_form(examples.targets)
+        slope = np.cov(outputs, targets, bias=True)[0, 1] / outputs.var()
+        return slope, targets.mean() - slope * outputs.mean()
 
     def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
         return correlation(predictions, examples.targets)

@@ -34,6 +34,11 @@ class Examples:
     def take(self, rows: NDArray[np.int64]) -> "Examples":
         return Examples([side.take(rows) for side in self.sides], self.targets[rows], self.weights[rows])
 
+    def spread(self, count: int) -> "Examples":
+        """At most `count` rows, from the lowest target to the highest."""
+        places = np.linspace(0, len(self) - 1, min(len(self), count)).astype(np.int64)
+        return self.take(np.argsort(self.targets, kind="stable")[places])
+
     def split(self, is_tuning: NDArray[np.bool_]) -> tuple["Examples", "Examples"]:
         return self.take(np.flatnonzero(~is_tuning)), self.take(np.flatnonzero(is_tuning))
 
@@ -48,6 +53,9 @@ class Task(nn.Module):
     def forward(self, backbone: Any, examples: Examples) -> tuple[Tensor, Tensor]:
         """The loss, summed over rows so that the parts of a batch add up, and a prediction for each row."""
         raise NotImplementedError
+
+    def settle(self, backbone: Any) -> None:
+        """Set what has a closed form. It is called before training, and after each epoch."""
 
     def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
         """The value of `metric`. Higher is better."""

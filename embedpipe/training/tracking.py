@@ -61,7 +61,7 @@ def _mlflow(run: TrackedRun, experiment: str) -> Iterator[Log]:
 
     try:
         mlflow.set_experiment(experiment)
-    except mlflow.MlflowException as error:
+    except Exception as error:  # each kind of store has errors of its own
         raise InputError(f"tracking.mlflow: {error}. Check MLFLOW_TRACKING_URI.") from error
     with mlflow.start_run(run_name=run.name):
         mlflow.log_params(dict(run.settings))
@@ -80,7 +80,7 @@ def _wandb(run: TrackedRun, project: str) -> Iterator[Log]:
             project=project, name=run.name, config=dict(run.settings), dir=run.folder, settings=settings
         )
     except wandb.Error as error:
-        raise InputError(f"tracking.wandb: {error} Run `wandb login`, or set WANDB_MODE=offline.") from error
+        raise InputError(f"tracking.wandb: {error} Check the name, and log in or work offline.") from error
     with session:
         yield lambda step, metrics: session.log(dict(metrics), step)
 

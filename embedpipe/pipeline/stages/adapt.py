@@ -1,7 +1,7 @@
 """Adapt: go on with an encoder's pretraining, on unlabelled text."""
 
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,14 +25,18 @@ _TUNING_SHARE, _MOST_TUNING_ROWS = 0.05, 2000
 
 def build(job: Job) -> None:
     settings, seed, device = Adapt.model_validate(job.settings["adapt"]), job.settings["seed"], begin(job)
-    texts = [text for text in dict.fromkeys(_texts(job, settings)) if text]
+    held_out = {"", *_held_out(job)}
+    texts = [text for text in dict.fromkeys(_texts(job, settings)) if text not in held_out]
     if not texts:
-        raise InputError(f"{settings.file} has no text to adapt on. Check adapt.text.")
+        raise InputError(
+            f"encoders.{job.name}.adapt has no text to learn, besides tuning and valid texts. "
+            "Check its file, text and tasks."
+        )
     backbone, settings = load_backbone(job, settings, device)
 
     def rows(inputs: Sequence[Text], targets: NDArray[np.float64]) -> tuple[Examples, Examples]:
-        held_out = min(int(_TUNING_SHARE * len(inputs)), _MOST_TUNING_ROWS)
-        is_tuning = np.random.default_rng(seed).permutation(len(inputs)) < held_out
+        tuning_rows = min(int(_TUNING_SHARE * len(inputs)), _MOST_TUNING_ROWS)
+        is_tuning = np.random.default_rng(seed).permutation(len(inputs)) < tuning_rows
         return Examples([backbone.tokenize(inputs)], targets, np.ones(len(inputs))).split(is_tuning)
 
     tasks: list[Task] = [MaskedTokens(rows(texts, np.zeros(len(texts))), backbone, settings.mask_share)]
@@ -45,12 +49,18 @@ def build(job: Job) -> None:
     backbone.save(job.out / "encoder")
 
 
+def _held_out(job: Job) -> Iterator[str]:
+    """Tuning and valid texts, which a file or another task could bring back in."""
+    for files in map(job.inputs_under, job.settings["measured"]):
+        is_tuning = Labels.load(files["train-labels.parquet"]).is_tuning
+        for side in load_texts(files["train-texts.parquet"]):
+            yield from compress(side, is_tuning)
+        yield from chain(*load_texts(files["valid-texts.parquet"]))
+
+
 def _texts(job: Job, settings: Adapt) -> Iterator[str]:
     for task in settings.tasks:
-        files = job.inputs_under(task)
-        is_fit = ~Labels.load(files["train-labels.parquet"]).is_tuning  # tuning rows stay unseen
-        for side in load_texts(files["train-texts.parquet"]):
-            yield from compress(side, is_fit)
+        yield from chain(*load_texts(job.inputs[f"{task}/train-texts.parquet"]))
     if settings.file:
         options = ReadOptions(**settings.model_dump(include=set(Reading.model_fields)))
         table = open_table(job.inputs["file"], settings.file, options, settings.text, job.findings)

@@ -1,10 +1,10 @@
 """Fine-tune: train an encoder on the labels of one or more tasks."""
 
-import numpy as np
 import torch
 from torch.nn import functional
 
 from embedpipe.config.settings import Finetune
+from embedpipe.errors import InputError
 from embedpipe.features import encoder_inputs, feature_names
 from embedpipe.files import read_json
 from embedpipe.pipeline.jobs import Job
@@ -24,6 +24,11 @@ def build(job: Job) -> None:
     device = begin(job)
     backbone, settings = load_backbone(job, Finetune.model_validate(job.settings["finetune"]), device)
     tasks = [_task(name, job, settings, backbone) for name in settings.tasks]
+    if settings.pair_loss == "cosine_ranking" and not any(task.ranking for task, _ in tasks):
+        raise InputError(
+            f"encoders.{job.name}: cosine_ranking needs pairs that are read apart, with a number or "
+            "two classes as their label, and no task is of that kind. Leave pair_loss out."
+        )
     train(job, "finetune", settings, backbone, [task for task, _ in tasks], device)
     backbone.save(job.out / "encoder")
     for task, features in tasks:
@@ -54,7 +59,6 @@ def _task(name: str, job: Job, settings: Finetune, backbone: Backbone) -> tuple[
 @torch.no_grad()
 def _direction(backbone: Backbone, pairs: Examples) -> int:
     """1 if a higher target means more alike, as a score does; -1 if less, as a distance or "unlike" does."""
-    places = np.linspace(0, len(pairs) - 1, min(len(pairs), _ROWS_FOR_DIRECTION)).astype(np.int64)
-    sample = pairs.take(np.argsort(pairs.targets, kind="stable")[places])
+    sample = pairs.spread(_ROWS_FOR_DIRECTION)
     u, v = (backbone.eval()(side) for side in sample.sides)
     return -1 if correlation(functional.cosine_similarity(u, v).numpy(force=True), sample.targets) < 0 else 1
