@@ -1,5 +1,6 @@
-"""Memory and time per row as a file grows tenfold. A tiny random encoder leaves all else in plain view."""
+"""Memory and time per row as a file grows. A tiny random encoder leaves all else in plain view."""
 
+import csv
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,23 @@ config = BertConfig(hidden_size=32, intermediate_size=64, num_hidden_layers=1, n
 BertModel(config).save_pretrained(sys.argv[1])
 AutoTokenizer.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").save_pretrained(sys.argv[1])
 """
+FINETUNE = """
+[tasks.any]
+train = "labelled.csv"
+text = "text"
+label = "label"
+
+[encoders.tiny]
+model = "./encoder"
+finetune = { epochs = 1 }
+"""
+
+
+def finetuning_megabytes(texts: Iterator[str], work: Path) -> float:
+    with (work / "labelled.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([["text", "label"], *([text, len(text) % 3] for text in texts)])
+    (work / "pipeline.toml").write_text(FINETUNE)
+    return embedpipe("finetune", work / "pipeline.toml", "--artifacts", work)["megabytes"]
 
 
 def main(data: Path, work: Path) -> None:
@@ -47,6 +65,10 @@ def main(data: Path, work: Path) -> None:
         rows.append([name, *(f"{a:,.0f} to {b:,.0f} ({b / a:.2f})" for a, b in (memory, micros))])
     print_machine()
     print_table(["", "Peak MB", "Microseconds a row"], rows)
+    peaks = {count: finetuning_megabytes(distinct(count, 0), work) for count in (25_000, 50_000, 100_000)}
+    print_table(
+        ["Rows to fine-tune on", "Peak MB"], [[f"{n:,}", f"{peak:,.0f}"] for n, peak in peaks.items()]
+    )
 
 
 if __name__ == "__main__":

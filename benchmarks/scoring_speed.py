@@ -14,23 +14,15 @@ label = "sentiment"
 
 
 def main(data: Path, work: Path) -> None:
-    file = write_column(work / "texts.csv", short_texts(data)[:8000])
-    commands = {"encode": ["encode", file, "--text", "text", "--out", work / "out.parquet"]}
+    source = write_column(work / "texts.csv", short_texts(data)[:8000]), "--text", "text"
+    commands = {"encode": ["encode", *source, "--out", work / "out.parquet"]}
     for heads in ["linear"], ["forest"], ["boosting"], ["linear", "forest", "boosting"]:
         pipeline, model = work / "pipeline.toml", work / "-".join(heads)
         pipeline.write_text(TASK + "".join(f"[heads.{head}]\n" for head in heads))
         embedpipe(
             "run", pipeline, "--set", f"data_dir={data / 'cs224n'}", "--artifacts", work, "--out", model
         )
-        commands[f"score: {', '.join(heads)}"] = [
-            "score",
-            model,
-            file,
-            "--text",
-            "text",
-            "--out",
-            work / "out.csv",
-        ]
+        commands[f"score: {', '.join(heads)}"] = ["score", model, *source, "--out", work / "out.csv"]
     passes = [{name: embedpipe(*words, "--no-cache") for name, words in commands.items()} for _ in range(3)]
     speeds = {name: max(run[name]["rows"] / run[name]["seconds"] for run in passes) for name in commands}
     print_machine()
