@@ -30,7 +30,7 @@ def scores(run: Run, task: str, metric: str) -> np.ndarray:
         run.outcomes[nodes[task]].result.folder for nodes in (run.graph.prepared, run.graph.evaluated)
     )
     truths, predictions = (
-        Labels.load(prepared / "valid-labels.parquet").targets,
+        Labels.load(prepared / "valid-labels.safetensors").targets,
         np.load(done / "predictions.npy"),
     )
     measure = metrics.regression if metric == "pearson" else metrics.classification

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,12 @@ from embedpipe.digests import digest_value
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
 from embedpipe.encoder.engine import ENGINE_VERSION, Encoder
 from embedpipe.encoder.hardware import choose_device
+from embedpipe.encoder.language import foreign_share, is_english
 from embedpipe.encoder.precision import candidates, load_encoder
 from embedpipe.encoder.tokens import Tokens
 from embedpipe.errors import counted
 from embedpipe.files import read_json, write_json
-from embedpipe.reporting import Advance
+from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime, cache_root
 from embedpipe.threads import prefetch
 
@@ -46,15 +47,15 @@ class Embedder:
         fills_cache: bool,
     ) -> None:
         self._encoder = _load(checkpoint, digests, spec, runtime)
-        spec = self._encoder.spec
+        self._name, self._checkpoint, spec = name, checkpoint, self._encoder.spec
         self.spec, self.width, self.encoded = spec, self._encoder.width, 0
         self._cache, self._fills_cache = None, fills_cache
         if runtime.use_cache:
             folder = cache_root(runtime.artifacts) / digest_value(
-                [dict(digests), asdict(spec), ENGINE_VERSION]
+                [dict(digests), spec.identity, ENGINE_VERSION]
             )
             if fills_cache and not (folder / DESCRIPTION).exists():
-                write_json(folder / DESCRIPTION, {"encoder": name, **asdict(spec)})
+                write_json(folder / DESCRIPTION, {"encoder": name, **spec.identity})
             self._cache = VectorCache(folder, self.width, runtime.reporter)
 
     def prepare(self, texts: Sequence[Text]) -> Pending:
@@ -82,6 +83,15 @@ class Embedder:
             self._cache.put(entries.take(missing))
         return entries.take(pending.entry_of_text)
 
+    def check_language(self, texts: Sequence[str], place: str, reporter: Reporter) -> None:
+        tokenize = self._encoder.tokenize
+        if is_english(self._checkpoint, tokenize) and (share := foreign_share(texts, tokenize)) > 0.5:
+            reporter.warn(
+                Code.NOT_ENGLISH,
+                f"{place}: about {share:.0%} of the texts do not look English, and {self._name} knows only "
+                "English. Try --encoder sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
+            )
+
     def embed(self, texts: Sequence[Text], advance: Advance = lambda texts: None) -> Iterator[Entries]:
         """The entries of any number of texts, in order, chunk by chunk."""
         chunks = (texts[start : start + _TEXTS_PER_PART] for start in range(0, len(texts), _TEXTS_PER_PART))
@@ -94,7 +104,7 @@ def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec,
     device = choose_device(runtime.device, runtime.threads)
     if spec.precision != "auto":
         return load_encoder(checkpoint, spec, device, runtime.reporter)
-    question = [dict(digests), asdict(spec), ENGINE_VERSION, device.type, candidates(checkpoint, device)]
+    question = [dict(digests), spec.identity, ENGINE_VERSION, device.type, candidates(checkpoint, device)]
     answer = runtime.artifacts / "precisions" / f"{digest_value(question)}.json"
     with suppress(FileNotFoundError, ValueError):
         spec = replace(spec, precision=read_json(answer))

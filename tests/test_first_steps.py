@@ -54,7 +54,7 @@ def test_the_docs_name_every_key(section):
 def test_a_shipped_pipeline_is_valid_and_gives_every_task_a_head(path):
     pipeline = pipeline_file.load(path)
     assert Path(pipeline.data_dir) == (ROOT / "data/cs224n").resolve()
-    assert [bool(heads) for heads in Graph(pipeline).heads.values()] == [True] * 3
+    assert [bool(heads) for heads in Graph(pipeline).fit.heads.values()] == [True] * 3
 
 
 def test_the_docs_name_every_warning():

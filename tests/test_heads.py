@@ -10,16 +10,16 @@ from sklearn.linear_model import LogisticRegression
 
 from embedpipe.config.settings import Boosting, Forest, Linear
 from embedpipe.evaluation import metrics
-from embedpipe.features import assemble
+from embedpipe.features.blocks import assemble
 from embedpipe.heads import boosting, forest
 from embedpipe.heads.linear import fit_linear
 from embedpipe.heads.problem import Problem
 from embedpipe.heads.stored import Head
 
 FITS = {
-    "forest": lambda problem: forest.fit_forest(problem, Forest(trees=20, min_leaf=10)),
-    "boosting": lambda problem: boosting.fit_boosting(problem, Boosting(trees=60)),
-    "linear": lambda problem: fit_linear(problem, Linear()),
+    "forest": lambda problem: forest.fit_forest(problem, Forest(trees=20, min_leaf=10)).head,
+    "boosting": lambda problem: boosting.fit_boosting(problem, Boosting(trees=60)).head,
+    "linear": lambda problem: fit_linear(problem, Linear()).head,
 }
 
 
@@ -27,7 +27,8 @@ def make_problem(classes, rows=400, width=16, seed=0):
     features = np.random.default_rng(seed).normal(size=(rows, width)).astype(np.float32)
     signal = (features[:, 0] + features[:, 1]).astype(float)
     targets = np.digitize(signal, np.quantile(signal, np.arange(1, classes) / classes)) if classes else signal
-    return Problem(features, [width], targets.astype(float), classes, np.ones(rows), np.arange(rows) % 5 == 4)
+    folds = np.where(np.arange(rows) % 5 == 4, 0, -1)
+    return Problem(features, [width], targets.astype(float), classes, np.ones(rows), folds)
 
 
 def stored(head):
@@ -48,7 +49,7 @@ def probes(head):
 def test_a_stored_forest_predicts_what_scikit_learn_does(classes, group_bytes, monkeypatch):
     monkeypatch.setattr(forest, "_BYTES_PER_GROUP", group_bytes)
     problem = make_problem(classes)
-    head = stored(forest.fit_forest(problem, Forest(trees=20, min_leaf=2)))
+    head = stored(forest.fit_forest(problem, Forest(trees=20, min_leaf=2)).head)
     kind = RandomForestClassifier if classes else RandomForestRegressor
     theirs = kind(20, max_features="sqrt", min_samples_leaf=2, random_state=0).fit(
         problem.features, problem.targets
@@ -59,8 +60,8 @@ def test_a_stored_forest_predicts_what_scikit_learn_does(classes, group_bytes, m
 
 @pytest.mark.parametrize("classes", [0, 2, 5])
 def test_stored_boosting_predicts_what_lightgbm_does(classes):
-    booster = boosting.boost(make_problem(classes), Boosting(trees=30))
-    head = stored(boosting.convert(booster, classes))
+    booster = boosting.boost(make_problem(classes), Boosting(trees=30))[0]
+    head = stored(boosting.convert([booster], make_problem(classes)))
     ours = head.predict(probes(head))
     np.testing.assert_allclose(
         ours if classes > 2 else ours[:, -1], booster.predict(probes(head)), atol=1e-12
@@ -72,7 +73,7 @@ def test_the_linear_head_folds_its_scaling_in():
     problem = replace(problem, features=problem.features * 50 + 7)
     scaled = (problem.features - problem.features.mean(0)) / np.sqrt(problem.features.var(0).sum())
     expected = LogisticRegression(C=0.5, tol=1e-6).fit(scaled, problem.targets).predict_proba(scaled)
-    head = stored(fit_linear(problem, Linear(penalty=2.0)))
+    head = stored(fit_linear(problem, Linear(penalty=2.0)).head)
     np.testing.assert_allclose(head.predict(problem.features), expected, atol=1e-3)
 
 

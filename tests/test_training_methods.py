@@ -343,7 +343,7 @@ def test_adapt_leaves_out_held_out_texts_however_they_come(run, keys):
     run(["topic", "same"], f"[encoders.main.adapt]\n{QUICK}epochs = 1\n{keys}\n[heads.linear]")
     unseen = {row["text"] for row in read_csv("data.csv")} | {text for text, _ in labelled_rows(120)}
     for folder in Path("artifacts/prepare").glob("*/*/"):
-        is_tuning = Labels.load(folder / "train-labels.parquet").is_tuning
+        is_tuning = Labels.load(folder / "train-labels.safetensors").is_tuning
         unseen -= set(np.array(load_texts(folder / "train-texts.parquet"))[:, is_tuning].flat)
         unseen -= set(np.array(load_texts(folder / "valid-texts.parquet")).flat)
     assert epochs("adapt")[0]["rows"]["masked_tokens"] == len(unseen) - int(0.05 * len(unseen))

@@ -73,7 +73,11 @@ def encode(
     ] = Precision.AUTO,
     overrides: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="The encoder's pooling, max_length, prefix or revision."),
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="The encoder's pooling, max_length, windows, prefix or revision.",
+        ),
     ] = None,
     keep: Keep = None,
     no_cache: NoCache = False,

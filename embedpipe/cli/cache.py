@@ -1,25 +1,18 @@
 """`cache info`, `verify`, `compact` and `prune`."""
 
-import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from embedpipe.cli.options import Artifacts
+from embedpipe.cli.quantities import BYTES, SECONDS, quantity
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
 from embedpipe.runtime import cache_root
 
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_BYTES = {"b": 1} | {
-    f"{letter}{ending}": base**power
-    for power, letter in enumerate("kmgt", 1)
-    for ending, base in {"": 1000, "b": 1000, "ib": 1024}.items()
-}
 
 
 def info(terminal: Terminal, artifacts: Artifacts = Path("artifacts")) -> None:
@@ -74,26 +67,15 @@ def prune(
     """Remove old or damaged parts. Models and running jobs do not depend on them."""
     from embedpipe.cache import upkeep
 
-    seconds = _quantity("--older-than", older_than, _SECONDS, "30d, 12h or 2w")
+    seconds = quantity("--older-than", older_than, SECONDS, "30d, 12h or 2w")
     removed = upkeep.prune(
-        cache_root(artifacts), seconds, _quantity("--max-size", max_size, _BYTES, "10GB"), dry_run
+        cache_root(artifacts), seconds, quantity("--max-size", max_size, BYTES, "10GB"), dry_run
     )
     size = sum(part.size for part in removed)
     line = f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'part')}, {_size(size)}"
     if older_than is None and max_size is None:
         terminal.note("Without --older-than or --max-size, only damaged and unfinished parts go.")
     terminal.result({"removed": len(removed), "bytes": size}, [line])
-
-
-def _quantity(option: str, given: str | None, units: Mapping[str, int], example: str) -> float | None:
-    if given is None:
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]*)", given.strip().lower())
-    if given.strip() == "0":
-        return 0
-    if not match or match[2] not in units:
-        raise InputError(f"{option} {given} is not an amount with a unit. Write it like {example}.")
-    return float(match[1]) * units[match[2]]
 
 
 def _size(size: int) -> str:

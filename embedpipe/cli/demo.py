@@ -28,9 +28,10 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
         done = score_file(
             model, None, SAMPLES / "new-tickets.csv", ReadOptions(), None, Target(scored), None, runtime
         )
+    data = run_data(run, model) | {"scored": {"out": str(scored), **asdict(done)}}
     lines = [
-        *run_lines(run, model),
+        *run_lines(data),
         f"Scored {done.rows} new tickets: {scored}",
         "Next, your own file: embedpipe train FILE --text COL --label COL --out model",
     ]
-    terminal.result(run_data(run, model) | {"scored": {"out": str(scored), **asdict(done)}}, lines)
+    terminal.result(data, lines)

@@ -45,6 +45,7 @@ Keep = Annotated[list[str] | None, Option(metavar="COL", help="Write only these 
 class Kind(StrEnum):
     CLASSIFY = "classify"
     REGRESS = "regress"
+    MULTILABEL = "multilabel"
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,18 @@ class Labelling:
         Option(metavar="FILE", help="Rows to measure the model on.", show_default="20% of DATA"),
     ] = None
     kind: Annotated[Kind | None, Option(help="What the label is.", show_default="from its values")] = None
+    metric: Annotated[
+        str | None,
+        Option(
+            metavar="M",
+            help="The aim: macro_f1, f1, balanced_accuracy, roc_auc, log_loss, spearman, rmse or mae.",
+            show_default="accuracy, pearson or micro_f1",
+        ),
+    ] = None
+    extra: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="A column of numbers, categories or dates to read beside the text."),
+    ] = None
     group: Annotated[
         str, Option(metavar="COL", help="Keep rows that share a value on one side.", rich_help_panel=_ROWS)
     ] = ""
@@ -134,6 +147,8 @@ class Labelling:
         return {
             "label": self.label,
             "kind": self.kind.value if self.kind else "auto",
+            "metric": (self.metric or "auto").lower().replace("-", "_"),
+            "extra": self.extra or [],
             "group": self.group,
             "time": self.time,
             "where": where,

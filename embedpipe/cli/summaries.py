@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import counted
+from embedpipe.evaluation import BASELINES
 
 if TYPE_CHECKING:
     from embedpipe.pipeline.runner import Run
@@ -15,39 +16,44 @@ _MOST_CLASSES_SHOWN = 30
 
 
 def show_run(run: "Run", model: Path | None, terminal: Terminal) -> None:
-    terminal.result(run_data(run, model), run_lines(run, model))
+    data = run_data(run, model)
+    terminal.result(data, run_lines(data))
 
 
-def run_data(run: "Run", model: Path | None) -> dict[str, Any]:
+def run_data(run: "Run", model: Path | None, others: Sequence["Run"] = ()) -> dict[str, Any]:
+    """`others` are runs of the same call, whose work counts too."""
+    runs = [run, *(other for other in others if other is not run)]
+    ran = {stage: state for each in runs for stage, state in each.stages.items() if state == "ran"}
     return {
         "model": model and str(model),
         "report": model and str(model / "report.html"),
-        "encoded": run.encoded,
-        "stages": run.stages,
+        "encoded": sum(each.encoded for each in runs),
+        "stages": run.stages | ran,
         "tasks": run.tasks,
     }
 
 
-def run_lines(run: "Run", model: Path | None) -> Iterator[str]:
-    for name, task in run.tasks.items():
+def run_lines(data: Mapping[str, Any]) -> Iterator[str]:
+    for name, task in data["tasks"].items():
         yield from _task_lines(name, task)
-    yield f"Stages: {', '.join(f'{stage} {state}' for stage, state in run.stages.items())}"
-    yield f"Encoded: {counted(run.encoded, 'text')}"
-    if model:
-        yield f"Model: {model}"
-        yield f"Report: {model / 'report.html'}"
+    yield f"Stages: {', '.join(f'{stage} {state}' for stage, state in data['stages'].items())}"
+    yield f"Encoded: {counted(data['encoded'], 'text')}"
+    if data["model"]:
+        yield f"Model: {data['model']}"
+        yield f"Report: {data['report']}"
 
 
 def _task_lines(name: str, task: Mapping[str, Any]) -> Iterator[str]:
     yield f"{name} ({task['kind']}): {_row_counts(task['rows'])}"
     if task["metrics"]:
-        constant = "most common class" if task["kind"] == "classify" else "mean"
-        models = {"model": task["metrics"]} | {f"  {head}": scores for head, scores in task["heads"].items()}
-        models[f"always the {constant}"] = task["baseline"]
-        rows = [
-            [label, *("-" if v is None else f"{v:.4f}" for v in m.values())] for label, m in models.items()
-        ]
-        yield from aligned([["", *task["metrics"]], *rows])
+        rows = [["", *task["metrics"], "weight"], ["model", *scores(task["metrics"]), ""]]
+        for head, weight in task["weights"].items():
+            rows.append([f"  {head}", *scores(task["heads"][head]), f"{weight:.2f}" if weight else "none"])
+        yield from aligned([*rows, [f"always the {BASELINES[task['kind']]}", *scores(task["baseline"]), ""]])
+
+
+def scores(metrics: Mapping[str, float | None]) -> list[str]:
+    return ["-" if value is None else f"{value:.4f}" for value in metrics.values()]
 
 
 def _row_counts(rows: Mapping[str, int]) -> str:
@@ -65,6 +71,7 @@ def preview_lines(name: str, task: Mapping[str, Any]) -> Iterator[str]:
     yield "First rows:"
     yield from aligned([[row["label"], *(text[:60] for text in row["texts"])] for row in task["first_rows"]])
     yield f"{name} ({task['kind']}): {_row_counts(task['rows'])}; {task['tuning_rows']:,} for tuning"
+    yield from (f"  {column!r} is read as a {kind}" for column, kind in task["extras"].items())
     if task["kind"] == "regress":
         yield "  the target runs from {:g} to {:g}".format(*task["range"])
         return

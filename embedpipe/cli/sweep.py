@@ -62,8 +62,9 @@ def _plot(trials: Sequence["Trial"]) -> str:
 
     panels: dict[str, list[Point]] = {}
     for run, trial in enumerate(trials, 1):
+        aims = [f"{name}.{task['metric']}" for name, task in trial.tasks.items()]
         for name, score in trial.scores.items():
-            if score is not None and name.endswith((".accuracy", ".pearson")):
+            if score is not None and name in aims:
                 panels.setdefault(name, []).append(Point(run, trial.seconds, score))
     legend = [", ".join(f"{key} = {value}" for key, value in trial.typed.items()) for trial in trials]
     return score_against_cost(panels, legend)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from embedpipe.budget.clock import Clock
 from embedpipe.cli.options import (
     DataFile,
     EncoderName,
@@ -22,6 +23,7 @@ from embedpipe.cli.options import (
     Seed,
     Texts,
 )
+from embedpipe.cli.quantities import SECONDS, quantity
 from embedpipe.cli.summaries import forecast_lines, preview_lines, show_run
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import InputError
@@ -42,6 +44,10 @@ def train(
     out: Annotated[Path | None, Option(metavar="MODEL_DIR", help="Where to save the model.")] = None,
     encoder: EncoderName = None,
     finetune: Finetune = False,
+    budget: Annotated[
+        str | None,
+        Option(metavar="10m", help="Spend up to this long on larger encoders, fine-tuning and more heads."),
+    ] = None,
     max_features: Annotated[
         str | None,
         Option(metavar="V", help="Tried at each split of a tree: sqrt, log2, all, a count or a fraction."),
@@ -57,6 +63,9 @@ def train(
 
     Example: embedpipe train tickets.csv --text body --label team --out model
     """
+    seconds = quantity("--budget", budget, SECONDS, "90s or 10m")
+    clock = None if seconds is None else Clock(seconds)  # before the imports, which take a while
+
     from embedpipe.config.pipeline_file import validate
     from embedpipe.model.install import check_destination, install
     from embedpipe.pipeline.runner import Run
@@ -65,21 +74,26 @@ def train(
         check_destination(out)
     elif not dry_run:
         raise InputError("--out is missing. Name the folder to save the model in.")
-    settings = [
-        f"heads.{head}.max_features={max_features}" for head in ("forest", "boosting") if max_features
-    ]
+    settings = [f"heads.{head}.max_features={max_features}" for head in ("forest", "boosting")]
+    settings = [*settings, "heads.forest.max_classes=all"] if max_features else []  # or it might set nothing
     settings += [f"seed={seed or 0}", *(overrides or ())]
     with (
         machine.runtime(terminal, no_cache) as runtime,
         _files(data, labelling.valid, None if dry_run else runtime.artifacts) as files,
     ):
-        document = _document(files, texts, labelling, reading, encoder, finetune)
+        if clock and finetune:
+            terminal.note("With --budget, the encoder is fine-tuned only if there is time and it wins.")
+        document = _document(files, texts, labelling, reading, encoder, finetune and not clock)
         run = Run(validate(document, Path(), "The options", settings), runtime)
         if dry_run or not out:
             _show_dry_run(run, terminal)
-            return
-        install(run.complete().model, out, terminal)
-        show_run(run, out, terminal)
+        elif clock:
+            from embedpipe.cli.budget import train_within
+
+            train_within(clock, run.pipeline, runtime, out, terminal)
+        else:
+            install(run.complete().model, out, terminal)
+            show_run(run, out, terminal)
 
 
 def init(
@@ -130,7 +144,7 @@ def _document(
     encoder: str | None,
     finetune: bool,
 ) -> dict[str, Any]:
-    from embedpipe.config.settings import DEFAULT_HEADS
+    from embedpipe.config.defaults import merged, with_default_ensemble
 
     if not texts.names():
         raise InputError("No text column was named. Pass --text COL, or --pair COL_A COL_B.")
@@ -138,8 +152,8 @@ def _document(
     task["pair" if texts.pair else "text"] = texts.names()
     name = re.sub(r"\W+", "_", labelling.label)[:50].strip("_") or "task"
     main: dict[str, Any] = ({"model": encoder} if encoder else {}) | ({"finetune": {}} if finetune else {})
-    heads = [*DEFAULT_HEADS, *["finetuned"] * finetune]
-    return {"tasks": {name: task}, "encoders": {"main": main}, "heads": {head: {} for head in heads}}
+    document = with_default_ensemble({"tasks": {name: task}, "encoders": {"main": main}})
+    return merged(document, {"heads": {"finetuned": {}}}) if finetune else document
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import tomli_w
 from pydantic import ValidationError
 
-from embedpipe.config.settings import DEFAULT_HEADS, FORMAT, Encoder, Pipeline, Section
+from embedpipe.config.defaults import with_default_ensemble
+from embedpipe.config.settings import FORMAT, Encoder, Pipeline, Section
 from embedpipe.errors import InputError, suggest
 
 Settings = TypeVar("Settings", bound=Section)
@@ -45,7 +46,7 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
 
 def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Sequence[str] = ()) -> Pipeline:
     """Check the settings, and anchor the paths in them at `folder`."""
-    pipeline = _checked(Pipeline, document, origin, overrides)
+    pipeline = _checked(Pipeline, with_default_ensemble(document), origin, overrides)
     encoders = {name: _anchored(encoder, folder) for name, encoder in pipeline.encoders.items()}
     data_dir = os.path.realpath(folder / Path(pipeline.data_dir).expanduser())
     return pipeline.model_copy(update={"data_dir": data_dir, "encoders": encoders})
@@ -58,6 +59,8 @@ def frozen_encoder(keys: dict[str, Any], overrides: Sequence[str]) -> Encoder:
         raise InputError(
             "--set finetune, adapt and cross are for pipelines. Run `embedpipe train`, and use its encoder."
         )
+    if encoder.windows == "auto":
+        raise InputError("--set windows=auto is for pipelines. Give a number, such as 8.")
     return _anchored(encoder, Path())
 
 
@@ -98,9 +101,6 @@ def _apply(override: str, document: dict[str, Any]) -> None:
     *sections, name = key.strip().split(".")
     if not equals or not name:
         raise InputError(f"--set {override} is not KEY=VALUE. Write it like --set heads.forest.trees=300.")
-    if sections[:1] == ["heads"] and not document.get("heads"):
-        # Naming one head would otherwise drop the rest of the default ensemble.
-        document["heads"] = {head: {} for head in DEFAULT_HEADS}
     if sections[:1] in (["tasks"], ["encoders"]) and len(sections) > 1:
         known = document.get(sections[0]) or {}
         adds_one = name in ("train", "model")

@@ -1,5 +1,7 @@
 """The keys of a pipeline file, with their defaults. TOML has no null, so "" stands for "not set"."""
 
+import re
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
@@ -28,6 +30,10 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def _as_list_unless_auto(value: Any) -> Any:
+    return value if value == "auto" else _as_list(value)
+
+
 def _none_is_off(value: Any) -> Any:
     return None if value == "none" else value
 
@@ -43,10 +49,15 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 MaxFeatures = Annotated[Any, PlainValidator(_max_features)]
 PairFeature = Literal["concat", "absdiff", "product", "sum", "cosine"]
 PairFeatures = Annotated[list[PairFeature], BeforeValidator(_as_list), Field(min_length=1)]
+PairBlock = Literal[PairFeature, "distances", "lexical"]
+Metric = Literal[
+    "auto", "accuracy", "balanced_accuracy", "macro_f1", "f1", "roc_auc", "log_loss", "micro_f1",
+    "pearson", "spearman", "rmse", "mae",
+]  # fmt: skip
 Init = Literal["zero", "uniform", "xavier", "kaiming"]
 Dynamic = Literal["none", "batch_size", "rows"]
 _PAIR_FEATURES: list[PairFeature] = ["concat", "absdiff", "product", "cosine"]
-DEFAULT_HEADS = ("boosting", "forest", "linear")
+_E5 = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?", re.IGNORECASE)
 
 
 class Section(BaseModel):
@@ -77,7 +88,9 @@ class Task(Reading):
     text: Names = []
     pair: Names = []
     label: str
-    kind: Literal["auto", "classify", "regress"] = "auto"
+    extra: Names = []
+    kind: Literal["auto", "classify", "regress", "multilabel"] = "auto"
+    metric: Metric = "auto"
     encoders: Names = []
     heads: Names = []
     class_weights: Literal["none", "balanced"] = "none"
@@ -95,6 +108,8 @@ class Task(Reading):
             raise ValueError("give either text (one column or several) or pair (two columns)")
         if self.pair and len(self.pair) != 2:
             raise ValueError(f"pair takes two columns, not {len(self.pair)}")
+        if self.kind == "multilabel" and self.class_weights != "none":
+            raise ValueError('class_weights needs one class a row. Set metric = "macro_f1" instead')
         if self.group and self.time:
             raise ValueError("group and time are two ways to split. Give one of them")
         return self
@@ -153,15 +168,39 @@ class Encoder(Section):
     revision: str = "main"
     pooling: Literal["auto", "mean", "cls", "pooler", "max"] = "auto"
     max_length: Annotated[int, Field(ge=4)] | Literal["auto"] = "auto"
+    windows: Annotated[Count, Field(le=1024)] | Literal["auto"] = 1
     prefix: str = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     cross: bool = False
     adapt: Annotated[Adapt | None, Switchable] = None
     finetune: Annotated[Finetune | None, Switchable] = None
 
+    @property
+    def known_prefix(self) -> str:
+        """e5 was trained with a prefix, and only its model card says so."""
+        return (
+            "query: " if self.prefix == "auto" and _E5.fullmatch(PurePath(self.model).name) else self.prefix
+        )
+
 
 class Features(Section):
-    pair: PairFeatures = _PAIR_FEATURES
+    text: Annotated[list[Literal["vector", "lexical"]], BeforeValidator(_as_list)] = ["vector"]
+    pair: Annotated[
+        Annotated[list[PairBlock], Field(min_length=1)] | Literal["auto"],
+        BeforeValidator(_as_list_unless_auto),
+    ] = [*_PAIR_FEATURES]
+    encoders: Names = []
+
+    @model_validator(mode="after")
+    def _has_vector(self) -> Self:
+        if "vector" not in self.text:
+            raise ValueError('text needs "vector", as only a linear head reads the lexical blocks of a text')
+        return self
+
+
+class Stacking(Section):
+    folds: Annotated[int, Field(ge=2, le=20)] | Literal["auto"] = "auto"
+    trees_read: Literal["predictions", "vectors"] = "predictions"
 
 
 class Forest(Section):
@@ -169,6 +208,8 @@ class Forest(Section):
     max_depth: Count | Literal["none"] = "none"
     max_features: MaxFeatures = "sqrt"
     min_leaf: Count | Literal["auto"] = "auto"
+    max_rows: Count | Literal["all"] = "all"
+    max_classes: Count | Literal["all"] = "all"
 
 
 class Boosting(Section):
@@ -179,7 +220,7 @@ class Boosting(Section):
     leaves: Annotated[int, Field(ge=2, le=4096)] = 15
     learning_rate: Positive = 0.08
     subsample: Annotated[float, Field(gt=0, le=1)] = 0.7
-    max_classes: Count = 20
+    max_classes: Count | Literal["all"] = 20
 
 
 class Linear(Section):
@@ -214,11 +255,6 @@ class Heads(Section):
     mlp: Mlp | None = None
     finetuned: Finetuned | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _defaults_unless_named(cls, given: Any) -> Any:
-        return {name: {} for name in DEFAULT_HEADS} if given == {} else given
-
 
 class Pipeline(Section):
     version: Literal[1] = 1
@@ -229,6 +265,7 @@ class Pipeline(Section):
     encoders: dict[Name, Encoder] = Field(default={"main": {}}, validate_default=True, min_length=1)  # type: ignore
     features: Features = Field(default_factory=Features)
     heads: Heads = Field(default_factory=Heads)
+    stacking: Annotated[Stacking | None, Switchable] = None
     tracking: Tracking = Field(default_factory=Tracking)
 
     @model_validator(mode="after")
@@ -243,7 +280,14 @@ class Pipeline(Section):
                 key += ".first"
             if encoder.adapt:
                 _check_names(f"encoders.{name}.adapt.tasks", encoder.adapt.tasks, list(self.tasks))
+        _check_names("features.encoders", self.features.encoders, list(self.encoders))
         for name, task in self.tasks.items():
+            if task.metric != "auto" and not self.stacking:
+                raise ValueError(
+                    f"tasks.{name}.metric is tuned on held-out predictions. Add a [stacking] table"
+                )
+            if not self.read_by_heads(name):
+                raise ValueError(f"features.encoders has no encoder of the task {name!r}. Add one")
             _check_names(f"tasks.{name}.encoders", task.encoders, list(self.encoders))
             _check_names(f"tasks.{name}.heads", task.heads, list(self.heads.model_dump(exclude_none=True)))
             if self.heads_of(name) == ["finetuned"] and not self.trained_on(name):
@@ -272,6 +316,18 @@ class Pipeline(Section):
 
     def encoders_of(self, task: str) -> list[str]:
         return list(dict.fromkeys(self.tasks[task].encoders or self.encoders))
+
+    def read_by_heads(self, task: str) -> list[str]:
+        """The encoders whose vectors the fitted heads read."""
+        return [name for name in self.encoders_of(task) if name in (self.features.encoders or self.encoders)]
+
+    def folds_of(self, task: str) -> int | str:
+        """An encoder that learnt a task's labels has seen every row but the tuning rows."""
+        for name in self.read_by_heads(task):
+            rounds = finetune.sequence if (finetune := self.encoders[name].finetune) else []
+            if task in self.learnt_by(name) or any(task in each.tasks for each in rounds):
+                return "tuning"
+        return self.stacking.folds if self.stacking else "tuning"
 
     def readers_of(self, encoder: str) -> list[str]:
         return [task for task in self.tasks if encoder in self.encoders_of(task)]

@@ -13,7 +13,10 @@ _COMMENTS = {
     "data_dir": "where the tasks' files are, relative to this file",
     "valid": "a file of rows to report on; without it, a split is made",
     "text": "the fields of one document, joined in this order",
-    "kind": "auto, classify or regress",
+    "kind": "auto, classify, regress or multilabel",
+    "metric": "what to aim for, such as macro_f1; auto is accuracy, pearson or micro_f1",
+    "extra": "columns of numbers, categories or dates to read beside the text",
+    "windows": "read a long text in up to this many pieces; auto looks at the training texts",
     "group": "a column; rows that share a value stay on one side of a split",
     "time": "a column; the latest rows become the valid rows",
     "model": "a Hugging Face Hub name or a folder",
@@ -24,12 +27,15 @@ _COMMENTS = {
     "finetune.tasks": "whose labels it learns; none means all",
     "finetune.hidden": "units in the head that trains with it; none means a linear head",
     "finetune.pair": "what that head reads of a pair",
-    "features.pair": "for pair tasks: concat, absdiff, product, sum, cosine",
-    "boosting.trees": "at most; the tuning rows decide when to stop",
+    "features.pair": "auto, or from concat, absdiff, product, sum, cosine, distances, lexical",
+    "features.text": "vector, and lexical for word and character TF-IDF",
+    "features.encoders": "whose vectors the heads read; none means all",
+    "trees_read": "predictions (of the linear and mlp heads) or vectors",
+    "boosting.trees": "at most; held-out rows decide when to stop",
     "max_features": 'tried at each split: "sqrt", "log2", "all", a count or a fraction',
-    "penalty": "L2 strength; auto picks it on the tuning rows",
+    "penalty": "L2 strength; auto picks it on held-out rows",
 }
-_ALWAYS_SHOWN = {"kind", "valid", "group", "time"}
+_ALWAYS_SHOWN = {"kind", "metric", "extra", "valid", "group", "time"}
 _FINETUNE = """
 # Remove the marks to fine-tune the encoder on the labels. Without this table it stays frozen.
 # [encoders.{name}.finetune]
@@ -52,7 +58,11 @@ def commented(pipeline: Pipeline) -> str:
         parts.append(_table(f"encoders.{name}", encoder))
         parts.append("" if "finetune" in encoder else _FINETUNE.format(name=name))
     parts.append(_table("features", settings["features"]))
-    parts.append("\n# The model is the average of the heads below. Delete a table to leave its head out.")
+    parts.append(
+        "\n# Heads are weighted by their held-out predictions. Without this table they are averaged."
+    )
+    parts.append(_table("stacking", settings["stacking"]))
+    parts.append("\n# Delete a table to leave its head out.")
     parts += [_table(f"heads.{name}", head) for name, head in settings["heads"].items()]
     return "".join(parts)
 

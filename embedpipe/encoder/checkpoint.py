@@ -34,6 +34,12 @@ class EncoderSpec:
     max_length: int
     prefix: str
     precision: str
+    windows: int = 1  # a longer text than `max_length` is read in up to this many pieces
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What names a cache. One window is left unsaid, as caches from before windows have it."""
+        return {key: value for key, value in vars(self).items() if (key, value) != ("windows", 1)}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ class NotFiniteError(InputError):
 class Encoder:
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> None:
         self.tokenize = TextTokenizer(checkpoint, spec)
-        self.spec, self._device = spec, device
+        self.spec, self._device, self._normalizes = spec, device, checkpoint.normalizes
         load = _load_packed if is_bert_family(checkpoint) else _load_padded
         self._transformer, pooler = load(checkpoint, spec, device)
         self._pool = Pooling.of(checkpoint, spec.pooling, self.tokenize.prefix_length, pooler)
@@ -48,10 +49,24 @@ class Encoder:
             if device.type == "cpu"
             else GpuDispatcher(_TOKENS_PER_GPU_BATCH)
         )
-        self.width: int = self._forward(self.tokenize(CALIBRATION if is_int8 else [""])).shape[1]
+        # The scales of int8 come from these texts, so windows must not change their tokens.
+        in_one = self.tokenize if spec.windows == 1 else TextTokenizer(checkpoint, replace(spec, windows=1))
+        self.width: int = self._forward(in_one(CALIBRATION if is_int8 else [""])).shape[1]
 
     def encode(self, tokens: Tokens, advance: Advance = lambda texts: None) -> NDArray[np.float32]:
-        """One vector for each text, in the order given."""
+        """One vector for each text, in the order given. That of a long text is the mean of its windows'."""
+        if self.spec.windows == 1 or not len(tokens):
+            return self._encode(tokens, advance)
+        windows, texts = self.tokenize.windows(tokens)
+        parts = self._encode(windows, lambda done: advance(done * len(tokens) / len(windows)))
+        counts = np.bincount(texts)
+        vectors = np.add.reduceat(parts, np.cumsum(counts) - counts)
+        long = vectors[counts > 1]
+        sizes = np.linalg.norm(long, axis=1) if self._normalizes else counts[counts > 1]
+        vectors[counts > 1] = long / sizes[:, None]
+        return vectors
+
+    def _encode(self, tokens: Tokens, advance: Advance) -> NDArray[np.float32]:
         vectors = np.empty((len(tokens), self.width), np.float32)
         with closing(self._dispatch(self._forward, tokens)) as batches:
             for texts, finished in batches:

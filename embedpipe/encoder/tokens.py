@@ -52,9 +52,15 @@ class TextTokenizer:
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         self._tokenizer = _load(checkpoint)
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(spec.max_length)
+        self._tokenizer.no_truncation()
         self._prefix = spec.prefix
-        self._first_clip = spec.max_length * _CHARACTERS_PER_TOKEN + _LONGEST_WORD
+        # Every window repeats the special tokens and the prefix.
+        self._tail = self._tokenizer.encode("a").special_tokens_mask[::-1].index(0)
+        self._head = len(self._tokenizer.encode(spec.prefix.rstrip())) - self._tail
+        self._room = max(1, spec.max_length - self._head - self._tail)
+        limit = spec.max_length + (spec.windows - 1) * self._room
+        self._tokenizer.enable_truncation(limit)
+        self._first_clip = limit * _CHARACTERS_PER_TOKEN + _LONGEST_WORD
 
     @property
     def prefix_length(self) -> int:
@@ -72,6 +78,22 @@ class TextTokenizer:
                 lengths.append(len(encoding) or 1)
                 cut.append(bool(encoding.overflowing))
         return Tokens(np.asarray(ids), np.asarray(types), np.asarray(lengths), np.asarray(cut, np.bool_))
+
+    def windows(self, tokens: Tokens) -> tuple[Tokens, NDArray[np.int64]]:
+        """Each text in as few windows as hold it, of equal length. Also, the text that each is of."""
+        head, tail = self._head, self._tail
+        bodies = tokens.lengths - head - tail
+        counts = np.maximum(1, -(-bodies // self._room))
+        texts, number = np.repeat(np.arange(len(tokens)), counts), places(counts)
+        first, end = (bodies[texts] * (number + step) // counts[texts] for step in (0, 1))
+        lengths = head + end - first + tail
+        place, window = places(lengths), np.repeat(np.arange(len(texts)), lengths)
+        is_tail = place >= lengths[window] - tail
+        skipped = np.where(
+            is_tail, (tokens.lengths[texts] - lengths)[window], first[window] * (place >= head)
+        )
+        where = (np.cumsum(tokens.lengths) - tokens.lengths)[texts][window] + place + skipped
+        return Tokens(tokens.ids[where], tokens.types[where], lengths, tokens.cut[texts]), texts
 
     def _encode(self, texts: Sequence[Text], clip: int) -> list[Encoding]:
         """Read `clip` characters of each text, and more only where those did not fill the limit."""

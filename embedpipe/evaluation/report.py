@@ -5,9 +5,13 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from embedpipe.evaluation import BASELINES
+
 
 def render(tasks: Mapping[str, Any], trainings: Mapping[str, Any], pipeline: str) -> str:
-    return template("report.html").render(tasks=tasks, trainings=trainings, pipeline=pipeline)
+    return template("report.html").render(
+        baselines=BASELINES, tasks=tasks, trainings=trainings, pipeline=pipeline
+    )
 
 
 def template(name: str) -> Template:

@@ -1,12 +1,14 @@
 """Fitting gradient-boosted trees with LightGBM."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import lightgbm
 import numpy as np
 
 from embedpipe.config.settings import Boosting
-from embedpipe.heads.problem import Problem
+from embedpipe.heads.problem import Fitted, Problem
 from embedpipe.heads.stored import Head
 from embedpipe.heads.trees import Tree, Trees
 
@@ -14,24 +16,27 @@ _PATIENCE = 30
 _ROUNDS_WITHOUT_TUNING = 100
 
 
-def fit_boosting(problem: Problem, settings: Boosting) -> Head:
-    return convert(boost(problem, settings), problem.classes)
+def fit_boosting(problem: Problem, settings: Boosting) -> Fitted:
+    if problem.link == "sigmoid":  # a booster for each label
+        parts = [replace(problem, targets=flags.astype(float), classes=2) for flags in problem.targets.T]
+    else:
+        parts = [problem]
+    by_fit = zip(*(boost(part, settings) for part in parts), strict=True)
+    head, *by_fold = (convert(boosters, problem) for boosters in by_fit)
+    return Fitted(head, by_fold)
 
 
-def boost(problem: Problem, settings: Boosting) -> lightgbm.Booster:
-    """Find the number of rounds on the tuning rows, then fit that many on all rows."""
+def boost(problem: Problem, settings: Boosting) -> list[lightgbm.Booster]:
+    """The booster of all rows, then each fold's. The folds find the number of rounds."""
     parameters = parameters_for(problem, settings)
     rows = lightgbm.Dataset(problem.features, problem.targets, weight=problem.weights, params=parameters)
-    rounds = min(settings.trees, _ROUNDS_WITHOUT_TUNING)
-    if problem.is_tuning.any():
-        fit, tuning = (
-            rows.subset(np.flatnonzero(side).tolist()) for side in (~problem.is_tuning, problem.is_tuning)
-        )
-        stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
-        rounds = lightgbm.train(
-            parameters, fit, settings.trees, [tuning], callbacks=[stopping]
-        ).best_iteration
-    return lightgbm.train(parameters, rows, rounds)
+    if not problem.splits:
+        return [lightgbm.train(parameters, rows, min(settings.trees, _ROUNDS_WITHOUT_TUNING))]
+    stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
+    trial: Any = lightgbm.cv(
+        parameters, rows, settings.trees, problem.splits, callbacks=[stopping], return_cvbooster=True
+    )
+    return [lightgbm.train(parameters, rows, trial["cvbooster"].best_iteration), *trial["cvbooster"].boosters]
 
 
 def parameters_for(problem: Problem, settings: Boosting) -> dict[str, Any]:
@@ -61,15 +66,22 @@ def parameters_for(problem: Problem, settings: Boosting) -> dict[str, Any]:
     }
 
 
-def convert(booster: lightgbm.Booster, classes: int) -> Head:
-    """Read LightGBM's text format. Its one binary score is the second class's logit against zero."""
+def convert(boosters: Sequence[lightgbm.Booster], problem: Problem) -> Head:
     trees = []
-    for index, text in enumerate(booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]):
+    for label, booster in enumerate(boosters):
+        for index, tree in enumerate(_trees(booster)):
+            # Of two classes, LightGBM's one score is the second's logit against zero.
+            output = 1 if problem.classes == 2 else index % max(problem.classes, 1)
+            trees.append(replace(tree, first_output=label if problem.link == "sigmoid" else output))
+    return Head(Trees.join(trees), np.zeros(problem.classes or 1), problem.width, problem.link)
+
+
+def _trees(booster: lightgbm.Booster) -> Iterator[Tree]:
+    """Read LightGBM's text format."""
+    for text in booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]:
         lines = dict(line.split("=") for line in text.splitlines() if "=" in line)
         features, thresholds, left, right, values = (
             np.array(lines[name].split(), np.float64)
             for name in ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
         )
-        output = 1 if classes == 2 else index % max(classes, 1)
-        trees.append(Tree(features, thresholds, np.column_stack([left, right]), values[:, None], output))
-    return Head(Trees.join(trees), np.zeros(classes or 1), booster.num_feature(), softmax=bool(classes))
+        yield Tree(features, thresholds, np.column_stack([left, right]), values[:, None])

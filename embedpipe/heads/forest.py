@@ -7,29 +7,35 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from embedpipe.config.settings import Forest
-from embedpipe.heads.problem import Problem
+from embedpipe.heads.problem import Fitted, Problem
 from embedpipe.heads.stored import Head
 from embedpipe.heads.trees import Tree, Trees
 
 _BYTES_PER_GROUP = 500_000_000  # scikit-learn holds a number for every class in every node
 
 
-def fit_forest(problem: Problem, settings: Forest) -> Head:
+def fit_forest(problem: Problem, settings: Forest) -> Fitted:
+    return Fitted(_fit(problem, settings), [_fit(problem.take(rows), settings) for rows, _ in problem.splits])
+
+
+def _fit(problem: Problem, settings: Forest) -> Head:
     trees = (_convert(tree.tree_, settings.trees) for tree in _grow(problem, settings))
-    return Head(Trees.join(trees), np.zeros(problem.classes or 1), problem.width, softmax=False)
+    return Head(Trees.join(trees), np.zeros(problem.classes or 1), problem.width, "identity")
 
 
 def _grow(problem: Problem, settings: Forest) -> Iterator[Any]:
     """The trees of one scikit-learn forest, grown in groups that fit in memory."""
     min_leaf = (1 if problem.classes else 5) if settings.min_leaf == "auto" else settings.min_leaf
+    is_sampled = settings.max_rows != "all" and settings.max_rows < len(problem.targets)
     group = max(1, _BYTES_PER_GROUP // (len(problem.targets) * (64 + 8 * problem.classes)))
     seeds = np.random.RandomState(problem.seed)  # each group goes on where the last one stopped
     for grown in range(0, settings.trees, group):
-        forest = (RandomForestClassifier if problem.classes else RandomForestRegressor)(
+        forest = (RandomForestClassifier if problem.link == "softmax" else RandomForestRegressor)(
             n_estimators=min(group, settings.trees - grown),
             max_depth=None if settings.max_depth == "none" else settings.max_depth,
             max_features=problem.features_per_split(settings.max_features),
             min_samples_leaf=min_leaf,
+            max_samples=settings.max_rows if is_sampled else None,
             random_state=seeds,
             n_jobs=problem.threads,
         )
@@ -41,6 +47,5 @@ def _convert(tree: Any, forest_size: int) -> Tree:
     is_split = tree.children_left >= 0
     numbers = np.where(is_split, np.cumsum(is_split) - 1, ~(np.cumsum(~is_split) - 1))
     children = numbers[np.column_stack([tree.children_left, tree.children_right])[is_split]]
-    return Tree(
-        tree.feature[is_split], tree.threshold[is_split], children, tree.value[~is_split, 0] / forest_size
-    )
+    leaves = tree.value.reshape(len(is_split), -1)[~is_split] / forest_size
+    return Tree(tree.feature[is_split], tree.threshold[is_split], children, leaves)

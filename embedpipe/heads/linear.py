@@ -1,60 +1,156 @@
-"""Fitting logistic or ridge regression with scikit-learn."""
+"""Fitting logistic or ridge regression, on dense blocks and sparse n-grams together."""
 
-import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
 
 from embedpipe.config.settings import Linear
-from embedpipe.heads.problem import Problem
-from embedpipe.heads.stored import Affine, Head
+from embedpipe.heads.lbfgs import Point, minimize
+from embedpipe.heads.problem import Fitted, Problem
+from embedpipe.heads.stored import Affine, Head, sigmoid
 
-_PENALTIES = 30 / 3.0 ** np.arange(10)  # strongest first: each fit starts from the last one's answer
 _PENALTY_WITHOUT_TUNING = 0.1
+_PENALTIES_TRIED, _LEAST_GAIN = 10, 0.005
+_ROWS_TO_JUDGE = 1000  # held out, to pick the penalty
+_SMALL = 5000  # rows times outputs; below it, an exact fit costs nothing
 
 
-def fit_linear(problem: Problem, settings: Linear) -> Head:
-    mean, scale = _standardizer(problem)
-    order = np.argsort(problem.is_tuning, kind="stable")  # so that each side is a view
-    features, targets, weights = problem.features[order], problem.targets[order], problem.weights[order]
-    features -= mean
-    features /= scale
-    model = LogisticRegression(max_iter=300, tol=1e-5, warm_start=True) if problem.classes else Ridge()
+def fit_linear(problem: Problem, settings: Linear) -> Fitted:
+    basis = _Basis(problem)
+    rotated = replace(problem, features=basis.rotate(problem.features), targets=basis.targets(problem))
+    splits, link = problem.splits, problem.link
 
-    def fit(penalty: float, rows: slice) -> None:
-        model.set_params(**({"C": 1 / penalty} if problem.classes else {"alpha": penalty}))
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.fit(features[rows], targets[rows], weights[rows].astype(np.float32))
+    def loss_on(rows: Any) -> _Loss:
+        return _Loss(rotated.take(rows), link)
 
     penalty = _PENALTY_WITHOUT_TUNING if settings.penalty == "auto" else settings.penalty
-    if settings.penalty == "auto" and problem.is_tuning.any():
-        edge, least = int((~problem.is_tuning).sum()), np.inf
-        for candidate in _PENALTIES:
-            fit(candidate, slice(edge))
-            loss = np.average(_losses(model, features[edge:], targets[edge:]), weights=weights[edge:])
-            if loss >= least:
-                break
-            penalty, least = candidate, loss
-    fit(penalty, slice(None))
-    coefficients = np.atleast_2d(model.coef_).T.astype(np.float64) / scale[:, None]
-    offset = model.intercept_ - mean @ coefficients
-    if problem.classes == 2:  # scikit-learn gives only the second class's logit
-        coefficients, offset = np.pad(coefficients, ((0, 0), (1, 0))), np.pad(offset, (1, 0))
-    return Head(Affine(coefficients), offset, problem.width, softmax=bool(problem.classes))
+    found: list[Point] = []
+    with ThreadPoolExecutor(problem.threads) as threads:
+        if settings.penalty == "auto" and splits:
+            enough = 1 + np.searchsorted(np.cumsum([len(held) for _, held in splits]), _ROWS_TO_JUDGE)
+            penalty, found = _tune([(loss_on(fit), loss_on(held)) for fit, held in splits[:enough]], threads)
+        # No fold starts from another's answer, which has seen its rows.
+        rest = [
+            threads.submit(lambda fit: loss_on(fit).solve(penalty), fit) for fit, _ in splits[len(found) :]
+        ]
+        final = threads.submit(_Loss(rotated, link).solve, penalty, *found[:1])
+        head, *by_fold = map(basis.head, [final.result(), *found, *(fit.result() for fit in rest)])
+    return Fitted(head, by_fold)
 
 
-def _standardizer(problem: Problem) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Each block gets a total variance of 1, so that a lone cosine counts as much as a wide block."""
-    blocks = np.split(problem.features, np.cumsum(problem.block_widths)[:-1], axis=1)
-    spreads = [np.sqrt(block.var(axis=0).sum()) or 1.0 for block in blocks]
-    return problem.features.mean(axis=0), np.repeat(spreads, problem.block_widths).astype(np.float32)
+def _tune(folds: list[tuple["_Loss", "_Loss"]], threads: ThreadPoolExecutor) -> tuple[float, list[Point]]:
+    """Weaken the penalty while the held-out loss falls. Each fit starts from the last one's answer."""
+    fits, judges = zip(*folds, strict=True)
+    best, least = (0.0, [fit.start() for fit in fits]), np.inf
+    for penalty in (fits[0].strongest_penalty / 3**step for step in range(_PENALTIES_TRIED)):
+        points = list(threads.map(_Loss.solve, fits, [penalty] * len(fits), best[1]))
+        loss = sum(judge.at(point)[0] for judge, point in zip(judges, points, strict=True))
+        if loss < least:
+            best = penalty, points
+        if loss > (1 - _LEAST_GAIN) * least and loss < np.inf:
+            break
+        least = loss
+    return best
 
 
-def _losses(model: Any, features: NDArray[np.float32], targets: NDArray[np.float64]) -> NDArray[np.float64]:
-    if isinstance(model, Ridge):
-        return (model.predict(features) - targets) ** 2
-    truths = model.predict_proba(features)[np.arange(len(targets)), targets.astype(int)]
-    return -np.log(np.maximum(truths, 1e-15))
+class _Basis:
+    """Dense features along their principal axes, where L-BFGS needs a fifth of the steps.
+
+    Each block first gets the same total variance, so that a lone cosine counts as much as a wide block.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._mean, self._link, self._classes = problem.features.mean(axis=0), problem.link, problem.classes
+        covariance = np.zeros((problem.width, problem.width))
+        for part in np.array_split(problem.features, -(-len(problem.features) // 4096)):
+            centred = part - self._mean
+            covariance += centred.T @ centred / len(problem.features)
+        variances = np.add.reduceat(covariance.diagonal(), np.cumsum([0, *problem.block_widths[:-1]]))
+        spreads = np.sqrt(np.where(variances > 1e-12, variances, 1))
+        scale = np.repeat((problem.emphasis or 1) / spreads, problem.block_widths)
+        axes = np.linalg.eigh((covariance * scale * scale[:, None]).astype(np.float32))[1]
+        kept = min(problem.width, len(problem.features))  # the other axes have no variance
+        self._axes = (scale[:, None] * axes[:, problem.width - kept :]).astype(np.float32)
+        is_number = problem.link == "identity"
+        self._centre, self._unit = (
+            (problem.targets.mean(), problem.targets.std() or 1) if is_number else (0, 1)
+        )
+
+    def rotate(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        return (features - self._mean) @ self._axes
+
+    def targets(self, problem: Problem) -> NDArray[np.float32]:
+        """A column for each output. Two classes have one: the logit of the second."""
+        if self._link == "softmax":
+            return np.eye(self._classes, dtype=np.float32)[problem.targets.astype(int), self._classes == 2 :]
+        return ((problem.targets - self._centre) / self._unit).reshape(len(problem.targets), -1).astype("f4")
+
+    def head(self, point: Point) -> Head:
+        edge = self._axes.shape[1]
+        weights = np.vstack([self._axes @ point[:edge], point[edge:-1]]) * np.float32(self._unit)
+        offset = self._centre + self._unit * point[-1].astype(np.float64)
+        offset -= self._mean.astype(np.float64) @ weights[: len(self._mean)]
+        if self._link == "softmax" and self._classes == 2:
+            weights, offset = np.pad(weights, ((0, 0), (1, 0))), np.pad(offset, (1, 0))
+        return Head(Affine(weights), offset, len(weights), self._link)
+
+
+class _Loss:
+    """The loss on some rows. A point has a row for each dense and sparse feature, then the bias."""
+
+    def __init__(self, rows: Problem, link: str) -> None:
+        self._dense, self._sparse, self._targets = rows.features, rows.sparse, rows.targets
+        self._weights, outputs = rows.weights.astype(np.float32)[:, None], rows.targets.shape[1]
+        self._link = "sigmoid" if link == "softmax" and outputs == 1 else link
+        # About the mean second derivative of a row's loss, once the fit is under way.
+        self._bend = {"identity": 1.0, "sigmoid": 0.15 / outputs**0.5, "softmax": 0.3 / outputs}[self._link]
+        self.strongest_penalty = {"identity": 270.0, "sigmoid": 30 / outputs**0.5, "softmax": 30 / outputs}[
+            self._link
+        ]
+        sparse = [] if self._sparse is None else self._sparse.power(2).sum(axis=0)
+        dense = np.einsum("ij,ij->j", self._dense, self._dense)
+        self._energy = np.concatenate([dense, sparse, [len(self._dense)]]).astype(np.float32)[:, None]
+
+    def start(self) -> Point:
+        point = np.zeros((len(self._energy), self._targets.shape[1]), np.float32)
+        if self._link != "identity":
+            share = ((self._targets * self._weights).sum(axis=0) + 0.5) / (self._weights.sum() + 1)
+            point[-1] = np.log(share / (1 - share) if self._link == "sigmoid" else share)
+        return point
+
+    def at(self, point: Point) -> tuple[float, NDArray[np.float32]]:
+        """The loss, and its derivative by each row's scores."""
+        edge = self._dense.shape[1]
+        scores = self._dense @ point[:edge] + point[-1]
+        if self._sparse is not None:
+            scores += self._sparse @ point[edge:-1]
+        if self._link == "identity":
+            outputs, losses = scores, (scores - self._targets) ** 2 / 2
+        elif self._link == "sigmoid":
+            outputs = sigmoid(scores)
+            losses = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores))) - scores * self._targets
+        else:
+            scores -= scores.max(axis=1, keepdims=True)
+            odds = np.exp(np.maximum(scores, -40))  # smaller numbers are denormal in products, and slow
+            total = odds.sum(axis=1, keepdims=True)
+            outputs, losses = odds / total, (np.log(total) - scores) * self._targets
+        return float((losses * self._weights).sum(dtype=np.float64)), (
+            outputs - self._targets
+        ) * self._weights
+
+    def solve(self, penalty: float, start: Point | None = None) -> Point:
+        def penalised(point: Point) -> tuple[float, Point]:
+            (loss, errors), edge = self.at(point), self._dense.shape[1]
+            gradient = penalty * point
+            gradient[:edge] += self._dense.T @ errors
+            if self._sparse is not None:
+                gradient[edge:-1] += self._sparse.T @ errors
+            gradient[-1] = errors.sum(axis=0)
+            return loss + penalty / 2 * float(np.vdot(point[:-1], point[:-1])), gradient
+
+        tolerance = 1e-7 if self._targets.size < _SMALL else 1e-3
+        curvature = self._bend * self._energy + np.float32(penalty)
+        return minimize(penalised, self.start() if start is None else start, curvature, tolerance)

@@ -2,28 +2,32 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 from safetensors.numpy import save
+from scipy.sparse import csr_array
 
 from embedpipe.heads.trees import Trees
 
-FORMAT = 1
+FORMAT = 2
+Link = Literal["identity", "softmax", "sigmoid"]  # a file holds the place of its link in this list
 
 
 @dataclass(frozen=True)
 class Affine:
-    weights: NDArray[np.float64]  # features, outputs
+    weights: NDArray[np.floating[Any]]  # features, outputs; the sparse features come last
 
     def check(self, features: int, outputs: int) -> None:
         if self.weights.shape != (features, outputs):
             raise ValueError("the weights do not have the features' shape")
 
     def add_to(self, scores: NDArray[np.float64], features: NDArray[np.float32]) -> None:
+        weights = self.weights[: features.shape[1]].astype(np.float64)
         for start in range(0, len(features), 512):  # the float64 copy stays small
-            scores[start : start + 512] += features[start : start + 512] @ self.weights
+            scores[start : start + 512] += features[start : start + 512] @ weights
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,16 @@ class Network:
             raise ValueError("the layers do not have the features' shape")
 
     def add_to(self, scores: NDArray[np.float64], features: NDArray[np.float32]) -> None:
-        x = features.astype(np.float64) @ self.inner + self.inner_bias
-        gelu = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * x * (1 + 0.044715 * x * x)))
-        outputs = gelu @ self.outer + self.outer_bias
-        scores += self.span * (1 + np.tanh(outputs / 2)) / 2 if len(self.span) else outputs
+        inner = self.inner.astype(np.float64)
+        for start in range(0, len(features), 512):
+            x = features[start : start + 512] @ inner + self.inner_bias
+            gelu = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * x * (1 + 0.044715 * x * x)))
+            outputs = gelu @ self.outer + self.outer_bias
+            scores[start : start + 512] += self.span * sigmoid(outputs) if len(self.span) else outputs
+
+
+def sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
+    return (1 + np.tanh(logits / 2)) / 2
 
 
 Body = Affine | Network | Trees
@@ -55,21 +65,24 @@ _BODIES: dict[str, type[Body]] = {"affine": Affine, "network": Network, "trees":
 
 @dataclass(frozen=True)
 class Head:
-    """Its output is `offset` plus the body's scores, through a softmax if they are logits."""
+    """Its output is `offset` plus the body's scores, through its link."""
 
     body: Body
     offset: NDArray[np.float64]
     features: int
-    softmax: bool
+    link: Link
 
-    def predict(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
-        """A row of class probabilities, or of one number, for each row of features."""
-        if features.shape[1] != self.features:
-            raise ValueError(f"this head reads {self.features} features, not {features.shape[1]}")
+    def predict(self, features: NDArray[np.float32], sparse: csr_array | None = None) -> NDArray[np.float64]:
+        """A row of probabilities, or of one number, for each row. Only a linear head reads `sparse`."""
+        width = features.shape[1] + (0 if sparse is None else sparse.shape[1])
+        if width != self.features:
+            raise ValueError(f"this head reads {self.features} features, not {width}")
         scores = np.tile(self.offset, (len(features), 1))
         self.body.add_to(scores, features)
-        if not self.softmax:
-            return scores
+        if sparse is not None and isinstance(self.body, Affine):
+            scores += sparse @ self.body.weights[features.shape[1] :]
+        if self.link != "softmax":
+            return sigmoid(scores) if self.link == "sigmoid" else scores
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
@@ -78,7 +91,7 @@ class Head:
         arrays |= {
             "offset": self.offset,
             "features": np.array([self.features]),
-            "softmax": np.array([self.softmax]),
+            "link": np.array([get_args(Link).index(self.link)]),
         }
         contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         # One entry only: safetensors writes several in a random order, which would change the file's digest.
@@ -89,9 +102,10 @@ class Head:
     @classmethod
     def load(cls, path: Path) -> "Head":
         with safe_open(path, "numpy") as file:
-            kind = file.metadata()["format"].removesuffix(f"/{FORMAT}")
+            kind, version = file.metadata()["format"].split("/")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        offset, features, softmax = arrays.pop("offset"), arrays.pop("features"), arrays.pop("softmax")
-        head = cls(_BODIES[kind](**arrays), offset, int(features[0]), bool(softmax[0]))
+        offset, features = arrays.pop("offset"), arrays.pop("features")
+        link = arrays.pop({"1": "softmax", "2": "link"}[version])
+        head = cls(_BODIES[kind](**arrays), offset, int(features[0]), get_args(Link)[int(link[0])])
         head.body.check(head.features, len(offset))
         return head

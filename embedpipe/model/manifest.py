@@ -8,8 +8,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from embedpipe.digests import digest_file, digest_value
 from embedpipe.errors import InputError
 from embedpipe.files import read_json, write_json
+from embedpipe.model.decision import Decision
+from embedpipe.tables.extras import ExtraColumn
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, PIPELINE, REPORT, STEPS = "model.json", "pipeline.toml", "report.html", "training.jsonl"
 
 
@@ -41,12 +43,16 @@ class Columns(_Record):
 
 
 class StoredTask(_Record):
-    kind: Literal["classify", "regress"]
+    kind: Literal["classify", "regress", "multilabel"]
     classes: list[str]
     columns: Columns
     members: list[Member]
+    feeders: list[Member] = []  # heads with no weight, whose predictions a member reads
+    lexicon: str = ""  # a path
+    extras: list[ExtraColumn] = []
+    windows: dict[str, int] = {}  # by encoder
     calibrator: dict[Literal["kind"], Literal["identity"]] = {"kind": "identity"}
-    decision: dict[Literal["kind"], Literal["most_likely"]] = {"kind": "most_likely"}
+    decision: Decision = Decision()
     metrics: dict[str, float | None]
 
 

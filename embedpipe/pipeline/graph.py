@@ -1,7 +1,6 @@
-"""A pipeline as a graph. A node is one stage for one task, encoder or head."""
+"""A pipeline as a graph of nodes."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,51 +8,10 @@ from typing import Any
 from embedpipe import __version__
 from embedpipe.config.pipeline_file import dumps
 from embedpipe.config.settings import Adapt, Finetune, Pipeline
-from embedpipe.features import feature_names
+from embedpipe.features.blocks import encoders_of
+from embedpipe.pipeline.fit_graph import FitGraph, blocks_of
+from embedpipe.pipeline.nodes import Node, Output
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
-
-STAGES = ("prepare", "adapt", "finetune", "embed", "fit", "evaluate", "export")
-
-# Each step is a module in `stages`. Raise its version when the same inputs would give other outputs.
-_STEPS = {
-    "prepare": ("prepare", 1),
-    "adapt": ("adapt", 1),
-    "finetune": ("finetune", 1),
-    "freeze": ("embed", 1),
-    "embed": ("embed", 1),
-    "fit": ("fit", 1),
-    "mlp": ("fit", 1),
-    "evaluate": ("evaluate", 1),
-    "export": ("export", 1),
-}
-_VECTOR_SETTINGS = {"pooling", "max_length", "prefix"}
-
-
-@dataclass(frozen=True, eq=False)
-class Output:
-    """A file or folder that a node writes."""
-
-    node: "Node"
-    path: str
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    step: str
-    name: str
-    settings: Mapping[str, Any]  # all that the step may read, besides its inputs
-    inputs: Mapping[str, Output | Source]
-
-    @property
-    def stage(self) -> str:
-        return _STEPS[self.step][0]
-
-    @property
-    def version(self) -> int:
-        return _STEPS[self.step][1]
-
-    def __truediv__(self, path: str) -> Output:
-        return Output(self, path)
 
 
 class Graph:
@@ -65,26 +23,20 @@ class Graph:
         self.prepared = {task: self._prepare(task) for task in pipeline.tasks}
         self.trained = {name: list(self._training(name)) for name in encoders}
         self.frozen = {name: self._freeze(name) for name in encoders}
-        self.embedded = {
-            task: {name: self._embed(task, name) for name in pipeline.encoders_of(task)}
-            for task in pipeline.tasks
-        }
-        self._networks = self._mlps()
-        self.heads = {task: dict(self._heads(task)) for task in pipeline.tasks}
+        self.embedded = {task: dict(self._embeddings(task)) for task in pipeline.tasks}
+        self.fit = FitGraph(pipeline, self.prepared, self.trained, self.embedded)
         self.evaluated = {task: self._evaluate(task) for task in pipeline.tasks}
 
-    def nodes_before_export(self) -> Iterator[Node]:
-        """Each comes after those that it needs."""
-        heads = [head.node for heads in self.heads.values() for head in heads.values()]
-        yield from self.prepared.values()
-        yield from chain(*self.trained.values(), self.frozen.values())
-        yield from (node for nodes in self.embedded.values() for node in nodes.values())
-        yield from (node for node in heads if node.step == "fit")
-        yield from dict.fromkeys(self._networks.values())
-        yield from self.evaluated.values()
+    def groups_before_export(self) -> Iterator[list[Node]]:
+        """A node needs only those of earlier groups."""
+        embedded = (node for nodes in self.embedded.values() for node in nodes.values())
+        earlier = chain(self.prepared.values(), *self.trained.values(), self.frozen.values(), embedded)
+        yield from ([node] for node in earlier)
+        yield from filter(None, self.fit.groups())
+        yield from ([node] for node in self.evaluated.values())
 
     def sources(self) -> list[Source]:
-        needs = (need for node in self.nodes_before_export() for need in node.inputs.values())
+        needs = (need for node in chain(*self.groups_before_export()) for need in node.inputs.values())
         return list(dict.fromkeys(need for need in needs if not isinstance(need, Output)))
 
     def _file(self, path: str) -> FileSource:
@@ -97,7 +49,8 @@ class Graph:
         settings = task.model_dump(exclude={"encoders", "heads"}) | {
             role: file.path.name for role, file in files.items()
         }
-        return Node("prepare", name, {"task": settings, "split_seed": self._pipeline.split_seed}, files)
+        splits = {"split_seed": self._pipeline.split_seed, "folds": self._pipeline.folds_of(name)}
+        return Node("prepare", name, {"task": settings, **splits}, files)
 
     def _source(self, name: str) -> EncoderSource:
         encoder = self._pipeline.encoders[name]
@@ -120,7 +73,7 @@ class Graph:
         tasks = list(dict.fromkeys(adapt.tasks or ([] if adapt.file else readers)))
         measured = list(dict.fromkeys([*tasks, *readers]))  # their held-out texts are kept from it
         settings = {
-            "encoder": self._pipeline.encoders[name].model_dump(include=_VECTOR_SETTINGS),
+            "encoder": self._reading(name),
             "adapt": adapt.model_dump() | {"tasks": tasks, "file": Path(adapt.file).name},
             "measured": measured,
             "seed": self._pipeline.seed,
@@ -133,7 +86,7 @@ class Graph:
         encoder = self._pipeline.encoders[name]
         tasks = list(dict.fromkeys(finetune.tasks)) if rounds_after else self._pipeline.learnt_by(name)
         settings = {
-            "encoder": encoder.model_dump(include=_VECTOR_SETTINGS),
+            "encoder": self._reading(name),
             "cross": encoder.cross,
             "finetune": finetune.model_dump(exclude={"first"}) | {"tasks": tasks},
             "seed": self._pipeline.seed,
@@ -142,82 +95,70 @@ class Graph:
         return Node("finetune", name + ".first" * rounds_after, settings, inputs)
 
     def _training_rows(self, tasks: list[str], *more: str) -> dict[str, Output]:
-        files = "train-texts.parquet", "train-labels.parquet", "target.json", *more
+        files = "train-texts.parquet", "train-labels.safetensors", "target.json", *more
         return {f"{task}/{file}": self.prepared[task] / file for task in tasks for file in files}
 
+    def _reading(self, name: str) -> dict[str, Any]:
+        encoder = self._pipeline.encoders[name]
+        return {"pooling": encoder.pooling, "max_length": encoder.max_length, "prefix": encoder.known_prefix}
+
     def _freeze(self, name: str) -> Node:
-        settings = self._pipeline.encoders[name].model_dump(include=_VECTOR_SETTINGS | {"precision"})
+        settings = self._reading(name) | {"precision": self._pipeline.encoders[name].precision}
         source = self.trained[name][-1] / "encoder" if self.trained[name] else self._source(name)
         return Node("freeze", name, settings, {"encoder": source})
 
-    def _embed(self, task: str, encoder: str) -> Node:
-        inputs = {rows: self.prepared[task] / f"{rows}-texts.parquet" for rows in ("train", "valid")}
-        inputs |= {"encoder": self.frozen[encoder] / "encoder", "spec": self.frozen[encoder] / "spec.json"}
-        label = Path(self._pipeline.encoders[encoder].model).name + ", trained" * bool(self.trained[encoder])
-        settings = {"task": task, "encoder": label, "joint": f"{encoder}.joint" in self._blocks(task)}
-        return Node("embed", f"{task}.{encoder}", settings, inputs)
+    def _embeddings(self, task: str) -> Iterator[tuple[str, Node]]:
+        """The head that trained with an encoder is weighed on the tuning rows, and needs no others."""
+        read, trained = encoders_of(blocks_of(self._pipeline, task)), self._pipeline.trained_on(task)
+        for encoder in self._pipeline.encoders_of(task):
+            if rows := ["train"] * (encoder in read) + ["tuning"] * (encoder in trained):
+                yield encoder, self._embed(task, encoder, [*rows, "valid"])
 
-    def _blocks(self, task: str) -> list[str]:
-        pipeline, is_pair = self._pipeline, bool(self._pipeline.tasks[task].pair)
-        return [
-            f"{encoder}.{feature}"
-            for encoder in pipeline.encoders_of(task)
-            for feature in feature_names(is_pair, pipeline.encoders[encoder].cross, pipeline.features.pair)
-        ]
-
-    def _rows(self, task: str, rows: str) -> dict[str, Output]:
-        vectors = {f"vectors/{name}": node / f"{rows}.npy" for name, node in self.embedded[task].items()}
-        prepared = self.prepared[task]
-        return {"labels": prepared / f"{rows}-labels.parquet", "target": prepared / "target.json", **vectors}
-
-    def _heads(self, task: str) -> Iterator[tuple[str, Output]]:
-        for head in self._pipeline.heads_of(task):
-            if head == "finetuned":
-                encoders = self._pipeline.trained_on(task)
-                for encoder in encoders:
-                    name = head if len(encoders) == 1 else f"{head}-{encoder}"
-                    yield name, self.trained[encoder][-1] / f"heads/{task}"
-            elif head == "mlp":
-                yield head, self._networks[task] / f"heads/{task}"
-            else:
-                yield head, self._fit(task, head) / "head"
-
-    def _fit(self, task: str, head: str) -> Node:
-        keys = getattr(self._pipeline.heads, head).model_dump()
-        settings = {"head": head, head: keys, "blocks": self._blocks(task), "seed": self._pipeline.seed}
-        if head == "boosting":
-            settings["may_skip"] = bool(set(self._pipeline.heads_of(task)) - {head, "finetuned"})
-        return Node("fit", f"{task}.{head}", settings, self._rows(task, "train"))
-
-    def _mlps(self) -> dict[str, Node]:
-        """Each task's node. A dynamic schedule compares the tasks, so they then share one."""
-        if not (mlp := self._pipeline.heads.mlp):
-            return {}
-        wanted = [task for task in self._pipeline.tasks if "mlp" in self._pipeline.heads_of(task)]
-        groups = {f"{task}.mlp": [task] for task in wanted} if mlp.dynamic == "none" else {"mlp": wanted}
-        nodes: dict[str, Node] = {}
-        for name, tasks in groups.items():
-            blocks = {task: self._blocks(task) for task in tasks}
-            settings = {"mlp": mlp.model_dump(), "blocks": blocks, "seed": self._pipeline.seed}
-            inputs = {
-                f"{task}/{key}": need for task in tasks for key, need in self._rows(task, "train").items()
-            }
-            nodes |= dict.fromkeys(tasks, Node("mlp", name, settings, inputs))
-        return nodes
+    def _embed(self, task: str, name: str, rows: list[str]) -> Node:
+        encoder, is_trained = self._pipeline.encoders[name], bool(self.trained[name])
+        inputs = {f"texts/{some}": self.prepared[task] / f"{some}-texts.parquet" for some in rows}
+        inputs |= {"encoder": self.frozen[name] / "encoder", "spec": self.frozen[name] / "spec.json"}
+        is_joint = encoder.cross and bool(self._pipeline.tasks[task].pair)
+        settings = {
+            "task": task,
+            "encoder": Path(encoder.model).name + ", trained" * is_trained,
+            "joint": is_joint,
+            # Training reads one window, so a trained head has met no other kind of vector.
+            "windows": 1 if is_joint or (is_trained and encoder.windows == "auto") else encoder.windows,
+        }
+        return Node("embed", f"{task}.{name}", settings, inputs)
 
     def _evaluate(self, task: str) -> Node:
-        heads = {f"heads/{name}": head for name, head in self.heads[task].items()}
-        summary = self.prepared[task] / "summary.json"
-        return Node("evaluate", task, {}, {"summary": summary, **self._rows(task, "valid"), **heads})
+        prepared = self.prepared[task]
+        inputs = {
+            "summary": prepared / "summary.json",
+            "aim": prepared / "aim.json",
+            "labels": prepared / "valid-labels.safetensors",
+            "texts": prepared / "valid-texts.parquet",
+            "blocks/extra": prepared / "valid-blocks.safetensors",
+            "blend": self.fit.combined[task] / "blend.json",
+            **{f"vectors/{name}": node / "valid.npy" for name, node in self.embedded[task].items()},
+        }
+        return Node("evaluate", task, {}, inputs | self._fitted(task))
+
+    def _fitted(self, task: str) -> dict[str, Output]:
+        heads = {f"heads/{name}": head for name, head in self.fit.heads[task].items()}
+        lexical = self.fit.lexical.get(task)
+        return heads | ({"lexicon": lexical / "lexicon.safetensors"} if lexical else {})
 
     def export(self, pinned: Pipeline) -> Node:
         """It is made last, as its settings hold the commits to which Hub names were pinned on the way."""
         inputs: dict[str, Output] = {}
         for name, node in self.frozen.items():
             inputs |= {f"encoders/{name}": node / "encoder", f"specs/{name}": node / "spec.json"}
-        for node in chain(*self.trained.values(), self._networks.values()):
+        for node in chain(*self.trained.values(), self.fit.networks.values()):
             inputs[f"training/{node.stage}.{node.name}"] = node / "training"
-        for task, node in self.evaluated.items():
-            inputs[f"results/{task}"] = node / "results.json"
-            inputs |= {f"heads/{task}/{name}": head for name, head in self.heads[task].items()}
+        for task, evaluated in self.evaluated.items():
+            own = self._fitted(task) | {
+                "results": evaluated / "results.json",
+                "blend": self.fit.combined[task] / "blend.json",
+                "extras": self.prepared[task] / "extras.json",
+                **{f"windows/{name}": node / "windows.json" for name, node in self.embedded[task].items()},
+            }
+            inputs |= {f"tasks/{task}/{key}": need for key, need in own.items()}
         return Node("export", "model", {"pipeline": dumps(pinned), "embedpipe": __version__}, inputs)

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from embedpipe.errors import InputError
-from embedpipe.files import workspace
+from embedpipe.files import workspace, write_json
 from embedpipe.pipeline.sources import Source
 from embedpipe.pipeline.store import Recipe, Result, Store
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
+
+DESCRIPTION = "description.json"
 
 
 @dataclass
@@ -34,6 +36,10 @@ class Job:
 
     def warn(self, code: Code, message: str) -> None:
         self.findings.warn(code, message)
+
+    def describe(self, message: str) -> None:
+        """Tell the user of a choice that was made, whenever the result is used."""
+        write_json(self.out / DESCRIPTION, message)
 
     def inputs_under(self, group: str) -> dict[str, Path]:
         prefix = f"{group}/"

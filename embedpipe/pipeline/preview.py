@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from embedpipe.pipeline.runner import Run
 from embedpipe.pipeline.stages.prepare import open_tables, prepare
 
@@ -13,20 +11,21 @@ def preview(run: Run, name: str) -> dict[str, Any]:
     order = run.order(run.graph.prepared[name], download=False)
     assert order  # prepare waits for nothing
     tables = open_tables(task, order.paths, reporter)
-    prepared = prepare(task, tables, run.pipeline.split_seed, reporter)
-    summary, first = prepared.summary, prepared.train.take(range(min(3, len(prepared.train))))
+    prepared = prepare(task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter)
+    summary, first = prepared.summary, prepared.train.rows.take(range(min(3, len(prepared.train.rows))))
     return {
-        **{key: summary[key] for key in ("kind", "rows", "tuning_rows")},
+        **{key: summary[key] for key in ("kind", "rows", "tuning_rows", "range")},
         "files": {
             role: {"name": table.name, "form": table.form, "rows": table.rows, "columns": table.schema.names}
             for role, table in tables.items()
         },
         "first_rows": [
-            {"texts": texts, "label": label} for label, *texts in zip(first.labels, *first.sides, strict=True)
+            {"texts": texts, "label": label.strip().replace("\n", "|")}
+            for label, *texts in zip(first.labels, *first.sides, strict=True)
         ],
-        "range": None if summary["classes"] else summary["range"],
+        "extras": {column.name: column.kind for column in prepared.extras},
         "labels": {
-            label: {"train": rows, "valid": int(np.sum(prepared.valid_labels.targets == index))}
-            for index, (label, rows) in enumerate(zip(summary["classes"], summary["class_rows"], strict=True))
+            label: {part: counts[place] for part, counts in summary["class_rows"].items()}
+            for place, label in enumerate(summary["classes"])
         },
     }

@@ -1,30 +1,33 @@
 """A task's rows as the stages hand them on. Texts and labels are apart, so a new label re-encodes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
+from safetensors.numpy import load_file, save
+
+from embedpipe.features.blocks import SPARSE, Sources
+
+_SPARSE_PARTS = "data", "indices", "indptr", "shape"
 
 
 @dataclass(frozen=True)
 class Labels:
-    targets: NDArray[np.float64]  # a class's index, or a number
+    targets: NDArray[Any]  # a class's index, a number, or a row with a flag for each label
     is_tuning: NDArray[np.bool_]
     weights: NDArray[np.float64]
 
     def save(self, path: Path) -> None:
-        pq.write_table(pa.table(vars(self)), path)
+        _save_arrays(vars(self), path)
 
     @classmethod
     def load(cls, path: Path) -> "Labels":
-        targets, is_tuning, weights = (column.to_pylist() for column in _columns(path))
-        return cls(
-            np.array(targets, np.float64), np.array(is_tuning, np.bool_), np.array(weights, np.float64)
-        )
+        return cls(**load_file(path))
 
 
 def save_texts(sides: Sequence[Sequence[str]], path: Path) -> None:
@@ -33,9 +36,38 @@ def save_texts(sides: Sequence[Sequence[str]], path: Path) -> None:
 
 
 def load_texts(path: Path) -> list[list[str]]:
-    return [column.to_pylist() for column in _columns(path)]
-
-
-def _columns(path: Path) -> list[pa.ChunkedArray]:
     with pq.ParquetFile(path) as file:
-        return file.read().columns
+        return [column.to_pylist() for column in file.read().columns]
+
+
+def save_blocks(blocks: Sources, path: Path) -> None:
+    arrays = {name: block for name, block in blocks.items() if name not in SPARSE}
+    for name in blocks.keys() - arrays.keys():
+        arrays |= {f"{name}/{part}": getattr(blocks[name], part) for part in _SPARSE_PARTS}
+    _save_arrays(arrays, path)
+
+
+def load_sources(inputs: Mapping[str, Path]) -> dict[str, Any]:
+    """What a node's inputs named `vectors/*` and `blocks/*` hold."""
+    sources = {}
+    for name, path in inputs.items():
+        if name.startswith("vectors/"):
+            sources[name.removeprefix("vectors/")] = np.load(path, mmap_mode="r")
+        elif name.startswith("blocks/"):
+            sources |= _load_blocks(path)
+    return sources
+
+
+def _load_blocks(path: Path) -> dict[str, Any]:
+    from scipy.sparse import csr_array  # a run that is all cached never needs it
+
+    blocks: dict[str, Any] = load_file(path)
+    for name in SPARSE:
+        if f"{name}/shape" in blocks:
+            data, indices, starts, shape = (blocks.pop(f"{name}/{part}") for part in _SPARSE_PARTS)
+            blocks[name] = csr_array((data, indices, starts), shape=tuple(shape))
+    return blocks
+
+
+def _save_arrays(arrays: Mapping[str, Any], path: Path) -> None:
+    path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in arrays.items()}))

@@ -1,15 +1,15 @@
 """The one runner: walk the graph, and build the nodes that the store lacks."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from embedpipe.config.settings import Pipeline
 from embedpipe.files import read_json
-from embedpipe.pipeline.graph import STAGES, Graph, Node, Output
-from embedpipe.pipeline.jobs import Order, Outcome, build, build_in_parallel
+from embedpipe.pipeline.graph import Graph
+from embedpipe.pipeline.jobs import DESCRIPTION, Order, Outcome, build, build_in_parallel
+from embedpipe.pipeline.nodes import STAGES, Node, Output
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
 from embedpipe.pipeline.store import Recipe, Store
 from embedpipe.reporting import Code
@@ -29,15 +29,12 @@ class Run:
         self.graph, self.store = Graph(self.pipeline), Store(self.runtime.artifacts)
         self._digests: dict[Source, str] = {}
 
-    def steps(self, last_stage: str = "export") -> Iterator[tuple[str, Iterable[Node]]]:
+    def steps(self, last_stage: str = "export") -> Iterator[list[Node]]:
         """The nodes in order, in groups that do not depend on one another."""
         stages = STAGES[: STAGES.index(last_stage) + 1]
-        wanted = (node for node in self.graph.nodes_before_export() if node.stage in stages)
-        for step, nodes in groupby(wanted, key=lambda node: node.step):
-            group = list(nodes)
-            yield from [(step, group)] if step == "fit" else [(step, [node]) for node in group]
+        yield from (nodes for nodes in self.graph.groups_before_export() if nodes[0].stage in stages)
         if "export" in stages:
-            yield "export", [self.graph.export(self._pinned())]
+            yield [self.graph.export(self._pinned())]
 
     def complete(self, last_stage: str = "export") -> "Run":
         """Run every stage up to `last_stage`, where the store does not have its result."""
@@ -48,10 +45,10 @@ class Run:
             self.runtime.reporter.warn(
                 Code.HEAD_SKIPPED, "heads.finetuned is left out: no task reads an encoder that learnt it."
             )
-        for step, nodes in self.steps(last_stage):
+        for nodes in self.steps(last_stage):
             orders = {node: self.order(node, download=True) for node in nodes}
             missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
-            for node, outcome in self._build(step, list(missing), list(missing.values())):
+            for node, outcome in self._build(list(missing), list(missing.values())):
                 self._record(node, outcome)
         return self
 
@@ -79,12 +76,12 @@ class Run:
             self._record(node, Outcome(result, ran=False))
         return bool(result)
 
-    def _build(
-        self, step: str, nodes: Sequence[Node], orders: Sequence[Order]
-    ) -> Iterator[tuple[Node, Outcome]]:
+    def _build(self, nodes: Sequence[Node], orders: Sequence[Order]) -> Iterator[tuple[Node, Outcome]]:
         reporter = self.runtime.reporter
-        if step == "fit" and nodes:
-            with reporter.progress("Fitting heads", len(nodes)) as advance:
+        if nodes and nodes[0].step == "fit":
+            with reporter.progress(
+                f"Fitting {', '.join(node.name for node in nodes)}", len(nodes)
+            ) as advance:
                 for number, outcome in build_in_parallel(orders, self.runtime):
                     advance(1)
                     yield nodes[number], outcome
@@ -96,8 +93,8 @@ class Run:
         self.outcomes[node] = outcome
         for notice in outcome.result.warnings:
             self.runtime.reporter.warn(notice.code, notice.message)
-        if node.step == "prepare":
-            self.runtime.reporter.note(f"{node.name}: {self.read(node, 'summary.json')['description']}")
+        if DESCRIPTION in outcome.result.outputs:
+            self.runtime.reporter.note(self.read(node, DESCRIPTION))
 
     def _pinned(self) -> Pipeline:
         encoders = {
@@ -110,15 +107,15 @@ class Run:
         }
         return self.pipeline.model_copy(update={"encoders": encoders})
 
+    def folder(self, node: Node) -> Path:
+        return self.outcomes[node].result.folder
+
     def read(self, node: Node, name: str) -> Any:
-        return read_json(self.outcomes[node].result.folder / name)
+        return read_json(self.folder(node) / name)
 
     @property
     def model(self) -> Path:
-        return (
-            next(done.result.folder for node, done in self.outcomes.items() if node.step == "export")
-            / "model"
-        )
+        return next(self.folder(node) for node in self.outcomes if node.step == "export") / "model"
 
     @property
     def encoded(self) -> int:
@@ -140,7 +137,8 @@ class Run:
         tasks = {}
         for name, evaluated in self.graph.evaluated.items():
             summary = self.read(self.graph.prepared[name], "summary.json")
+            metric = self.read(self.graph.prepared[name], "aim.json")["metric"]
             results = self.read(evaluated, "results.json") if evaluated in self.outcomes else {}
-            scores = {key: results.get(key, {}) for key in ("metrics", "heads", "baseline")}
-            tasks[name] = {"kind": summary["kind"], "rows": summary["rows"], **scores}
+            scores = {key: results.get(key, {}) for key in ("metrics", "heads", "weights", "baseline")}
+            tasks[name] = {"kind": summary["kind"], "metric": metric, "rows": summary["rows"], **scores}
         return tasks

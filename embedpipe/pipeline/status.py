@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from embedpipe.pipeline.graph import Node, Output
+from embedpipe.pipeline.nodes import Node, Output
 from embedpipe.pipeline.runner import Run
 from embedpipe.pipeline.store import Recipe, Store
 
@@ -19,7 +19,7 @@ class Forecast:
 
 def forecast(run: Run) -> list[Forecast]:
     forecasts = []
-    for node in (node for _, nodes in run.steps() for node in nodes):
+    for node in (node for nodes in run.steps() for node in nodes):
         order = run.order(node, download=False)
         if order and run.reuse(node, order):
             forecasts.append(Forecast(node.stage, node.name, "cached"))

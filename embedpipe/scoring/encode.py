@@ -1,6 +1,6 @@
 """Writing the embedding of each row of a file."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +29,8 @@ def encode_file(
         raise InputError(f"--out {target.path}: a spreadsheet cannot hold vectors. Write a .parquet file.")
     with open_source(file, options, texts, target, runtime.reporter) as source:
         checkpoint = Checkpoint(hub.locate(encoder.model, encoder.revision, runtime.pins, runtime.reporter))
-        spec = checkpoint.spec(encoder.pooling, encoder.max_length, encoder.prefix, encoder.precision)
+        spec = checkpoint.spec(encoder.pooling, encoder.max_length, encoder.known_prefix, encoder.precision)
+        spec = replace(spec, windows=int(encoder.windows))
         digests = digest_files(checkpoint.folder, checkpoint.files)
         embedder = Embedder(Path(encoder.model).name, checkpoint, digests, spec, runtime, fills_cache=True)
 
@@ -41,7 +42,7 @@ def encode_file(
             label="Encoding",
             identity=[digests, asdict(embedder.spec)],
             embedders=[embedder],
-            prepare=lambda sides: embedder.prepare(sides[0]),
+            prepare=lambda sides, _: embedder.prepare(sides[0]),
             finish=finish,
             fields=[pa.field("embedding", pa.list_(pa.float32()))],
             columns=lambda vectors: [_as_lists(vectors)],

@@ -1,6 +1,7 @@
 """Scoring a file with a saved model."""
 
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from embedpipe.model.predictor import Predictor
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.files import Target, open_source
 from embedpipe.scoring.stream import Streamed, Work, stream
-from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.documents import TextColumns, read_cells
 from embedpipe.tables.table import ReadOptions
 
 
@@ -41,13 +42,14 @@ def score_file(
     if task.columns.no_header and not texts:  # the model knows its columns only by position
         options = replace(options, no_header=True)
     with open_source(file, options, texts or trained, target, runtime.reporter) as source:
+        extras = [source.table.find(column.name) for column in task.extras]
         predictor = Predictor(model, manifest, task_name, runtime)
         embedders = list(predictor.embedders.values())
         work = Work(
             label="Scoring",
             identity=[manifest.model_dump(), task_name, [embedder.spec.precision for embedder in embedders]],
             embedders=embedders,
-            prepare=predictor.prepare,
+            prepare=lambda sides, chunk: predictor.prepare(sides, read_cells(chunk, extras)),
             finish=predictor.finish,
             fields=[
                 pa.field(name, column.type)
@@ -55,6 +57,7 @@ def score_file(
             ],
             columns=lambda outputs: list(_columns(task, top_k, outputs).values()),
             empty_rows_get="an empty prediction",
+            warn=lambda: predictor.extras.warn(source.table.name, runtime.reporter),
         )
         return stream(source, target, work, runtime.reporter)
 
@@ -81,12 +84,21 @@ def _columns(task: StoredTask, top_k: int | None, outputs: NDArray[np.float64]) 
 
     if not task.classes:
         return {"prediction": numbers(outputs[:, 0])}
+    merits = task.decision.merits(outputs)
     ranked = (
-        np.argsort(-outputs, axis=1, kind="stable")[:, :top_k] if top_k else outputs.argmax(axis=1)[:, None]
+        np.argsort(-merits, axis=1, kind="stable")[:, :top_k] if top_k else merits.argmax(axis=1)[:, None]
     )
     chances, classes = np.take_along_axis(outputs, ranked, axis=1), pa.array(task.classes, pa.string())
     labels = [classes.take(pa.array(choices, mask=has_no_text)) for choices in ranked.T]
     columns = {"prediction": labels[0], "confidence": numbers(chances[:, 0])}
+    if task.kind == "multilabel":
+        chosen = task.decision.decide(outputs)
+        joined = ["|".join(compress(task.classes, flags)) for flags in chosen]
+        least_sure = np.where(chosen, outputs, 1 - outputs).min(axis=1)
+        columns = {
+            "prediction": pa.array(joined, pa.string(), mask=has_no_text),
+            "confidence": numbers(least_sure),
+        }
     if not top_k:
         return columns | {
             f"proba_{label}": numbers(outputs[:, place]) for place, label in enumerate(task.classes)

@@ -33,11 +33,12 @@ class Work:
     label: str
     identity: object  # all, besides the input, that decides the values
     embedders: Sequence[Embedder]
-    prepare: Callable[[list[list[str]]], Any]
+    prepare: Callable[[list[list[str]], pa.Table], Any]  # from the texts, and the chunk that they are of
     finish: Callable[[Any, Advance], tuple[Values, NDArray[np.bool_]]]  # the values, and which rows were cut
     fields: Sequence[pa.Field]
     columns: Callable[[Values], list[pa.Array]]
     empty_rows_get: str
+    warn: Callable[[], None] = lambda: None  # once every row is done
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,14 @@ def _computed(
             sides = read_sides(chunk, source.sides)
             empty = sum(not all(texts) for texts in zip(*sides, strict=True))
             saved = journal.read(number)
-            yield chunk, empty, saved, None if saved else work.prepare(sides)
+            yield chunk, empty, saved, None if saved else work.prepare(sides, chunk)
 
     empty_rows = cut_rows = 0
     with reporter.progress(work.label, source.table.rows) as advance, closing(prefetch(prepared())) as chunks:
         for number, (chunk, empty, saved, pending) in enumerate(chunks):
+            if not number:
+                for embedder in work.embedders:
+                    embedder.check_language(read_sides(chunk, source.sides)[0], source.table.name, reporter)
             values, cut = saved or work.finish(pending, advance)
             if saved:
                 advance(len(chunk))
@@ -100,10 +104,11 @@ def _computed(
             empty_rows, cut_rows = empty_rows + empty, cut_rows + int(cut.sum())
             yield chunk, values
     name = source.table.name
+    work.warn()
     if empty_rows:
         reporter.warn(
             Code.EMPTY_TEXTS, f"{name}: {counted(empty_rows, 'row')} with no text got {work.empty_rows_get}."
         )
     if cut_rows:
-        limit = min(embedder.spec.max_length for embedder in work.embedders)
+        limit = min(embedder.spec.max_length * embedder.spec.windows for embedder in work.embedders)
         reporter.warn(Code.CUT_TEXTS, f"{name}: {cut_message(cut_rows, source.table.rows, limit)}")

@@ -29,5 +29,9 @@ def read_sides(chunk: pa.Table, sides: Sequence[Sequence[int]]) -> list[list[str
     ]
 
 
+def read_cells(chunk: pa.Table, columns: Sequence[int]) -> list[list[str]]:
+    return [list(map(str.strip, cells(chunk.column(column)))) for column in columns]
+
+
 def _document(fields: Sequence[str]) -> str:
     return " ".join(filter(None, map(str.strip, fields))).replace("\r\n", "\n").replace("\r", "\n")

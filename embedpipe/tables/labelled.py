@@ -6,7 +6,7 @@ from functools import cache
 
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables.documents import TextColumns, read_sides
+from embedpipe.tables.documents import TextColumns, read_cells, read_sides
 from embedpipe.tables.labels import label_key, relabel
 from embedpipe.tables.table import Table, cells, name_key
 
@@ -19,6 +19,7 @@ class LabelledRows:
     sides: list[list[str]]
     labels: list[str]
     split_cells: list[str]  # of the group or time column
+    extras: list[list[str]]  # the cells of each extra column
     skipped: int = 0
 
     def __len__(self) -> int:
@@ -33,13 +34,19 @@ class LabelledRows:
             self,
             numbers=[self.numbers[row] for row in rows],
             sides=[[side[row] for row in rows] for side in self.sides],
+            extras=[[column[row] for row in rows] for column in self.extras],
             labels=[self.labels[row] for row in rows],
             split_cells=[self.split_cells[row] for row in rows],
         )
 
 
 def read_labelled(
-    table: Table, texts: TextColumns, label: str, split_column: str, where: Mapping[str, Sequence[str]]
+    table: Table,
+    texts: TextColumns,
+    label: str,
+    split_column: str,
+    where: Mapping[str, Sequence[str]],
+    extra: Sequence[str] = (),
 ) -> LabelledRows:
     """The rows that pass `where`."""
     side_columns, label_column = texts.locate(table), table.find(label)
@@ -47,9 +54,22 @@ def read_labelled(
         raise InputError(
             f"{table.name}: {label!r} is both a text and the label. Name another column for one."
         )
+    extra_columns = list(map(table.find, extra))
+    if label_column in extra_columns:
+        raise InputError(
+            f"{table.name}: {label!r} is both the label and an extra column. Take it out of --extra."
+        )
     split_position = table.find(split_column) if split_column else None
     filters = [(table.find(column), set(map(label_key, values))) for column, values in where.items()]
-    rows = LabelledRows(table.name, table.schema.names[label_column], [], [[] for _ in side_columns], [], [])
+    rows = LabelledRows(
+        table.name,
+        table.schema.names[label_column],
+        [],
+        [[] for _ in side_columns],
+        [],
+        [],
+        [[] for _ in extra],
+    )
     seen, key = 0, cache(label_key)
     for chunk in table.chunks():
         tests = [
@@ -64,6 +84,8 @@ def read_labelled(
         for side, more in zip(rows.sides, read_sides(chunk, side_columns), strict=True):
             side.extend(more)
         rows.labels.extend(map(str.strip, cells(chunk.column(label_column))))
+        for column, more in zip(rows.extras, read_cells(chunk, extra_columns), strict=True):
+            column.extend(more)
         split_cells = [""] * len(chunk) if split_position is None else cells(chunk.column(split_position))
         rows.split_cells.extend(map(str.strip, split_cells))
     if not seen:

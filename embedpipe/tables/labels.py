@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from embedpipe.errors import InputError, listing, suggest
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables.numbers import is_number, parse_numbers
+from embedpipe.tables.numbers import UNIT, is_number, parse_numbers, without_unit
 from embedpipe.tables.table import name_key
 
 MAX_CLASSES = 2_000
 _MOST_NUMERIC_CLASSES = 20
-_UNIT = re.compile(r"\s*[$€£¥₹%]\s*")
+_YES = {"1", "true", "yes", "y", "positive", "pos"}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 
 
@@ -44,7 +44,7 @@ def check_relabelled(labels: Sequence[str], names: Mapping[str, str], place: str
 def infer_kind(labels: Sequence[str], place: str) -> str:
     distinct = list(dict.fromkeys(labels))
     words = [label for label in distinct if not is_number(label)]
-    if len(words) > _MOST_NUMERIC_CLASSES and all(is_number(_UNIT.sub("", word)) for word in words):
+    if len(words) > _MOST_NUMERIC_CLASSES and all(is_number(without_unit(word)) for word in words):
         raise InputError(
             f"{place} holds amounts such as {words[0]!r}. Pass --kind regress to predict their number, "
             "or --kind classify if every value is a class."
@@ -64,8 +64,8 @@ def infer_kind(labels: Sequence[str], place: str) -> str:
 
 
 def numeric_targets(labels: Sequence[str], rows: Sequence[int], place: str) -> NDArray[np.float64]:
-    if len({unit.strip() for label in set(labels) for unit in _UNIT.findall(label)}) == 1:
-        labels = [_UNIT.sub("", label) for label in labels]
+    if len({unit.strip() for label in set(labels) for unit in UNIT.findall(label)}) == 1:
+        labels = list(map(without_unit, labels))
     values = parse_numbers(labels, place)
     for label, row in zip(labels, rows, strict=True):
         if label not in values or abs(values[label]) > 1e30:  # LightGBM keeps targets in float32
@@ -84,7 +84,7 @@ def class_names(labels: Sequence[str], place: str, reporter: Reporter) -> dict[s
     if len(spellings) > MAX_CLASSES:
         raise InputError(
             f"{place} has {len(spellings):,} different labels, and the limit is {MAX_CLASSES:,} classes. "
-            "Check that it is the label column, or pass --kind regress for a number."
+            "Check that it is the label column, or pass --kind regress or --kind multilabel."
         )
     if merged := [" = ".join(sorted(counts)) for counts in spellings.values() if len(counts) > 1]:
         reporter.warn(
@@ -98,6 +98,12 @@ def class_names(labels: Sequence[str], place: str, reporter: Reporter) -> dict[s
         key: max(sorted(spellings[key]), key=spellings[key].__getitem__)
         for key in sorted(spellings, key=order)
     }
+
+
+def positive_class(classes: Sequence[str], counts: Sequence[int]) -> int:
+    """Of two classes, the one that `f1` is about: a yes if one is, else the rarer."""
+    keys = list(map(label_key, classes))
+    return next((place for place, key in enumerate(keys) if key in _YES), int(counts[1] <= counts[0]))
 
 
 def numbered(labels: Sequence[str], keys: Sequence[str]) -> NDArray[np.int64]:

@@ -18,6 +18,7 @@ def _style(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _STYLES = {".": _style(".", ","), ",": _style(",", ".")}
+UNIT = re.compile(r"\s*[$€£¥₹%]\s*")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?=\d{2,4}\b)")
 
 
@@ -37,53 +38,75 @@ def is_number(text: str) -> bool:
     return bool(_readings(text))
 
 
+def without_unit(text: str) -> str:
+    return UNIT.sub("", text)
+
+
 def parse_numbers(texts: Iterable[str], place: str) -> dict[str, float]:
-    """The value of each text that is a number. The column's other values settle one like 1,234."""
+    """The value of each text that is a number."""
+    numbers = list(filter(is_number, dict.fromkeys(texts)))
+    mark = decimal_mark(numbers, place)
+    return {text: value_of(text, mark) for text in numbers}
+
+
+def decimal_mark(texts: Iterable[str], place: str) -> str:
+    """The mark that settles a value like 1,234, as the column's other values show it."""
     readings = {text: found for text in dict.fromkeys(texts) if (found := _readings(text))}
     proven = {mark for found in readings.values() if len(found) == 1 for mark in found}
-    values = {}
+    if len(proven) == 1:
+        return proven.pop()
     for text, found in readings.items():
-        if len(set(found.values())) == 1:
-            values[text] = next(iter(found.values()))
-        elif len(proven) == 1:
-            values[text] = found[next(iter(proven))]
-        elif "," not in text and not proven:
-            values[text] = found["."]
-        else:
+        if len(set(found.values())) > 1 and ("," in text or proven):
             raise InputError(
                 f"{place}: {text!r} could be {found['.']:g} or {found[',']:g}. "
                 "Write the column with decimal points and no thousands separators."
             )
-    return values
+    return "."
+
+
+def value_of(text: str, mark: str) -> float:
+    """NaN, if the text is no number."""
+    found = _readings(text)
+    return found.get(mark, next(iter(found.values()), math.nan))
 
 
 def parse_times(texts: Sequence[str], place: str) -> NDArray[np.float64]:
     """Numbers that sort as the dates or numbers in `texts` do. An empty cell is the earliest."""
     distinct = [text for text in dict.fromkeys(texts) if text]
-    times = parse_numbers(distinct, place) if all(map(is_number, distinct)) else _parse_dates(distinct, place)
+    if all(map(is_number, distinct)):
+        times = parse_numbers(distinct, place)
+    else:
+        times = parse_dates(distinct, is_day_first(distinct, place))
+    if wrong := next((text for text in distinct if text not in times), None):
+        raise InputError(f"{place}: {wrong!r} is not a date. Write it as YYYY-MM-DD, or leave it empty.")
     return np.array([times.get(text, -math.inf) for text in texts])
 
 
-def _parse_dates(texts: list[str], place: str) -> dict[str, float]:
-    import pandas as pd
-
+def is_day_first(texts: Sequence[str], place: str) -> bool | None:
+    """None, if no date is written in a way that needs the answer."""
     dates = [match for text in texts if (match := _DAY_AND_MONTH.match(text))]
     day_first = any(int(date[1]) > 12 or date[2] == "." for date in dates)
-    month_first = any(int(date[3]) > 12 for date in dates)
-    if dates and day_first == month_first:
+    if dates and day_first == any(int(date[3]) > 12 for date in dates):
         raise InputError(
             f"{place}: nothing shows whether {dates[0].string!r} has the day or the month first. "
             "Write the dates as YYYY-MM-DD."
         )
-    order = r"\3/\1/" if day_first else r"\1/\3/"
-    american = [
-        _DAY_AND_MONTH.sub(order, text, count=1) if _DAY_AND_MONTH.match(text) else text for text in texts
-    ]
-    times = {}
-    for text, moment in zip(
-        texts, pd.to_datetime(american, format="mixed", utc=True, errors="coerce"), strict=True
-    ):
-        if pd.isna(moment):
-            raise InputError(f"{place}: {text!r} is not a date. Write it as YYYY-MM-DD, or leave it empty.")
-        times[text] = moment.timestamp()
-    return times
+    return day_first if dates else None
+
+
+def parse_dates(texts: Sequence[str], day_first: bool | None) -> dict[str, float]:
+    """The seconds since 1970 of each text that is a date, and a clear one."""
+    import pandas as pd
+
+    def month_first(text: str) -> str:
+        if not (date := _DAY_AND_MONTH.match(text)):
+            return text
+        first, second = int(date[1]), int(date[3])
+        if first > 12 or (second <= 12 and (day_first or date[2] == ".")):
+            first, second = second, first
+        elif day_first is None and second <= 12 and first != second:
+            return ""
+        return f"{first}/{second}/{text[date.end() :]}"
+
+    moments = pd.to_datetime(list(map(month_first, texts)), format="mixed", utc=True, errors="coerce")
+    return {text: when.timestamp() for text, when in zip(texts, moments, strict=True) if not pd.isna(when)}

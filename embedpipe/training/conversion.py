@@ -1,9 +1,12 @@
 """A trained head as plain arrays, which read the cached vectors as they are."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
-from embedpipe.heads.stored import Affine, Head, Network
-from embedpipe.training.supervised import Regression, Supervised
+from embedpipe.heads.stored import Affine, Head, Link, Network
+from embedpipe.training.supervised import Multilabel, Regression, Supervised
 
 
 def stored_head(task: Supervised) -> Head:
@@ -15,11 +18,25 @@ def stored_head(task: Supervised) -> Head:
     if isinstance(task, Regression):
         span, lowest = np.array([task.span]), np.array([task.lowest])
         if task.is_linear:
-            return Head(Affine(weight * span), lowest + bias * span, len(scale), softmax=False)
-        return Head(Network(inner[0], inner[1], weight, bias, span), lowest, len(scale), softmax=False)
+            return Head(Affine(weight * span), lowest + bias * span, len(scale), "identity")
+        return Head(Network(inner[0], inner[1], weight, bias, span), lowest, len(scale), "identity")
+    link: Link = "sigmoid" if isinstance(task, Multilabel) else "softmax"
     if len(bias) == 1:
         weight, bias = np.pad(weight, ((0, 0), (1, 0))), np.pad(bias, (1, 0))
     if task.is_linear:
-        return Head(Affine(weight.astype(np.float64)), bias.astype(np.float64), len(scale), softmax=True)
+        return Head(Affine(weight.astype(np.float64)), bias.astype(np.float64), len(scale), link)
     network = Network(inner[0], inner[1], weight, bias, np.empty(0))
-    return Head(network, np.zeros(len(bias)), len(scale), softmax=True)
+    return Head(network, np.zeros(len(bias)), len(scale), link)
+
+
+def mean_network(heads: Sequence[Head]) -> Head:
+    """One wide network, whose logits are the mean of these networks'."""
+    bodies = [head.body for head in heads if isinstance(head.body, Network)]
+    body = Network(
+        inner=np.hstack([each.inner for each in bodies]),
+        inner_bias=np.concatenate([each.inner_bias for each in bodies]),
+        outer=np.vstack([each.outer for each in bodies]) / len(bodies),
+        outer_bias=np.mean([each.outer_bias for each in bodies], axis=0),
+        span=np.mean([each.span for each in bodies], axis=0),
+    )
+    return replace(heads[0], body=body, offset=np.mean([head.offset for head in heads], axis=0))

@@ -1,4 +1,4 @@
-"""Tasks with labels: a linear head or an MLP, on classes or on a number."""
+"""Tasks with labels: a linear head or an MLP, on classes, on a number or on several labels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from embedpipe.training.readers import Reader
 from embedpipe.training.tasks import Examples, Task
 
 _RANKING_SHARPNESS = 20
+_LABEL_THRESHOLD = 0.3  # about where F1 peaks; it only ranks the epochs
 _ROWS_TO_SETTLE, _ROWS_PER_PASS = 512, 32
 _INITS: dict[str, Any] = {"xavier": nn.init.xavier_uniform_, "kaiming": nn.init.kaiming_normal_}
 
@@ -117,6 +118,26 @@ class Classification(Supervised):
         return float(np.average(predictions == examples.targets, weights=examples.weights))
 
 
+class Multilabel(Supervised):
+    metric = "micro_f1"
+
+    def __init__(self, name: str, rows: tuple[Examples, Examples], reader: Reader, shape: HeadShape) -> None:
+        super().__init__(name, rows, reader, shape.build(len(reader.scale), rows[0].targets.shape[1]))
+        # Most labels are rare. Or the first steps would all go to learning that.
+        shares = (self.fit.targets.sum(axis=0) + 0.5) / (len(self.fit) + 1)
+        list(self.head.parameters())[-1].data.copy_(torch.from_numpy(shares).logit())
+        if self.is_linear and shape.init == "zero":
+            reader.scale.mul_(5)
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        losses = functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
+        return losses.sum(1), outputs.sigmoid() > _LABEL_THRESHOLD
+
+    def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
+        hits = np.logical_and(predictions, examples.targets).sum()
+        return float(2 * hits / max(predictions.sum() + examples.targets.sum(), 1))
+
+
 class Regression(Supervised):
     """Targets are scaled to 0..1, and an MLP reaches them through a sigmoid."""
 
@@ -148,6 +169,21 @@ class Regression(Supervised):
 
     def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
         return correlation(predictions, examples.targets)
+
+
+def supervised(
+    name: str,
+    rows: tuple[Examples, Examples],
+    reader: Reader,
+    shape: HeadShape,
+    classes: int,
+    direction: int = 1,
+) -> Supervised:
+    if rows[0].targets.ndim == 2:
+        return Multilabel(name, rows, reader, shape)
+    if classes:
+        return Classification(name, rows, reader, shape, classes)
+    return Regression(name, rows, reader, shape, direction)
 
 
 def ranking_loss(u: Tensor, v: Tensor, targets: Tensor) -> Tensor:

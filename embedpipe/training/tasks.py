@@ -21,7 +21,7 @@ class Side(Protocol):
 @dataclass(frozen=True)
 class Examples:
     sides: Sequence[Side]  # two for a pair that is read apart, else one
-    targets: NDArray[np.float64]  # a class's index, or a number
+    targets: NDArray[np.float64]  # a class's index, a number, or a row with a flag for each label
     weights: NDArray[np.float64]
 
     def __len__(self) -> int:

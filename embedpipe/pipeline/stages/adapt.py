@@ -52,7 +52,7 @@ def build(job: Job) -> None:
 def _held_out(job: Job) -> Iterator[str]:
     """Tuning and valid texts, which a file or another task could bring back in."""
     for files in map(job.inputs_under, job.settings["measured"]):
-        is_tuning = Labels.load(files["train-labels.parquet"]).is_tuning
+        is_tuning = Labels.load(files["train-labels.safetensors"]).is_tuning
         for side in load_texts(files["train-texts.parquet"]):
             yield from compress(side, is_tuning)
         yield from chain(*load_texts(files["valid-texts.parquet"]))

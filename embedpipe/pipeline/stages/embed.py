@@ -1,39 +1,55 @@
 """Embed: one task's texts through one encoder, by way of the cache."""
 
+from dataclasses import replace
+from itertools import chain
+
 import numpy as np
 
 from embedpipe.digests import digest_files
 from embedpipe.embedding import Embedder, cut_message, distinct_texts
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
-from embedpipe.features import encoder_inputs
-from embedpipe.files import read_json
+from embedpipe.encoder.tokens import TextTokenizer
+from embedpipe.features.blocks import encoder_inputs
+from embedpipe.files import read_json, write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import load_texts
 from embedpipe.reporting import Code
 
+_WINDOWS, _CUT_SHARE_FOR_WINDOWS, _TEXTS_SAMPLED = 8, 0.2, 500
+
 
 def build(job: Job) -> None:
-    checkpoint, spec = Checkpoint(job.inputs["encoder"]), EncoderSpec(**read_json(job.inputs["spec"]))
-    digests = digest_files(checkpoint.folder, checkpoint.files)
-    embedder = Embedder(job.settings["encoder"], checkpoint, digests, spec, job.runtime, fills_cache=True)
-    train, valid = (
-        encoder_inputs(load_texts(job.inputs[rows]), job.settings["joint"]) for rows in ("train", "valid")
-    )
-    distinct, places = distinct_texts(
-        [text for sides in zip(train, valid, strict=True) for side in sides for text in side]
-    )
+    task, parts = job.settings["task"], job.inputs_under("texts")
+    texts = {rows: load_texts(path) for rows, path in parts.items()}
+    embedder = _embedder(job, list(chain(*texts.get("train", ()))))
+    inputs = [encoder_inputs(sides, job.settings["joint"]) for sides in texts.values()]
+    distinct, places = distinct_texts([text for sides in zip(*inputs, strict=True) for text in chain(*sides)])
     vectors, cut = np.empty((len(distinct), embedder.width), np.float32), np.empty(len(distinct), np.bool_)
     done = 0
-    with job.runtime.reporter.progress(f"Embedding {job.settings['task']}", len(distinct)) as advance:
+    with job.runtime.reporter.progress(f"Embedding {task}", len(distinct)) as advance:
         for entries in embedder.embed(distinct, advance):
             chunk = slice(done, done := done + len(entries.keys))
             vectors[chunk], cut[chunk] = entries.vectors, entries.cut
-    places = places.reshape(len(train), -1)  # sides, rows
-    np.save(job.out / "train.npy", vectors[places[:, : len(train[0])]])
-    np.save(job.out / "valid.npy", vectors[places[:, len(train[0]) :]])
+    edges = np.cumsum([len(sides[0]) for sides in inputs])[:-1]
+    by_part = dict(zip(parts, np.split(places.reshape(len(inputs[0]), -1), edges, axis=1), strict=True))
+    for rows, some in by_part.items():
+        np.save(job.out / f"{rows}.npy", vectors[some])  # sides, rows, width
+    write_json(job.out / "windows.json", embedder.spec.windows)
     job.encoded = embedder.encoded
-    if cut_rows := int(cut[places].any(axis=0).sum()):
-        job.warn(
-            Code.CUT_TEXTS,
-            f"{job.settings['task']}: {cut_message(cut_rows, places.shape[1], spec.max_length)}",
+    is_cut = cut[np.hstack([by_part.get("train", by_part.get("tuning")), by_part["valid"]])].any(axis=0)
+    if is_cut.any():
+        limit = embedder.spec.max_length * embedder.spec.windows
+        job.warn(Code.CUT_TEXTS, f"{task}: {cut_message(int(is_cut.sum()), len(is_cut), limit)}")
+
+
+def _embedder(job: Job, training_texts: list[str]) -> Embedder:
+    checkpoint, spec = Checkpoint(job.inputs["encoder"]), EncoderSpec(**read_json(job.inputs["spec"]))
+    if (windows := job.settings["windows"]) == "auto":
+        sample = training_texts[:: len(training_texts) // _TEXTS_SAMPLED + 1]
+        windows = (
+            _WINDOWS if TextTokenizer(checkpoint, spec)(sample).cut.mean() >= _CUT_SHARE_FOR_WINDOWS else 1
         )
+    digests, spec = digest_files(checkpoint.folder, checkpoint.files), replace(spec, windows=windows)
+    embedder = Embedder(job.settings["encoder"], checkpoint, digests, spec, job.runtime, fills_cache=True)
+    embedder.check_language(training_texts, job.settings["task"], job.findings)
+    return embedder

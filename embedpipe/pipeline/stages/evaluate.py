@@ -1,57 +1,51 @@
-"""Evaluate: the stored heads and their average, on the valid rows."""
+"""Evaluate: the stored heads and their blend, on the valid rows."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.evaluation import metrics
+from embedpipe.evaluation.metrics import Aim, Metrics, class_table
+from embedpipe.features.lexicon import Lexicon
 from embedpipe.files import read_json, write_json
+from embedpipe.model.decision import Decision
 from embedpipe.model.ensemble import Ensemble
 from embedpipe.model.manifest import Member
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels
+from embedpipe.pipeline.rows import Labels, load_sources, load_texts
 
 
 def build(job: Job) -> None:
-    summary = read_json(job.inputs["summary"])
-    folders = {name: folder for name, folder in job.inputs_under("heads").items() if any(folder.glob("*"))}
+    summary, blend = read_json(job.inputs["summary"]), read_json(job.inputs["blend"])
+    aim, heads = Aim(**read_json(job.inputs["aim"])), job.inputs_under("heads")
     members = [
-        Member(
-            name=name,
-            path=str(folder / "head.safetensors"),
-            weight=1 / len(folders),
-            blocks=read_json(folder / "blocks.json"),
-        )
-        for name, folder in folders.items()
+        Member(path=str(heads[each["name"]] / "head.safetensors"), **each) for each in blend["members"]
     ]
+    weights = {member.name: member.weight for member in members}
     results = {key: summary[key] for key in ("kind", "classes", "rows")}
-    results |= {"metrics": {}, "heads": {name: {} for name in folders}, "baseline": {}, "per_class": []}
+    results |= {"metric": aim.metric, "weights": weights, "heads": {name: {} for name in weights}}
+    results |= {"metrics": {}, "baseline": {}, "per_class": []}
     if summary["rows"]["valid"]:
-        results |= _measure(job, Ensemble.load(members), summary)
-    results["members"] = [member.model_dump(exclude={"path"}) for member in members]
+        results |= _measure(job, members, Decision(**blend["decision"]), aim, summary)
     write_json(job.out / "results.json", results)
 
 
-def _measure(job: Job, ensemble: Ensemble, summary: dict[str, Any]) -> dict[str, Any]:
-    vectors = {name: np.load(path, mmap_mode="r") for name, path in job.inputs_under("vectors").items()}
-    classes, truths = summary["classes"], Labels.load(job.inputs["labels"]).targets
+def _measure(job: Job, members: list[Member], decision: Decision, aim: Aim, summary: Any) -> dict[str, Any]:
+    sources, truths = load_sources(job.inputs), Labels.load(job.inputs["labels"]).targets
+    if "lexicon" in job.inputs:
+        sources |= Lexicon.load(job.inputs["lexicon"]).blocks(load_texts(job.inputs["texts"]))
 
-    def predictions_of(model: Ensemble) -> NDArray[Any]:
-        outputs = model.predict(vectors)
-        return outputs.argmax(axis=1) if classes else outputs[:, 0]
+    def score(outputs: NDArray[Any], rule: Decision = decision) -> Metrics:
+        return aim.measure(truths, outputs, rule.decide(outputs))
 
-    def score(predictions: NDArray[Any]) -> metrics.Metrics:
-        if classes:
-            return metrics.classification(truths.astype(np.int64), predictions)
-        return metrics.regression(truths, predictions)
-
-    shipped = predictions_of(ensemble)
-    np.save(job.out / "predictions.npy", shipped)
-    alone = {m.name: Ensemble([m], [head]) for m, head in zip(ensemble.members, ensemble.heads, strict=True)}
+    ensemble = Ensemble.load(members)
+    alone = ensemble.each(sources)
+    outputs, classes = ensemble.blend(alone), summary["classes"]
+    np.save(job.out / "predictions.npy", predictions := decision.decide(outputs))
+    commonest = Decision.plain(aim.kind, len(classes)).model_copy(update={"at_least_one": True})
     return {
-        "metrics": score(shipped),
-        "heads": {name: score(predictions_of(model)) for name, model in alone.items()},
-        "baseline": score(np.full(len(truths), summary["baseline"])),
-        "per_class": metrics.class_table(truths.astype(np.int64), shipped, classes) if classes else [],
+        "metrics": score(outputs),
+        "heads": {member.name: score(alone[member.name]) for member in members},
+        "baseline": score(np.tile(summary["mean"], (len(truths), 1)), commonest),
+        "per_class": class_table(truths, predictions, classes) if classes else [],
     }

@@ -5,7 +5,7 @@ from torch.nn import functional
 
 from embedpipe.config.settings import Finetune
 from embedpipe.errors import InputError
-from embedpipe.features import encoder_inputs, feature_names
+from embedpipe.features.blocks import encoder_inputs, feature_names
 from embedpipe.files import read_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, load_texts
@@ -14,7 +14,7 @@ from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.conversion import stored_head
 from embedpipe.training.readers import TextReader
-from embedpipe.training.supervised import Classification, HeadShape, Regression, Supervised, correlation
+from embedpipe.training.supervised import HeadShape, Supervised, correlation, supervised
 from embedpipe.training.tasks import Examples
 
 _ROWS_FOR_DIRECTION = 128
@@ -39,19 +39,19 @@ def build(job: Job) -> None:
 def _task(name: str, job: Job, settings: Finetune, backbone: Backbone) -> tuple[Supervised, list[str]]:
     """The task, and the features that its head reads."""
     files = job.inputs_under(name)
-    labels, classes = Labels.load(files["train-labels.parquet"]), read_json(files["target.json"])["classes"]
+    labels, classes = (
+        Labels.load(files["train-labels.safetensors"]),
+        read_json(files["target.json"])["classes"],
+    )
     texts = load_texts(files["train-texts.parquet"])
     features = feature_names(len(texts) == 2, job.settings["cross"], settings.pair)
     sides = [backbone.tokenize(side) for side in encoder_inputs(texts, features == ["joint"])]
     rows = Examples(sides, labels.targets, labels.weights).split(labels.is_tuning)
     reader = TextReader(features, backbone.width, backbone.checkpoint.normalizes)
     shape = HeadShape(0 if settings.hidden == "none" else settings.hidden, settings.dropout, settings.init)
-    direction = _direction(backbone, rows[0]) if len(sides) == 2 and classes <= 2 else 0
-    task = (
-        Classification(name, rows, reader, shape, classes)
-        if classes
-        else Regression(name, rows, reader, shape, direction)
-    )
+    is_a_scale = classes <= 2 and labels.targets.ndim == 1
+    direction = _direction(backbone, rows[0]) if len(sides) == 2 and is_a_scale else 0
+    task = supervised(name, rows, reader, shape, classes, direction)
     task.ranking = direction if settings.pair_loss == "cosine_ranking" else 0
     return task, features
 

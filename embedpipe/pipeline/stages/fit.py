@@ -1,46 +1,66 @@
 """Fit: one head for one task."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from embedpipe.config.settings import Boosting, Forest, Linear
-from embedpipe.features import assemble
+from embedpipe.features.blocks import SPARSE, assemble, assemble_sparse, emphasis, is_ordered, predictions_of
 from embedpipe.files import read_json, write_json
-from embedpipe.heads.problem import Problem
+from embedpipe.heads.problem import Fitted, Problem
 from embedpipe.heads.stored import Head
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels
+from embedpipe.pipeline.rows import Labels, load_sources
 from embedpipe.reporting import Code
+
+_COST_OF_CLASSES = {
+    "boosting": "it would grow {} trees a round, one for each class",
+    "forest": "each of its leaves would hold {} numbers, one for each class",
+}
 
 
 def build(job: Job) -> None:
-    settings, folder = job.settings, job.out / "head"
+    settings, head, folder = job.settings, job.settings["head"], job.out / "head"
     folder.mkdir()
-    classes = read_json(job.inputs["target"])["classes"]
-    if settings.get("may_skip") and classes > settings["boosting"]["max_classes"]:
+    classes, most = read_json(job.inputs["target"])["classes"], settings[head].get("max_classes", "all")
+    if settings["may_skip"] and most != "all" and classes > most:
         job.warn(
             Code.HEAD_SKIPPED,
-            f"{job.name} is left out: it would grow {classes} trees a round, one for each class. "
-            "Raise heads.boosting.max_classes to keep it.",
+            f"{job.name} is left out: {_COST_OF_CLASSES[head].format(classes)}. "
+            f"Raise heads.{head}.max_classes to keep it.",
         )
         return
-    problem = load_problem(job, "", settings["blocks"])
-    save_head(_fit(settings["head"], settings[settings["head"]], problem), settings["blocks"], folder)
+    problem, blocks = load_problem(job, job.inputs, settings["blocks"])
+    if head == "forest" and not settings["stacked"]:  # it has nothing to tune
+        problem = replace(problem, folds=np.full_like(problem.folds, -1))
+    save_fitted(_fit(head, settings[head], problem), problem, blocks, folder)
 
 
-def load_problem(job: Job, prefix: str, blocks: list[str]) -> Problem:
-    labels, classes = (
-        Labels.load(job.inputs[f"{prefix}labels"]),
-        read_json(job.inputs[f"{prefix}target"])["classes"],
+def load_problem(job: Job, inputs: Mapping[str, Path], blocks: list[str]) -> tuple[Problem, list[str]]:
+    """The problem, and those of the blocks that are in it."""
+    if "symmetry" in inputs and not read_json(inputs["symmetry"])["order_matters"]:
+        blocks = [block for block in blocks if not is_ordered(block)]
+    labels, sources = Labels.load(inputs["labels"]), load_sources(inputs)
+    for name, folder in job.inputs_under("feeders").items():
+        sources[predictions_of(name)] = np.load(folder / "held-out.npy")
+    features, widths = assemble(blocks, sources)
+    problem = Problem(
+        features=features,
+        block_widths=widths,
+        targets=labels.targets,
+        classes=read_json(inputs["target"])["classes"],
+        weights=labels.weights,
+        folds=np.load(inputs["folds"]),
+        seed=job.settings["seed"],
+        threads=job.runtime.threads,
+        sparse=assemble_sparse(blocks, sources),
+        emphasis=[emphasis(block) for block in blocks if block not in SPARSE],
     )
-    vectors = {
-        name: np.load(path, mmap_mode="r") for name, path in job.inputs_under(f"{prefix}vectors").items()
-    }
-    features, widths = assemble(blocks, vectors)
-    seed, threads = job.settings["seed"], job.runtime.threads
-    return Problem(features, widths, labels.targets, classes, labels.weights, labels.is_tuning, seed, threads)
+    return problem, blocks
 
 
 def save_head(head: Head, blocks: list[str], folder: Path) -> None:
@@ -48,7 +68,13 @@ def save_head(head: Head, blocks: list[str], folder: Path) -> None:
     head.save(folder / "head.safetensors")
 
 
-def _fit(head: str, settings: object, problem: Problem) -> Head:
+def save_fitted(fitted: Fitted, problem: Problem, blocks: list[str], folder: Path) -> None:
+    save_head(fitted.head, blocks, folder)
+    with threadpool_limits(1, "blas"):
+        np.save(folder / "held-out.npy", fitted.held_out(problem))
+
+
+def _fit(head: str, settings: Any, problem: Problem) -> Fitted:
     """Each library takes a second to import, so a worker loads only the one that it needs."""
     if head == "forest":
         from embedpipe.heads.forest import fit_forest

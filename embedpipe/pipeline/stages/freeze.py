@@ -1,7 +1,5 @@
 """The start of embed: keep an encoder's files, and settle its `auto` settings once for all tasks."""
 
-from dataclasses import asdict
-
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import choose_device
 from embedpipe.encoder.precision import load_encoder
@@ -15,4 +13,4 @@ def build(job: Job) -> None:
         link_or_copy((checkpoint.folder / name).resolve(), job.out / "encoder" / name)
     device = choose_device(job.runtime.device, job.runtime.threads)
     encoder = load_encoder(checkpoint, checkpoint.spec(**job.settings), device, job.findings)
-    write_json(job.out / "spec.json", asdict(encoder.spec))
+    write_json(job.out / "spec.json", encoder.spec.identity)

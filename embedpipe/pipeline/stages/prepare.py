@@ -1,7 +1,7 @@
 """Prepare: read a task's files, settle its labels, and split its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +10,30 @@ from numpy.typing import NDArray
 
 from embedpipe.config.settings import Reading, Task
 from embedpipe.errors import InputError, counted, listing
+from embedpipe.evaluation.metrics import BY_KIND, Aim
+from embedpipe.features.blocks import EXTRAS, Sources
 from embedpipe.files import write_json
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, save_texts
+from embedpipe.pipeline.rows import Labels, save_blocks, save_texts
+from embedpipe.pipeline.targets import Targets, class_targets, label_targets, numeric_targets
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables import labels, splits
+from embedpipe.tables import labels, multilabel
 from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.extras import ExtraColumn, ExtraReader
 from embedpipe.tables.labelled import LabelledRows, read_labelled, usable
-from embedpipe.tables.numbers import parse_times
 from embedpipe.tables.reading import open_table
+from embedpipe.tables.splits import Splitter
 from embedpipe.tables.table import ReadOptions, Table
+
+_ROWS_FOR_FEWER_FOLDS = 2000
 
 
 def build(job: Job) -> None:
     task = Task.model_validate(job.settings["task"])
-    prepare(task, open_tables(task, job.inputs, job.findings), job.settings["split_seed"], job.findings).save(
-        job.out
-    )
+    tables = open_tables(task, job.inputs, job.findings)
+    prepared = prepare(task, tables, job.settings["split_seed"], job.settings["folds"], job.findings)
+    prepared.save(job.out)
+    job.describe(f"{job.name}: {prepared.summary['description']}")
 
 
 def open_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> dict[str, Table]:
@@ -36,30 +43,45 @@ def open_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> di
 
 
 @dataclass(frozen=True)
+class Part:
+    rows: LabelledRows
+    labels: Labels
+    blocks: Sources
+
+
+@dataclass(frozen=True)
 class Prepared:
-    train: LabelledRows
-    valid: LabelledRows
-    train_labels: Labels
-    valid_labels: Labels
+    train: Part
+    valid: Part
+    folds: NDArray[np.int64]
+    extras: list[ExtraColumn]
+    aim: Aim
     summary: dict[str, Any]
 
     def save(self, folder: Path) -> None:
-        for name, rows, targets in (
-            ("train", self.train, self.train_labels),
-            ("valid", self.valid, self.valid_labels),
-        ):
-            save_texts(rows.sides, folder / f"{name}-texts.parquet")
-            targets.save(folder / f"{name}-labels.parquet")
+        """In many files, so that a change to one leaves the readers of the others cached."""
+        for name, part in ("train", self.train), ("valid", self.valid):
+            save_texts(part.rows.sides, folder / f"{name}-texts.parquet")
+            part.labels.save(folder / f"{name}-labels.safetensors")
+            save_blocks(part.blocks, folder / f"{name}-blocks.safetensors")
+        tuning = self.train.rows.take(np.flatnonzero(self.train.labels.is_tuning).tolist())
+        save_texts(tuning.sides, folder / "tuning-texts.parquet")
+        np.save(folder / "folds.npy", self.folds)
         write_json(folder / "target.json", {"classes": len(self.summary["classes"])})
+        write_json(folder / "extras.json", [column.model_dump() for column in self.extras])
+        write_json(folder / "aim.json", asdict(self.aim))
         write_json(folder / "summary.json", self.summary)
 
 
-def prepare(task: Task, tables: Mapping[str, Table], seed: int, reporter: Reporter) -> Prepared:
+def prepare(
+    task: Task, tables: Mapping[str, Table], seed: int, folds: int | str, reporter: Reporter
+) -> Prepared:
     """`tables` holds "train" and perhaps "valid", from files or from anywhere else."""
     read = _read(task, tables, reporter)
     rows = read["train"]
     kind = labels.infer_kind(rows.labels, rows.place) if task.kind == "auto" else task.kind
-    is_valid = _hold_out(rows, task, kind, 0 if "valid" in read else task.valid_share, f"valid {seed}")
+    splitter = Splitter(seed, task.time, by_class=kind == "classify")
+    is_valid = splitter.hold_out(rows, 0 if "valid" in read else task.valid_share, "valid")
     if task.max_rows != "all":
         spare = np.random.default_rng(seed).permutation(np.flatnonzero(~is_valid))[task.max_rows :]
         rows, is_valid = (
@@ -68,110 +90,102 @@ def prepare(task: Task, tables: Mapping[str, Table], seed: int, reporter: Report
         )
     train = rows.take(np.flatnonzero(~is_valid).tolist())
     valid = read.get("valid") or rows.take(np.flatnonzero(is_valid).tolist())
-    if kind == "classify":
-        classes, train_targets, valid_targets = _class_targets(rows, train, valid, reporter)
+    if kind == "regress":
+        targets = numeric_targets(rows, is_valid, read.get("valid"))
     else:
-        classes, train_targets, valid_targets = [], *_numeric_targets(rows, is_valid, read.get("valid"))
-    is_tuning = _hold_out(train, task, kind, task.tuning_share, f"tuning {seed}")
-    if classes:  # a class that only the latest rows have must still be fitted
-        is_tuning &= np.isin(train_targets, train_targets[~is_tuning])
+        targets = (class_targets if kind == "classify" else label_targets)(rows, train, valid, reporter)
     if not valid:
         reporter.warn(
             Code.NO_VALID_ROWS,
             f"{rows.file}: no rows were set aside, so the model is not measured. Add rows, or pass --valid.",
         )
-    counts = np.bincount(train_targets.astype(int)).tolist() if classes else []
+    counts, weights = targets.rows_by_class(targets.train), np.ones(len(train))
+    is_tuning = splitter.hold_out(train, task.tuning_share, "tuning")
+    if kind == "classify":
+        is_tuning &= np.isin(targets.train, targets.train[~is_tuning])  # the latest rows may bring a class
+        if task.class_weights == "balanced":  # their mean stays 1
+            weights = (len(train) / len(counts) / np.array(counts))[targets.train.astype(int)]
+    if folds == "auto":
+        folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
+    extras = [
+        ExtraColumn.fit(name, cells, f"{train.file}, column {name!r}")
+        for name, cells in zip(task.extra, train.extras, strict=True)
+    ]
+    valid_labels = Labels(targets.valid, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
     skipped = sum(part.skipped for part in read.values())
-    sizes = {"train": len(train), "valid": len(valid), "skipped": skipped}
-    what = f"classify, {counted(len(classes), 'class')}" if classes else "regress, a numeric target"
-    summary = {
-        "kind": kind,
-        "description": f"{what}{' (--kind overrides this)' * (task.kind == 'auto')}; "
-        f"{len(train):,} training and {counted(len(valid), 'valid row')}",
-        "rows": sizes,
-        "tuning_rows": int(is_tuning.sum()),
-        "classes": classes,
-        "class_rows": counts,
-        "range": [train_targets.min(), train_targets.max()],
-        "baseline": int(np.argmax(counts)) if classes else train_targets.mean(),
-    }
-    weights = np.ones(len(train))
-    if classes and task.class_weights == "balanced":  # their mean stays 1
-        weights = (len(train) / len(classes) / np.array(counts))[train_targets.astype(int)]
-    valid_labels = Labels(valid_targets, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
-    return Prepared(train, valid, Labels(train_targets, is_tuning, weights), valid_labels, summary)
+    return Prepared(
+        train=Part(train, Labels(targets.train, is_tuning, weights), _extra_blocks(extras, train, reporter)),
+        valid=Part(valid, valid_labels, _extra_blocks(extras, valid, reporter)),
+        folds=splitter.folds(train, folds) if isinstance(folds, int) else np.where(is_tuning, 0, -1),
+        extras=extras,
+        aim=(aim := _aim(task, kind, targets, rows.place)),
+        summary=_summary(task, aim, targets, extras, skipped) | {"tuning_rows": int(is_tuning.sum())},
+    )
 
 
 def _read(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> dict[str, LabelledRows]:
     texts = TextColumns(task.pair or task.text, is_pair=bool(task.pair))
     read = {
         role: read_labelled(
-            table, texts, task.label, (task.group or task.time) * (role == "train"), task.where
+            table, texts, task.label, (task.group or task.time) * (role == "train"), task.where, task.extra
         )
         for role, table in tables.items()
     }
-    every_label = [label for rows in read.values() for label in rows.labels]
-    labels.check_relabelled(every_label, task.relabel, read["train"].place)
-    return {role: usable(rows, texts, task.relabel, reporter) for role, rows in read.items()}
-
-
-def _hold_out(rows: LabelledRows, task: Task, kind: str, share: float, salt: str) -> NDArray[np.bool_]:
-    if task.time:
-        return splits.hold_out_latest(
-            parse_times(rows.split_cells, f"{rows.file}, column {task.time!r}"), share
-        )
-    units = [
-        splits.unit_of(texts, group) for group, *texts in zip(rows.split_cells, *rows.sides, strict=True)
-    ]
-    return splits.hold_out_by_hash(
-        units, labels.numbered(rows.labels, []) if kind == "classify" else None, share, salt
-    )
-
-
-def _class_targets(
-    whole: LabelledRows, train: LabelledRows, valid: LabelledRows, reporter: Reporter
-) -> tuple[list[str], NDArray[np.float64], NDArray[np.float64]]:
-    """A label that only valid rows have is numbered after the classes, so it counts as an error."""
-    trained = set(map(labels.label_key, set(train.labels)))
-    names = {
-        key: name
-        for key, name in labels.class_names(whole.labels, whole.place, reporter).items()
-        if key in trained
+    cells, place = [label for rows in read.values() for label in rows.labels], read["train"].place
+    if task.kind != "multilabel":
+        labels.check_relabelled(cells, task.relabel, place)
+        return {role: usable(rows, texts, task.relabel, reporter) for role, rows in read.items()}
+    labels.check_relabelled(multilabel.every_label(multilabel.tidy(cells, {})), task.relabel, place)
+    tidied = dict(zip(cells, multilabel.tidy(cells, task.relabel), strict=True))
+    return {
+        role: usable(replace(rows, labels=[tidied[cell] for cell in rows.labels]), texts, {}, reporter)
+        for role, rows in read.items()
     }
-    classes = list(names.values())
-    if len(classes) < 2:
-        raise InputError(
-            f"{train.place}: the training rows have only one class, {classes[0]!r}. "
-            "A classifier needs rows of two classes or more."
-        )
-    train_targets, valid_targets = (labels.numbered(rows.labels, list(names)) for rows in (train, valid))
-    sizes = np.bincount(labels.numbered(whole.labels, list(names)))
-    if rare := [name for name, size in zip(classes, sizes, strict=False) if size < splits.RARE_CLASS_ROWS]:
-        reporter.warn(
-            Code.RARE_CLASSES,
-            f"{train.place}: {counted(len(rare), 'class')} with fewer than {splits.RARE_CLASS_ROWS} rows "
-            f"({listing(rare)}). The model learns little of such a class: add rows, or merge with --relabel.",
-        )
-    if unseen := [
-        label for label, target in zip(valid.labels, valid_targets, strict=True) if target >= len(classes)
-    ]:
-        reporter.warn(
-            Code.UNSEEN_LABELS,
-            f"{valid.place}: {counted(len(unseen), 'valid row')} with a label that no training row has "
-            f"({listing(dict.fromkeys(unseen))}). Each counts as an error.",
-        )
-    return classes, train_targets.astype(np.float64), valid_targets.astype(np.float64)
 
 
-def _numeric_targets(
-    rows: LabelledRows, is_valid: NDArray[np.bool_], valid: LabelledRows | None
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    targets = labels.numeric_targets(rows.labels, rows.numbers, rows.place)
-    if not np.ptp(targets[~is_valid]):
+def _extra_blocks(columns: list[ExtraColumn], rows: LabelledRows, reporter: Reporter) -> Sources:
+    reader = ExtraReader(columns)
+    blocks = {EXTRAS: reader(rows.extras)} if columns else {}
+    reader.warn(rows.file, reporter)
+    return blocks
+
+
+def _aim(task: Task, kind: str, targets: Targets, place: str) -> Aim:
+    known = [name for name in BY_KIND[kind] if name != "f1" or len(targets.classes) == 2]
+    if task.metric not in ("auto", *known):
         raise InputError(
-            f"{rows.place}: every training row has the value {targets[~is_valid][0]:g}. "
-            "A regression needs values that differ."
+            f"{place} makes a task to {_what(kind, targets)}, which has no metric {task.metric}. "
+            f"Choose from {listing(known, most=10)}."
         )
-    return targets[~is_valid], labels.numeric_targets(
-        valid.labels, valid.numbers, valid.place
-    ) if valid else targets[is_valid]
+    counts = targets.rows_by_class(targets.train)
+    positive = labels.positive_class(targets.classes, counts) if task.metric == "f1" else 1
+    is_free = task.metric == "auto" and task.class_weights == "none"
+    return Aim(kind, known[0] if task.metric == "auto" else task.metric, positive, is_chosen=not is_free)
+
+
+def _what(kind: str, targets: Targets) -> str:
+    if kind == "regress":
+        return "regress, a numeric target"
+    return f"{kind}, {counted(len(targets.classes), 'class' if kind == 'classify' else 'label')}"
+
+
+def _summary(
+    task: Task, aim: Aim, targets: Targets, extras: list[ExtraColumn], skipped: int
+) -> dict[str, Any]:
+    train, valid = targets.train, targets.valid
+    said = [
+        _what(aim.kind, targets) + " (--kind overrides this)" * (task.kind == "auto"),
+        f"{len(train):,} training and {counted(len(valid), 'valid row')}",
+        *([f"f1 is that of {targets.classes[aim.positive]!r}"] if aim.metric == "f1" else []),
+        *(f"{column.name!r} is a {column.kind}" for column in extras),
+    ]
+    counts = targets.rows_by_class(train)
+    return {
+        "kind": aim.kind,
+        "description": "; ".join(said),
+        "rows": {"train": len(train), "valid": len(valid), "skipped": skipped},
+        "classes": targets.classes,
+        "class_rows": {"train": counts, "valid": targets.rows_by_class(valid)},
+        "range": None if counts else [train.min(), train.max()],
+        "mean": [count / len(train) for count in counts] or [train.mean()],
+    }

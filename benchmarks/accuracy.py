@@ -1,0 +1,105 @@
+"""The default model beside its rivals on every labelled public set, each from a cold start.
+
+Contestants run one after another. `--work` keeps their results, so a stopped run goes on where it was.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from harness import arguments, embedpipe, print_machine, print_table
+from public_sets import SETS, PublicSet
+
+OURS = {"default": [], "budget": ["--budget", "10m"]}
+RIVALS = ["notebook", "tfidf", "forest", "autogluon", "setfit"]  # the notebook's vectors serve two others
+
+
+def applies(contestant: str, public: PublicSet) -> bool:
+    if contestant == "setfit":
+        return public.kind == "classify" and len(public.texts) == 1
+    return contestant != "autogluon" or public.kind != "multilabel"
+
+
+def run_ours(contestant: str, public: PublicSet, folder: Path) -> dict:
+    work = "--artifacts", folder / "artifacts"
+    shutil.rmtree(work[1], ignore_errors=True)
+    trained = embedpipe("train", *public.options(folder), *OURS[contestant], *work, "--out", folder / "model")
+    embedpipe("score", folder / "model", folder / "valid.csv", *work, "--out", folder / "scored.csv")
+    scored = pd.read_csv(folder / "scored.csv", dtype=str, keep_default_na=False)
+    predictions = list(scored.prediction.str.replace("|", ","))
+    return {"predictions": predictions, "seconds": trained["wall"], "trained": trained}
+
+
+def run_rival(contestant: str, public: PublicSet, folder: Path, python: str) -> dict:
+    started = time.perf_counter()
+    command = [python, Path(__file__).with_name("rivals.py"), contestant, public.kind, folder]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+    result = json.loads((folder / "predicted.json").read_text())
+    return result | {"seconds": time.perf_counter() - started + result["encoding_seconds"]}
+
+
+def scorer(kind: str, truths: pd.Series, predictions: list):
+    """The score of any sample of the rows: Pearson, or micro F1, which is accuracy for one class a row."""
+    if kind == "regress":
+        pairs = np.array([truths, predictions], float)
+        return lambda rows: np.corrcoef(pairs[:, rows])[0, 1]
+    sets = [[set(cell.split(",")) - {""} for cell in side] for side in (truths, predictions)]
+    hits, sizes = np.array([(len(a & b), len(a) + len(b)) for a, b in zip(*sets, strict=True)]).T
+    return lambda rows: 2 * hits[rows].sum() / sizes[rows].sum()
+
+
+def table_row(public: PublicSet, folder: Path, contestants: list[str]) -> list[str]:
+    truths = pd.read_csv(folder / "valid.csv", dtype=str, keep_default_na=False).label
+    files = {name: folder / f"{name}.json" for name in contestants}
+    results = {name: json.loads(file.read_text()) for name, file in files.items() if file.exists()}
+    scores = {name: scorer(public.kind, truths, result["predictions"]) for name, result in results.items()}
+    cells = [
+        f"{scores[name](slice(None)):.3f}, {results[name]['seconds']:.0f} s" if name in results else ""
+        for name in contestants
+    ]
+    first, second = contestants[:2]
+    if not {first, second} <= set(results):
+        return [*cells, "", ""]
+    samples = np.random.default_rng(0).integers(len(truths), size=(1000, len(truths)))
+    low, high = np.percentile([scores[first](rows) - scores[second](rows) for rows in samples], [2.5, 97.5])
+    return [
+        *cells,
+        f"{low:+.3f} to {high:+.3f}",
+        f"{results[first]['seconds'] / results[second]['seconds']:.2f}",
+    ]
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--sets", nargs="+", default=list(SETS), choices=SETS)
+    parser.add_argument(
+        "--contestants", nargs="+", default=["default", *RIVALS[:3]], choices=[*OURS, *RIVALS]
+    )
+    parser.add_argument("--rows-a-class", type=int, help="train on a sample of this many")
+    for rival in "setfit", "autogluon":
+        parser.add_argument(f"--{rival}", default=sys.executable, help="a Python that has it")
+    given, rows = parser.parse_args(), []
+    for name in given.sets:
+        public, folder = SETS[name], given.work / f"{name}-{given.rows_a_class or 'all'}"
+        public.write(given.data, folder, given.rows_a_class)
+        for contestant in given.contestants:
+            if applies(contestant, public) and not (file := folder / f"{contestant}.json").exists():
+                if contestant in OURS:
+                    result = run_ours(contestant, public, folder)
+                else:
+                    result = run_rival(contestant, public, folder, getattr(given, contestant, sys.executable))
+                file.write_text(json.dumps(result))
+        rows.append([name, *table_row(public, folder, given.contestants)])
+    print_machine()
+    versus = " over ".join(given.contestants[:2])
+    print_table(["", *given.contestants, f"Gain of {versus}, 95%", f"Time of {versus}"], rows)
+
+
+if __name__ == "__main__":
+    main()

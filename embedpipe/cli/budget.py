@@ -1,0 +1,32 @@
+"""`train --budget`: its leaderboard, and when its models reach `--out`."""
+
+from pathlib import Path
+
+from embedpipe.budget.clock import Clock
+from embedpipe.budget.search import spend
+from embedpipe.cli.summaries import run_data, run_lines, scores
+from embedpipe.cli.terminal import Terminal, aligned
+from embedpipe.config.settings import Pipeline
+from embedpipe.model.install import install
+from embedpipe.runtime import Runtime
+
+
+def train_within(clock: Clock, pipeline: Pipeline, runtime: Runtime, out: Path, terminal: Terminal) -> None:
+    def keep(model: Path) -> None:
+        if not terminal.fail_on:  # a gate has to see the winner's warnings first
+            install(model, out, terminal)
+
+    contest = spend(pipeline, clock, runtime, keep)
+    best = contest.best.run
+    if terminal.fail_on:
+        install(best.model, out, terminal)
+    board, rows = [], [["", *best.tasks[contest.task]["metrics"], "scored rows/s", "took", ""]]
+    for trial in contest.trials:
+        metrics, is_kept = trial.run.tasks[contest.task]["metrics"], trial is contest.best
+        costs = {"rows_per_second": trial.rows_a_second, "seconds": trial.seconds}
+        board.append({"name": trial.name, "metrics": metrics, **costs, "kept": is_kept})
+        shown = f"{trial.rows_a_second:,.0f}", f"{trial.seconds:,.0f} s"
+        rows.append([trial.name, *scores(metrics), *shown, "kept" * is_kept])
+    data = run_data(best, out, contest.runs) | {"leaderboard": board}
+    title = "Leaderboard (scores of the valid rows; held-out training rows chose the model):"
+    terminal.result(data, [title, *aligned(rows), *run_lines(data)])

@@ -1,0 +1,1 @@
+"""What heads read: blocks of features, from vectors and from the texts themselves."""

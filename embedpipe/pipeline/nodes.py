@@ -1,0 +1,52 @@
+"""A node is one step of a stage, for one task, encoder or head."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from embedpipe.pipeline.sources import Source
+
+STAGES = ("prepare", "adapt", "finetune", "embed", "fit", "evaluate", "export")
+
+# Each step is a module in `stages`. Raise its version when the same inputs would give other outputs.
+_STEPS = {
+    "prepare": ("prepare", 2),
+    "adapt": ("adapt", 1),
+    "finetune": ("finetune", 1),
+    "freeze": ("embed", 1),
+    "embed": ("embed", 2),
+    "lexical": ("fit", 1),
+    "symmetry": ("fit", 1),
+    "fit": ("fit", 2),
+    "mlp": ("fit", 2),
+    "combine": ("fit", 1),
+    "evaluate": ("evaluate", 2),
+    "export": ("export", 2),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """A file or folder that a node writes."""
+
+    node: "Node"
+    path: str
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    step: str
+    name: str
+    settings: Mapping[str, Any]  # all that the step may read, besides its inputs
+    inputs: Mapping[str, Output | Source]
+
+    @property
+    def stage(self) -> str:
+        return _STEPS[self.step][0]
+
+    @property
+    def version(self) -> int:
+        return _STEPS[self.step][1]
+
+    def __truediv__(self, path: str) -> Output:
+        return Output(self, path)

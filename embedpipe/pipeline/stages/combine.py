@@ -1,0 +1,107 @@
+"""The end of fit: weigh a task's heads, and settle how their outputs become a prediction."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.evaluation.metrics import Aim
+from embedpipe.files import read_json, write_json
+from embedpipe.model.decision import Decision, tune
+from embedpipe.model.ensemble import Ensemble
+from embedpipe.model.manifest import Member
+from embedpipe.model.selection import row_losses, select
+from embedpipe.pipeline.jobs import Job
+from embedpipe.pipeline.rows import Labels, load_sources
+from embedpipe.reporting import Code
+
+_IMBALANCE, _GAIN_WORTH_A_WARNING, _OVERWHELMING_SHARE = 3, 0.003, 0.8
+_MOST_TRUSTED_FIRST = "linear", "mlp"
+Outputs = Mapping[str, NDArray[Any]]
+
+
+def build(job: Job) -> None:
+    aim, labels = Aim(**read_json(job.inputs["aim"])), Labels.load(job.inputs["labels"])
+    folders = {name: folder for name, folder in job.inputs_under("heads").items() if any(folder.glob("*"))}
+    classes = labels.targets.shape[-1] if aim.kind == "multilabel" else 0
+    weights, decision = dict.fromkeys(folders, 1 / len(folders)), Decision.plain(aim.kind, classes)
+    losses = np.full(len(labels.targets), np.nan)
+    if job.settings["stacked"]:
+        outputs = _held_out(job, folders, labels)
+        weights = _weigh(outputs, labels, aim)
+        blend = np.sum([weight * outputs[name] for name, weight in weights.items() if weight], axis=0)
+        if len(rows := _known(blend)):
+            truths, blend = labels.targets[rows], blend[rows]
+            decision, losses[rows] = tune(aim, truths, blend), row_losses(truths, blend, aim.metric)
+            if aim.kind == "classify" and not aim.is_chosen:
+                _check_balance(job, truths, blend)
+    members = [
+        {"name": name, "weight": weights[name], "blocks": read_json(folder / "blocks.json")}
+        for name, folder in folders.items()
+    ]
+    write_json(job.out / "blend.json", {"members": members, "decision": decision.model_dump()})
+    np.save(job.out / "losses.npy", losses)
+
+
+def _held_out(job: Job, folders: Mapping[str, Path], labels: Labels) -> Outputs:
+    """Each head's outputs for the training rows that it never saw, and NaN for the others."""
+    outputs, is_held = {}, np.load(job.inputs["folds"]) >= 0
+    for name in dict.fromkeys(name for name in (*_MOST_TRUSTED_FIRST, *folders) if name in folders):
+        folder = folders[name]
+        if _is_finetuned(name):
+            member = Member(
+                name=name, path="head.safetensors", weight=1, blocks=read_json(folder / "blocks.json")
+            )
+            tuning = Ensemble.load([member], folder).predict(load_sources(job.inputs))
+            outputs[name] = np.full((len(is_held), tuning.shape[1]), np.nan)
+            outputs[name][labels.is_tuning] = tuning
+        else:
+            outputs[name] = np.where(is_held[:, None], np.load(folder / "held-out.npy"), np.nan)
+    return outputs
+
+
+def _weigh(outputs: Outputs, labels: Labels, aim: Aim) -> dict[str, float]:
+    """The fitted heads are weighed on all their folds. Their blend then meets the fine-tuned heads."""
+
+    def weigh(some: Outputs) -> dict[str, float]:
+        rows = _known(np.hstack([each[:, :1] for each in some.values()]))
+        known = {name: each[rows] for name, each in some.items()}
+        return select(known, labels.targets[rows], labels.weights[rows], aim.metric)
+
+    finetuned = {name: each for name, each in outputs.items() if _is_finetuned(name)}
+    fitted = {name: each for name, each in outputs.items() if name not in finetuned}
+    if not (fitted and finetuned):
+        return weigh(outputs)
+    inner = weigh(fitted)
+    outer = weigh({"": np.sum([inner[name] * fitted[name] for name in fitted], axis=0), **finetuned})
+    return {name: outer[name] if name in finetuned else outer[""] * inner[name] for name in outputs}
+
+
+def _is_finetuned(head: str) -> bool:
+    return head.startswith("finetuned")
+
+
+def _known(outputs: NDArray[Any]) -> NDArray[np.int64]:
+    return np.flatnonzero(~np.isnan(outputs).any(axis=1))
+
+
+def _check_balance(job: Job, truths: NDArray[Any], outputs: NDArray[Any]) -> None:
+    shares = np.unique(truths, return_counts=True)[1] / len(truths)
+    if shares.max() < _IMBALANCE * shares.min():
+        return
+    aim = Aim("classify", "macro_f1")
+    now, then = (
+        aim.measure(truths, outputs, rule.decide(outputs))
+        for rule in (Decision(), tune(aim, truths, outputs))
+    )
+    gain = (then["macro_f1"] or 0) - (now["macro_f1"] or 0)
+    if gain >= _GAIN_WORTH_A_WARNING or shares.max() >= _OVERWHELMING_SHARE:
+        job.warn(
+            Code.IMBALANCED,
+            f"{job.settings['task']}: the largest class has {shares.max():.1%} of the rows, and the smallest "
+            f"{shares.min():.1%}. On held-out training rows, --metric macro_f1 would take macro F1 from "
+            f"{now['macro_f1']:.3f} to {then['macro_f1']:.3f}, and accuracy from {now['accuracy']:.3f} to "
+            f"{then['accuracy']:.3f}.",
+        )

@@ -1,0 +1,252 @@
+"""The default ensemble: lexical blocks, pair features, weights and metrics."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as reference
+from sklearn.feature_extraction.text import TfidfVectorizer
+from support import FILLERS, LONG, codes, embedpipe, labelled_rows, read_csv, write_csv
+from test_heads import make_problem
+
+from embedpipe.config.settings import Boosting, Forest, Linear
+from embedpipe.evaluation.metrics import Aim
+from embedpipe.features import blocks
+from embedpipe.features.lexicon import Lexicon
+from embedpipe.features.ngrams import Vocabulary
+from embedpipe.heads.boosting import fit_boosting
+from embedpipe.heads.forest import fit_forest
+from embedpipe.heads.linear import fit_linear
+from embedpipe.model.selection import select
+from embedpipe.tables import splits
+
+PAIR = "--pair", "a", "b"
+LEXICON = Lexicon.fit([["a b 0", "a b 1", "0 1 a"]], 2)
+
+
+def task_of(result):
+    return result["tasks"]["label"]
+
+
+def stored_task(model="model"):
+    return json.loads(Path(model, "model.json").read_text())["tasks"]["label"]
+
+
+def scored(file, *options):
+    embedpipe("score", "model", file, "--out", "scored.csv", *options)
+    return read_csv("scored.csv")
+
+
+def filler(chance, words=4):
+    return " ".join(chance.choices(FILLERS, k=words))
+
+
+def test_lexical_blocks_see_words_that_the_encoder_cannot(train):
+    chance = random.Random(0)  # the tiny encoder has one token for any Greek word
+    rows = [[f"{filler(chance)} {word}", word] for word in ["πλοίο", "δέντρο", "ψωμί"] * 60]
+    data = write_csv("data.csv", ["text", "label"], rows)
+    assert task_of(train(data, "--set", "features.text=vector"))["metrics"]["accuracy"] < 0.6
+    assert task_of(train(data))["metrics"]["accuracy"] == 1
+    assert [row["prediction"] for row in scored(data)] == [label for _, label in rows]
+
+
+def test_word_weights_are_those_of_scikit_learn():
+    texts = [text for text, _ in labelled_rows(30)] * 2
+    theirs = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\S+")
+    marked = theirs.fit_transform([f"^ {text}" for text in texts])
+    expected = marked[:, theirs.get_feature_names_out() != "^"].toarray()
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
+    weighed = Vocabulary.fit("words", texts, 10**6).weigh(texts)
+    np.testing.assert_allclose((weighed @ weighed.T).toarray(), expected @ expected.T, atol=1e-5)
+
+
+@given(st.lists(st.tuples(st.text(min_size=1), st.text(min_size=1)), min_size=1, max_size=4))
+def test_pair_blocks_are_finite_and_only_one_knows_the_order(pairs):
+    first, second = map(list, zip(*pairs, strict=True))
+    forward, backward = LEXICON.blocks([first, second]), LEXICON.blocks([second, first])
+    for name in forward:
+        one, other = (
+            each[name].data if name in blocks.SPARSE else each[name] for each in (forward, backward)
+        )
+        assert np.isfinite(one).all()
+        np.testing.assert_allclose(one, -other if name == blocks.ORDER else other, atol=1e-6)
+
+
+def test_a_match_on_a_model_number_is_learnt_and_ignores_the_order(train):
+    chance, rows = random.Random(0), []
+    for is_match in [0, 1] * 150:
+        code, other = (f"kx-{chance.randrange(10_000, 99_999)}" for _ in "ab")
+        rows.append([f"{filler(chance)} {code}", f"{code if is_match else other} {filler(chance)}", is_match])
+    data = write_csv("data.csv", ["a", "b", "label"], rows)
+    assert task_of(train(data, *PAIR))["metrics"]["accuracy"] > 0.95
+    as_given, swapped = scored(data), scored(data, "--pair", "b", "a")
+    assert [row["proba_1"] for row in as_given] == [row["proba_1"] for row in swapped]
+
+
+def test_entailment_keeps_the_order(train):
+    chance, rows = random.Random(0), []
+    for entails in [0, 1] * 150:
+        part = filler(chance)
+        whole = f"{part} {filler(chance, 3)}"
+        rows.append([whole, part, "yes"] if entails else [part, whole, "no"])
+    data = write_csv("data.csv", ["a", "b", "label"], rows)
+    assert task_of(train(data, *PAIR))["metrics"]["accuracy"] > 0.95
+    symmetric = train(data, *PAIR, "--set", "features.pair=[absdiff,distances,lexical]")
+    assert task_of(symmetric)["metrics"]["accuracy"] < 0.7
+
+
+def test_only_heads_that_count_are_shipped_and_they_score_as_reported(train, data):
+    valid = write_csv(
+        "valid.csv", ["text", "label"], [[text[:9], label] for text, label in labelled_rows(60, 1)]
+    )
+    task = task_of(train(data, "--valid", valid))
+    assert set(task["heads"]) == set(task["weights"]) == {"boosting", "forest", "linear", "mlp"}
+    assert sum(task["weights"].values()) == pytest.approx(1)
+    assert 0 in task["weights"].values()
+    stored = stored_task()
+    assert {m["name"]: m["weight"] for m in stored["members"]} == {
+        k: w for k, w in task["weights"].items() if w
+    }
+    read = {block for member in stored["members"] for block in member["blocks"]}
+    assert all(f"head:{feeder['name']}" in read for feeder in stored["feeders"])
+    shipped = {path.stem for path in Path("model/heads/label").iterdir()}
+    assert shipped == {member["name"] for member in stored["members"] + stored["feeders"]}
+    assert (
+        np.mean([row["prediction"] == row["label"] for row in scored(valid)]) == task["metrics"]["accuracy"]
+    )
+
+
+def test_valid_labels_do_not_change_the_model(train, data):
+    rows, models = labelled_rows(30, 1), []
+    for labels in [label for _, label in rows], ["zebra"] * 30:
+        valid = write_csv(
+            "valid.csv", ["text", "label"], zip([text for text, _ in rows], labels, strict=True)
+        )
+        models.append((train(data, "--valid", valid)["stages"]["fit"], stored_task() | {"metrics": None}))
+    assert models[1] == ("cached", models[0][1])
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda problem: fit_forest(problem, Forest(trees=20)),
+        lambda problem: fit_boosting(problem, Boosting(trees=20, min_leaf=1)),
+        lambda problem: fit_linear(problem, Linear(penalty=1e-3)),
+    ],
+)
+def test_held_out_predictions_have_not_seen_their_rows(fit):
+    problem = make_problem(2, rows=200, width=150)
+    problem.targets[:], problem.folds[:] = (
+        np.random.default_rng(1).permutation(problem.targets),
+        np.arange(200) % 4,
+    )
+    fitted = fit(problem)
+    assert np.mean(fitted.held_out(problem).argmax(1) == problem.targets) < 0.62
+    assert np.mean(problem.predicted_by(fitted.head).argmax(1) == problem.targets) > 0.62
+
+
+def test_selection_blends_heads_that_err_apart_and_drops_a_useless_one():
+    truths, *errors = np.random.default_rng(0).normal(size=(4, 5000, 1))
+    outputs = {"useless": errors[0], "one": truths + errors[1] / 2, "other": truths + errors[2] / 2}
+    weights = select(outputs, truths[:, 0], np.ones(5000), "pearson")
+    assert weights["useless"] < 0.1
+    assert weights["one"] == pytest.approx(weights["other"], abs=0.1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 3)), min_size=1), st.integers(2, 5))
+def test_folds_keep_a_unit_together_and_leave_every_class_to_learn_from(rows, count):
+    units, classes = np.array(rows).T
+    folds = splits.fittable(splits.folds_by_hash(list(map(str, units)), classes, count, ""), classes)
+    for unit in units:
+        assert len(set(folds[units == unit]) - {-1}) <= 1
+    for fold in range(folds.max() + 1):
+        assert fold in folds
+        assert set(classes[folds != fold]) == set(classes)
+
+
+def test_costly_heads_are_skipped_on_many_classes_and_few_rows_are_enough(train):
+    chance = random.Random(0)
+    rows = [[f"{filler(chance)} topic{number}x", f"class {number}"] for number in list(range(25)) * 10]
+    result = train(write_csv("data.csv", ["text", "label"], rows))
+    assert sum(warning["code"] == "head_skipped" for warning in result["warnings"]) == 2
+    assert set(task_of(result)["heads"]) == {"linear", "mlp"}
+    assert task_of(result)["metrics"]["accuracy"] > 0.5
+
+
+@pytest.fixture
+def imbalanced():
+    """A third of the rows with "pie" are rare, so the likeliest class is never the rare one."""
+    chance = random.Random(0)
+    words = ["herd"] * 15 + ["pie"] * 3
+    rows = [
+        [f"{filler(chance, 5)} {word}", "rare" if word == "pie" and chance.random() < 0.3 else "usual"]
+        for word in words * 50
+    ]
+    return write_csv("data.csv", ["text", "label"], rows)
+
+
+def test_a_warning_shows_what_macro_f1_gains_and_the_metric_gains_it(train, imbalanced):
+    plain = train(imbalanced)
+    assert "--metric macro_f1" in next(w["message"] for w in plain["warnings"] if w["code"] == "imbalanced")
+    assert all(float(row["confidence"]) >= 0.5 for row in scored(imbalanced))
+    tuned = train(imbalanced, "--metric", "macro_f1")
+    assert "imbalanced" not in codes(tuned)
+    assert task_of(tuned)["metrics"]["macro_f1"] > task_of(plain)["metrics"]["macro_f1"] + 0.05
+    rows = scored(imbalanced, "--top-k", "1")
+    assert sum(row["prediction"] == "rare" for row in rows) > 40
+    assert all(row["prediction"] == row["top_1"] for row in rows)
+    assert len(list(Path("artifacts/fit/label.linear").iterdir())) == 1
+
+
+def test_a_metric_of_another_kind_of_task_is_refused(train, data):
+    assert "Choose from 'accuracy'" in train(data, "--metric", "pearson", code=2)
+    assert "3 classes" in train(data, "--metric", "f1", code=2)
+    assert "macro_f1" in train(data, "--metric", "best", code=2)
+
+
+def test_the_other_metrics_agree_with_scikit_learn():
+    chance = np.random.default_rng(0)
+    truths, outputs = chance.choice(3, 200), chance.dirichlet(np.ones(3), 200)
+    guesses = outputs.argmax(1)
+    expected = {
+        "balanced_accuracy": reference.balanced_accuracy_score(truths, guesses),
+        "roc_auc": reference.roc_auc_score(truths, outputs, multi_class="ovr"),
+        "log_loss": reference.log_loss(truths, outputs),
+        "f1": reference.f1_score(truths, guesses, average=None)[1],
+    }
+    assert {m: Aim("classify", m).measure(truths, outputs, guesses)[m] for m in expected} == pytest.approx(
+        expected
+    )
+    flags = chance.random((2, 200, 4)) < 0.3
+    assert Aim("multilabel", "micro_f1").measure(flags[0], outputs, flags[1]) == pytest.approx(
+        {f"{mean}_f1": reference.f1_score(*flags, average=mean) for mean in ("micro", "macro")}
+    )
+
+
+def test_windows_turn_on_for_long_texts_and_read_their_ends(train, data):
+    short = "--set", "encoders.main.max_length=12", "--set", "features.text=vector"
+    start = " ".join(LONG.split()[:10])
+    rows = [[f"{start} {text}", label] for text, label in labelled_rows(150)]
+    long = write_csv("long.csv", ["text", "label"], rows)
+    cut = train(long, *short, "--set", "encoders.main.windows=1")
+    assert "cut_texts" in codes(cut)
+    assert task_of(cut)["metrics"]["accuracy"] < 0.6
+    whole = train(long, *short)
+    assert "cut_texts" not in codes(whole)
+    assert task_of(whole)["metrics"]["accuracy"] > 0.75
+    assert np.mean([row["prediction"] == row["label"] for row in scored(long)]) > 0.75
+    train(data, *short)
+    assert stored_task()["windows"] == {"main": 1}
+
+
+def test_the_saved_pipeline_makes_the_same_model(train, data):
+    train(data)
+    again = embedpipe(
+        "run", "model/pipeline.toml", "--threads", "1", "--artifacts", "other", "--out", "again"
+    )
+    assert again["stages"]["fit"] == "ran"
+    assert Path("again/model.json").read_text() == Path("model/model.json").read_text()
