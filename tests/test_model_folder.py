@@ -11,7 +11,13 @@ from embedpipe.encoder import precision
 def test_a_model_holds_no_pickle_and_scores_alone_when_moved(train, data, encoder):
     train(data, "--encoder", shutil.copytree(encoder, "encoder"))
     embedpipe("score", "model", data, "--out", "before.csv")
-    assert {path.suffix for path in contents("model")} == {".json", ".toml", ".html", ".safetensors"}
+    assert {path.suffix for path in contents("model")} == {
+        ".json",
+        ".jsonl",
+        ".toml",
+        ".html",
+        ".safetensors",
+    }
     shutil.move("model", "elsewhere")
     shutil.rmtree("encoder")
     shutil.rmtree("artifacts")
@@ -31,7 +37,7 @@ def test_damage_to_any_file_that_scoring_reads_is_named(model, data, damage):
 
 
 def test_a_newer_format_asks_for_an_upgrade_and_is_not_replaced(model, train, data):
-    Path(shutil.copytree(model, "model"), "model.json").write_text('{"format": 2, "unheard_of": true}')
+    Path(shutil.copytree(model, "model"), "model.json").write_text('{"format": 99, "unheard_of": true}')
     assert "Upgrade embedpipe" in embedpipe("score", "model", data, "--out", "out.csv", code=2)
     assert "left as it is" in train(data, code=2)
 

@@ -257,7 +257,7 @@ def test_a_label_that_only_valid_rows_have_counts_as_an_error(train, data):
 def test_boosting_is_left_out_over_many_classes_and_says_so(train, data):
     result = train(data, "--set", "heads.boosting.max_classes=2")
     assert (list(result["tasks"]["label"]["heads"]), codes(result)) == (
-        ["forest", "linear"],
+        ["forest", "linear", "mlp"],
         {"head_skipped"},
     )
 

@@ -241,7 +241,7 @@ def test_resuming_notices_other_columns(interrupted, score, data):
 
 
 def test_resuming_notices_a_changed_model(interrupted, train, data):
-    train(data, "--seed", 1, "--no-cache")
+    train(data, "--set", "heads.linear.penalty=5", "--no-cache")
     assert embedpipe("score", "model", data, "--out", "out.csv")["encoded"] == 150
 
 

@@ -80,7 +80,7 @@ def test_a_match_on_a_model_number_is_learnt_and_ignores_the_order(train):
     chance, rows = random.Random(0), []
     for is_match in [0, 1] * 150:
         code, other = (f"kx-{chance.randrange(10_000, 99_999)}" for _ in "ab")
-        rows.append([f"{filler(chance)} {code}", f"{code if is_match else other} {filler(chance)}", is_match])
+        rows.append([f"{filler(chance)} {each}" for each in (code, code if is_match else other)] + [is_match])
     data = write_csv("data.csv", ["a", "b", "label"], rows)
     assert task_of(train(data, *PAIR))["metrics"]["accuracy"] > 0.95
     as_given, swapped = scored(data), scored(data, "--pair", "b", "a")

@@ -151,8 +151,8 @@ class _Planner:
         """Scores of similarity suit a cosine, and classes of pairs suit a cross-encoder."""
         ways: list[tuple[str, dict[str, Any]]] = [("tuned", {})]
         if len(self.contest.sides) == 2:
-            cosine = {"finetune": {"pair": ["cosine"]}} if self.kind == "regress" else {}
-            ways = [("cross", {"cross": True}), ("tuned", cosine)][:: -1 if cosine else 1]
+            cross, cosine = ("cross", {"cross": True}), ("tuned", {"finetune": {"pair": ["cosine"]}})
+            ways = [cosine, cross] if self.kind == "regress" else [cross, *ways]
         for way, keys in ways:
             batches = {"finetune": {"batch_size": 32 if self.train > 32 * _STEPS_WANTED else 16}}
             encoder = merged(candidate.encoder.model_dump(exclude_none=True), merged(batches, keys))

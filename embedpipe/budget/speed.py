@@ -47,7 +47,7 @@ def training_speed(folder: Path, encoder: Encoder, sides: Sides, runtime: Runtim
     backbone, sample = Backbone(checkpoint, spec), _sample(sides, _ROWS_TOKENISED)
     features = feature_names(len(sides) == 2, encoder.cross, encoder.finetune.pair)
     tokens = [backbone.tokenize(side) for side in encoder_inputs(sample, features == ["joint"])]
-    rows = Examples(tokens, np.arange(len(sample[0])) % 2.0, np.ones(len(sample[0])))
+    rows = Examples(tokens, np.resize([0.0, 1.0], len(sample[0])), np.ones(len(sample[0])))
     task = supervised("", (rows, rows), TextReader(features, backbone.width, False), HeadShape(), classes=2)
     schedule = Schedule(1, encoder.finetune.batch_size, seed=0)
     trainer = Trainer(backbone, [task], schedule, Optimization(1e-6, 0.01, 1.0, spec.precision), device)

@@ -1,7 +1,7 @@
 """Running trials, and keeping the best. Only held-out training rows decide, never the valid rows."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -68,5 +68,7 @@ class _OnlyProgress(Reporter):
         super().__init__()
         self._shown = shown
 
-    def progress(self, label: str, total: int) -> AbstractContextManager[Advance]:
-        return self._shown.progress(f"  {label}", total)
+    @contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Advance]:
+        with self._shown.progress(f"  {label}", total) as advance:
+            yield advance

@@ -55,7 +55,7 @@ class Lexicon:
         }
 
     def save(self, path: Path) -> None:
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for each in self.words, self.characters:
             arrays |= {f"{each.unit}.buckets": each.buckets, f"{each.unit}.idf": each.idf}
         path.write_bytes(save(arrays))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from embedpipe.config.settings import Linear
 from embedpipe.heads.lbfgs import Point, minimize
@@ -74,10 +75,9 @@ class _Basis:
         axes = np.linalg.eigh((covariance * scale * scale[:, None]).astype(np.float32))[1]
         kept = min(problem.width, len(problem.features))  # the other axes have no variance
         self._axes = (scale[:, None] * axes[:, problem.width - kept :]).astype(np.float32)
-        is_number = problem.link == "identity"
-        self._centre, self._unit = (
-            (problem.targets.mean(), problem.targets.std() or 1) if is_number else (0, 1)
-        )
+        self._centre, self._unit = 0.0, 1.0
+        if problem.link == "identity":
+            self._centre, self._unit = problem.targets.mean(), problem.targets.std() or 1.0
 
     def rotate(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         return (features - self._mean) @ self._axes
@@ -102,16 +102,15 @@ class _Loss:
     """The loss on some rows. A point has a row for each dense and sparse feature, then the bias."""
 
     def __init__(self, rows: Problem, link: str) -> None:
-        self._dense, self._sparse, self._targets = rows.features, rows.sparse, rows.targets
+        self._dense, self._targets = rows.features, rows.targets
+        self._sparse = csr_array((len(rows.targets), 0), dtype="f4") if rows.sparse is None else rows.sparse
         self._weights, outputs = rows.weights.astype(np.float32)[:, None], rows.targets.shape[1]
         self._link = "sigmoid" if link == "softmax" and outputs == 1 else link
         # About the mean second derivative of a row's loss, once the fit is under way.
         self._bend = {"identity": 1.0, "sigmoid": 0.15 / outputs**0.5, "softmax": 0.3 / outputs}[self._link]
-        self.strongest_penalty = {"identity": 270.0, "sigmoid": 30 / outputs**0.5, "softmax": 30 / outputs}[
-            self._link
-        ]
-        sparse = [] if self._sparse is None else self._sparse.power(2).sum(axis=0)
-        dense = np.einsum("ij,ij->j", self._dense, self._dense)
+        penalties = {"identity": 270.0, "sigmoid": 30 / outputs**0.5, "softmax": 30 / outputs}
+        self.strongest_penalty = penalties[self._link]
+        dense, sparse = np.einsum("ij,ij->j", self._dense, self._dense), self._sparse.power(2).sum(axis=0)
         self._energy = np.concatenate([dense, sparse, [len(self._dense)]]).astype(np.float32)[:, None]
 
     def start(self) -> Point:
@@ -124,9 +123,7 @@ class _Loss:
     def at(self, point: Point) -> tuple[float, NDArray[np.float32]]:
         """The loss, and its derivative by each row's scores."""
         edge = self._dense.shape[1]
-        scores = self._dense @ point[:edge] + point[-1]
-        if self._sparse is not None:
-            scores += self._sparse @ point[edge:-1]
+        scores = self._dense @ point[:edge] + self._sparse @ point[edge:-1] + point[-1]
         if self._link == "identity":
             outputs, losses = scores, (scores - self._targets) ** 2 / 2
         elif self._link == "sigmoid":
@@ -146,8 +143,7 @@ class _Loss:
             (loss, errors), edge = self.at(point), self._dense.shape[1]
             gradient = penalty * point
             gradient[:edge] += self._dense.T @ errors
-            if self._sparse is not None:
-                gradient[edge:-1] += self._sparse.T @ errors
+            gradient[edge:-1] += self._sparse.T @ errors
             gradient[-1] = errors.sum(axis=0)
             return loss + penalty / 2 * float(np.vdot(point[:-1], point[:-1])), gradient
 

@@ -30,7 +30,7 @@ def select(
     total, best, least = first.astype(np.float64) * len(picks), [0], np.inf
     for _ in range(_ROUNDS if len(truths) else 0):
         blends = ((total + outputs[name]) / (len(picks) + 1) for name in names)
-        losses = [row_losses(truths, blend, metric) @ weights for blend in blends]
+        losses = [float(row_losses(truths, blend, metric) @ weights) for blend in blends]
         picks.append(pick := int(np.argmin(losses)))
         total += outputs[names[pick]]
         if losses[pick] < least:

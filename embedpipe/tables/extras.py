@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -68,7 +69,7 @@ class ExtraColumn(BaseModel):
         value = np.clip(2 * (known - lowest) / (highest - lowest or 1), -2, 4)
         turns = [2 * np.pi * known / cycle for cycle in _CYCLES if self.kind == "date"]
         waves = [wave(turn) * ~is_gap / 2 for turn in turns for wave in (np.sin, np.cos)]
-        unreadable = [cells[row] for row in np.flatnonzero(is_gap) if cells[row].casefold() not in _GAPS]
+        unreadable = [cell for cell in compress(cells, is_gap) if cell.casefold() not in _GAPS]
         return np.column_stack([flags[:, :-1], rank, value, is_gap, *waves]).astype(np.float32), unreadable
 
     def _values(self, cells: Sequence[str]) -> NDArray[np.float64]:

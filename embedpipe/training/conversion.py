@@ -35,7 +35,7 @@ def mean_network(heads: Sequence[Head]) -> Head:
     body = Network(
         inner=np.hstack([each.inner for each in bodies]),
         inner_bias=np.concatenate([each.inner_bias for each in bodies]),
-        outer=np.vstack([each.outer for each in bodies]) / len(bodies),
+        outer=np.vstack([each.outer for each in bodies]) / np.float32(len(bodies)),
         outer_bias=np.mean([each.outer_bias for each in bodies], axis=0),
         span=np.mean([each.span for each in bodies], axis=0),
     )

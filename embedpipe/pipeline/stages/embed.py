@@ -36,10 +36,10 @@ def build(job: Job) -> None:
         np.save(job.out / f"{rows}.npy", vectors[some])  # sides, rows, width
     write_json(job.out / "windows.json", embedder.spec.windows)
     job.encoded = embedder.encoded
-    is_cut = cut[np.hstack([by_part.get("train", by_part.get("tuning")), by_part["valid"]])].any(axis=0)
-    if is_cut.any():
+    counted = np.hstack([by_part["train" if "train" in parts else "tuning"], by_part["valid"]])
+    if cut_rows := int(cut[counted].any(axis=0).sum()):
         limit = embedder.spec.max_length * embedder.spec.windows
-        job.warn(Code.CUT_TEXTS, f"{task}: {cut_message(int(is_cut.sum()), len(is_cut), limit)}")
+        job.warn(Code.CUT_TEXTS, f"{task}: {cut_message(cut_rows, counted.shape[1], limit)}")
 
 
 def _embedder(job: Job, training_texts: list[str]) -> Embedder:
