@@ -7,18 +7,20 @@ import numpy as np
 import pytest
 from support import FILLERS, codes, contents, embedpipe, labelled_rows, make_encoder, printed, write_csv
 
-from embedpipe.budget import search
+from embedpipe.budget import planner
 from embedpipe.budget.clock import Clock, OutOfTime
 from embedpipe.budget.trials import Trial
 from embedpipe.cli.quantities import SECONDS, quantity
 from embedpipe.errors import InputError
 from embedpipe.pipeline.stages import finetune
+from embedpipe.training import contrastive
 
 
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
-    monkeypatch.setattr(search, "_MOST_EPOCHS", 2)
-    monkeypatch.setattr(search, "_MORE_HEADS", {"mlp": {"epochs": 2}})
+    monkeypatch.setattr(planner, "_MOST_EPOCHS", 2)
+    monkeypatch.setattr(contrastive, "_FEW_ROWS_A_CLASS", 20)
+    monkeypatch.setattr(planner, "_MORE_HEADS", {"mlp": {"epochs": 2}})
 
 
 def names(result):
@@ -26,9 +28,9 @@ def names(result):
 
 
 def test_an_ample_budget_tries_everything_and_ships_the_kept_trial(train, encoder, monkeypatch):
-    monkeypatch.setattr(search, "DEFAULT_ENCODER", str(encoder))
-    monkeypatch.setattr(search, "LARGER", str(make_encoder(Path("wide").resolve(), width=64)))
-    monkeypatch.setattr(search, "_QUICK_ROWS", 50)
+    monkeypatch.setattr(planner, "DEFAULT_ENCODER", str(encoder))
+    monkeypatch.setattr(planner, "LARGER", str(make_encoder(Path("wide").resolve(), width=64)))
+    monkeypatch.setattr(planner, "_QUICK_ROWS", 50)
     result = train(write_csv("data.csv", ["text", "label"], labelled_rows(150)), "--budget", "1h")
     assert names(result) == [
         "a linear head, on 50 rows",
@@ -56,6 +58,11 @@ def test_pairs_get_a_cross_encoder_and_a_person_gets_a_leaderboard(encoder):
     assert "scored rows/s" in shown
 
 
+def test_few_labels_get_contrastive_training(train):
+    result = train(write_csv("data.csv", ["text", "label"], labelled_rows(45)), "--budget", "1h")
+    assert names(result)[-1].endswith("contrastive")
+
+
 def test_a_budget_too_short_for_anything_still_gives_a_model(train, data):
     result = train(data, "--budget", "0.01s")
     assert names(result) == ["a linear head"]
@@ -73,7 +80,7 @@ def test_the_deadline_stops_work():
             time.sleep(0.01)
 
 
-@pytest.mark.parametrize("end", [OutOfTime(), InputError("It diverged.")])
+@pytest.mark.parametrize("end", [OutOfTime(), InputError("It diverged."), MemoryError()])
 def test_a_trial_that_ends_badly_leaves_the_best_so_far_in_place(train, data, monkeypatch, end):
     def fail(job):
         assert Path("model/model.json").exists()
@@ -81,18 +88,29 @@ def test_a_trial_that_ends_badly_leaves_the_best_so_far_in_place(train, data, mo
 
     monkeypatch.setattr(finetune, "build", fail)
     result = train(data, "--budget", "1h")
-    assert names(result) == ["a linear head", "the default ensemble"]
-    assert ("run_failed" in codes(result)) == isinstance(end, InputError)
+    goes_on = not isinstance(end, OutOfTime)
+    assert names(result) == ["a linear head", "the default ensemble", *["+ larger heads"] * goes_on]
+    assert ("run_failed" in codes(result)) == goes_on
     assert embedpipe("score", "model", data, "--out", "scored.csv")["rows"] == 150
 
 
-def test_trials_are_compared_on_the_rows_that_both_held_out():
-    whole, part = (
-        Trial("", None, np.array(losses), 1, 1) for losses in ([0.1, 0.1, 0.9], [np.nan, 0.2, np.nan])
-    )
-    assert whole.beats(part)
-    assert not part.beats(whole)
-    assert not whole.beats(whole)
+def test_a_trial_must_gain_more_than_noise_on_the_rows_that_both_held_out():
+    def trial(*losses):
+        return Trial("", None, np.array(losses), 0, 1, 1)
+
+    old = trial(0.5, 0.5, 0.5, 0.0)
+    assert trial(0.4, 0.4, 0.4, np.nan).beats(old)
+    assert not trial(0.0, 0.9, 0.4, np.nan).beats(old)
+    assert not old.beats(old)
+    assert trial(1, 1, 1, 1, 1).beats(old)
+
+
+def test_a_sample_of_a_large_file_keeps_its_rare_class(train, monkeypatch):
+    monkeypatch.setattr(planner, "_QUICK_ROWS", 20)
+    monkeypatch.setattr(planner, "_QUICK_VALID_ROWS", 30)
+    rows = [[text, "rare" if place < 3 else "usual"] for place, (text, _) in enumerate(labelled_rows(900))]
+    result = train(write_csv("data.csv", ["text", "label"], rows), "--budget", "0.01s")
+    assert result["tasks"]["label"]["rows"] == {"train": 20, "valid": 30, "skipped": 0}
 
 
 @pytest.mark.parametrize(("typed", "seconds"), [("90s", 90), ("10m", 600), ("10 Min", 600), ("1h30m", 5400)])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from sentence_transformers import SentenceTransformer
-from support import contents, embeddings, embedpipe, labelled_rows, read_csv, write_csv
+from support import contents, embeddings, embedpipe, encode, labelled_rows, read_csv, write_csv
 
 from embedpipe.encoder.hardware import fastest_float
 from embedpipe.training import loop
@@ -58,7 +58,7 @@ def test_the_epoch_that_is_best_on_the_tuning_rows_is_the_one_saved(train, data,
         return assess(trainer, task) | {"score": next(scores)}
 
     monkeypatch.setattr(loop.Trainer, "_assess", scripted)
-    train(data, *finetune(), "--set", "tasks.label.heads=finetuned")
+    train(data, *finetune(), "--set", "tasks.label.heads=linear")
     saved = SentenceTransformer("model/encoders/main", device="cpu")[0].auto_model.embeddings.LayerNorm.bias
     assert [torch.equal(saved, epoch) for epoch in weights] == [False, True, False]
 
@@ -137,3 +137,19 @@ def test_an_epoch_sees_each_row_once_in_batches_of_similar_length():
 def test_a_cpu_gets_bf16_only_where_it_is_native(monkeypatch, abilities, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: abilities)
     assert fastest_float(torch.device("cpu")) == expected
+
+
+def test_few_labels_pull_a_class_together_with_a_bounded_number_of_pairs(train):
+    rows = labelled_rows(24)
+    texts, labels = (np.array(column) for column in zip(*labelled_rows(60, seed=1), strict=True))
+    data, valid = (write_csv(f"{name}.csv", ["text", "label"], rows) for name in ("data", "valid"))
+    gaps = {}
+    for setting in "auto", "false":
+        train(data, "--valid", valid, "--finetune", "--set", f"encoders.main.finetune.contrastive={setting}")
+        vectors = encode(Path("model/encoders/main"), list(texts))
+        units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        alike, is_kin = units @ units.T, labels[:, None] == labels
+        gaps[setting] = alike[is_kin].mean() - alike[~is_kin].mean()
+        steps = [json.loads(line) for line in Path("model/training.jsonl").read_text().splitlines()]
+        assert max(step["step"] for step in steps if step["run"] == "finetune.main") <= 30
+    assert gaps["auto"] > 2 * gaps["false"]

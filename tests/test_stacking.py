@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import logit
 from sklearn import metrics as reference
 from sklearn.feature_extraction.text import TfidfVectorizer
 from support import FILLERS, LONG, codes, embedpipe, labelled_rows, read_csv, write_csv
 from test_heads import make_problem
 
-from embedpipe.config.settings import Boosting, Forest, Linear
+from embedpipe.config.pipeline_file import validate
+from embedpipe.config.settings import Boosting, Forest, Linear, Mlp
 from embedpipe.evaluation.metrics import Aim
 from embedpipe.features import blocks
 from embedpipe.features.lexicon import Lexicon
@@ -22,7 +24,9 @@ from embedpipe.heads.boosting import fit_boosting
 from embedpipe.heads.forest import fit_forest
 from embedpipe.heads.linear import fit_linear
 from embedpipe.model.selection import select
+from embedpipe.pipeline.stages import mlp
 from embedpipe.tables import splits
+from embedpipe.training.conversion import mean_network, stored_head
 
 PAIR = "--pair", "a", "b"
 LEXICON = Lexicon.fit([["a b 0", "a b 1", "0 1 a"]], 2)
@@ -250,3 +254,23 @@ def test_the_saved_pipeline_makes_the_same_model(train, data):
     )
     assert again["stages"]["fit"] == "ran"
     assert Path("again/model.json").read_text() == Path("model/model.json").read_text()
+
+
+def test_the_folds_networks_are_averaged_on_one_scale_though_one_has_an_outlier():
+    problem = make_problem(0, rows=40)
+    problem.targets[0], problem.folds[:] = 1000, np.arange(40) % 2
+    heads = [stored_head(network) for network in mlp._networks("task", problem, Mlp(init="kaiming"))]
+    apart, joined = [problem.predicted_by(head) for head in heads], problem.predicted_by(mean_network(heads))
+    shares = [(each - problem.targets.min()) / np.ptp(problem.targets) for each in (*apart, joined)]
+    np.testing.assert_allclose(logit(shares[2]), (logit(shares[0]) + logit(shares[1])) / 2, atol=1e-4)
+
+
+def test_an_encoder_that_is_set_on_the_command_line_is_the_only_one():
+    document = {"tasks": {"t": {"train": "a.csv", "text": "text", "label": "label"}}}
+    pipeline = validate(
+        document, Path(), "", ["encoders.e5.model=intfloat/e5-small-v2", "heads.forest.trees=7"]
+    )
+    assert {name: (e.windows, e.known_prefix) for name, e in pipeline.encoders.items()} == {
+        "e5": ("auto", "query: ")
+    }
+    assert (pipeline.heads.forest.trees, len(pipeline.heads_of("t"))) == (7, 4)

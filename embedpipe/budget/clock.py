@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-_SHARE_TO_WORK, _SECONDS_TO_FINISH = 0.98, 2.0
+_SHARE_TO_WORK, _SECONDS_TO_FINISH, _SECONDS_TO_UNWIND = 0.98, 2.0, 3.0
 
 
 class OutOfTime(BaseException):
@@ -34,14 +34,22 @@ class Clock:
         def stop(*_: object) -> None:
             raise KeyboardInterrupt if self.left > 0 else OutOfTime
 
-        timer = threading.Timer(min(max(self.left, 0) + 0.01, threading.TIMEOUT_MAX), interrupt_main)
+        def watch() -> None:
+            """It insists, as an exception that lands in a finaliser is lost."""
+            while not is_over.wait(min(self.left, 3600) if self.left > 0 else _SECONDS_TO_UNWIND):
+                if self.left <= 0:
+                    interrupt_main()
+
+        if self.left <= 0:
+            raise OutOfTime
+        is_over, watcher = threading.Event(), threading.Thread(target=watch, daemon=True)
         usual = signal.signal(signal.SIGINT, stop)
         try:
-            timer.start()
+            watcher.start()
             yield
         finally:
             try:
-                timer.cancel()
-                timer.join()
+                is_over.set()
+                watcher.join()
             finally:
                 signal.signal(signal.SIGINT, usual)

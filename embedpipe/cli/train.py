@@ -74,8 +74,10 @@ def train(
         check_destination(out)
     elif not dry_run:
         raise InputError("--out is missing. Name the folder to save the model in.")
-    settings = [f"heads.{head}.max_features={max_features}" for head in ("forest", "boosting")]
-    settings = [*settings, "heads.forest.max_classes=all"] if max_features else []  # or it might set nothing
+    settings = []
+    if max_features:  # it is a choice among many features, so the trees must exist and read the vectors
+        settings += [f"heads.{head}.max_features={max_features}" for head in ("forest", "boosting")]
+        settings += ["heads.forest.max_classes=all", "stacking.trees_read=vectors"]
     settings += [f"seed={seed or 0}", *(overrides or ())]
     with (
         machine.runtime(terminal, no_cache) as runtime,
@@ -151,7 +153,9 @@ def _document(
     task = {role: str(path) for role, path in files.items()} | labelling.task_keys() | asdict(reading)
     task["pair" if texts.pair else "text"] = texts.names()
     name = re.sub(r"\W+", "_", labelling.label)[:50].strip("_") or "task"
-    main: dict[str, Any] = ({"model": encoder} if encoder else {}) | ({"finetune": {}} if finetune else {})
+    main: dict[str, Any] = ({"model": encoder} if encoder else {}) | (
+        {"finetune": {"contrastive": "auto"}} if finetune else {}
+    )
     document = with_default_ensemble({"tasks": {name: task}, "encoders": {"main": main}})
     return merged(document, {"heads": {"finetuned": {}}}) if finetune else document
 

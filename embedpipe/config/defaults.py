@@ -1,5 +1,6 @@
 """The default ensemble. Its values were chosen on out-of-fold scores over public training files."""
 
+from collections.abc import Callable
 from typing import Any
 
 _ENSEMBLE: dict[str, Any] = {
@@ -14,13 +15,19 @@ _ENSEMBLE: dict[str, Any] = {
 }
 
 
-def with_default_ensemble(document: dict[str, Any]) -> dict[str, Any]:
-    """A pipeline that names no head gets the ensemble, under whatever else it sets."""
+def with_default_ensemble(
+    document: dict[str, Any], override: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> dict[str, Any]:
+    """A pipeline that names no head gets the ensemble, under whatever else it sets.
+
+    An override then adjusts a head of the ensemble, but it may bring the only encoder.
+    """
     if document.get("heads", {}) != {}:
-        return document
+        return override(document)
+    document = override(merged(_ENSEMBLE, document))
     encoders = document.get("encoders", {"main": {}})
     windows = {name: {"windows": "auto"} for name in encoders} if isinstance(encoders, dict) else {}
-    return merged(_ENSEMBLE | {"encoders": windows}, document)
+    return merged({"encoders": windows}, document)
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,7 +47,7 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
 
 def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Sequence[str] = ()) -> Pipeline:
     """Check the settings, and anchor the paths in them at `folder`."""
-    pipeline = _checked(Pipeline, with_default_ensemble(document), origin, overrides)
+    pipeline = _checked(Pipeline, with_default_ensemble(document, partial(_overridden, overrides)), origin)
     encoders = {name: _anchored(encoder, folder) for name, encoder in pipeline.encoders.items()}
     data_dir = os.path.realpath(folder / Path(pipeline.data_dir).expanduser())
     return pipeline.model_copy(update={"data_dir": data_dir, "encoders": encoders})
@@ -54,7 +55,7 @@ def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Seq
 
 def frozen_encoder(keys: dict[str, Any], overrides: Sequence[str]) -> Encoder:
     """One encoder's settings, outside any pipeline."""
-    encoder = _checked(Encoder, keys, "--set", overrides)
+    encoder = _checked(Encoder, _overridden(overrides, keys), "--set")
     if encoder.finetune or encoder.adapt or encoder.cross:
         raise InputError(
             "--set finetune, adapt and cross are for pipelines. Run `embedpipe train`, and use its encoder."
@@ -64,11 +65,13 @@ def frozen_encoder(keys: dict[str, Any], overrides: Sequence[str]) -> Encoder:
     return _anchored(encoder, Path())
 
 
-def _checked(
-    section: type[Settings], document: dict[str, Any], origin: str, overrides: Sequence[str]
-) -> Settings:
+def _overridden(overrides: Sequence[str], document: dict[str, Any]) -> dict[str, Any]:
     for override in overrides:
         _apply(override, document)
+    return document
+
+
+def _checked(section: type[Settings], document: dict[str, Any], origin: str) -> Settings:
     try:
         return section.model_validate(document)
     except ValidationError as error:

@@ -95,6 +95,7 @@ class Task(Reading):
     heads: Names = []
     class_weights: Literal["none", "balanced"] = "none"
     max_rows: Count | Literal["all"] = "all"
+    max_valid_rows: Count | Literal["all"] = "all"
     where: dict[str, Names] = {}
     relabel: dict[str, str] = {}
     group: str = ""
@@ -155,6 +156,7 @@ class Finetune(EncoderLoop):
     init: Init = "zero"
     pair: PairFeatures = _PAIR_FEATURES
     pair_loss: Literal["head", "cosine_ranking"] = "head"
+    contrastive: bool | Literal["auto"] = False
     first: Annotated["Finetune | None", Switchable] = None
 
     @property

@@ -26,6 +26,7 @@ _COMMENTS = {
     "cross": "true reads a pair's two texts together",
     "finetune.tasks": "whose labels it learns; none means all",
     "finetune.hidden": "units in the head that trains with it; none means a linear head",
+    "contrastive": "also pull texts of one class together; auto does so for few labels",
     "finetune.pair": "what that head reads of a pair",
     "features.pair": "auto, or from concat, absdiff, product, sum, cosine, distances, lexical",
     "features.text": "vector, and lexical for word and character TF-IDF",

@@ -1,8 +1,8 @@
 """Fitting logistic or ridge regression, on dense blocks and sparse n-grams together."""
 
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,50 +10,53 @@ from scipy.sparse import csr_array
 
 from embedpipe.config.settings import Linear
 from embedpipe.heads.lbfgs import Point, minimize
-from embedpipe.heads.problem import Fitted, Problem
+from embedpipe.heads.problem import Fitted, Problem, Rows
 from embedpipe.heads.stored import Affine, Head, sigmoid
 
 _PENALTY_WITHOUT_TUNING = 0.1
-_PENALTIES_TRIED, _LEAST_GAIN = 10, 0.005
+_PENALTIES_TRIED, _LEAST_GAIN, _LEAST_GAIN_A_ROW = 10, 0.005, 0.001
 _ROWS_TO_JUDGE = 1000  # held out, to pick the penalty
-_SMALL = 5000  # rows times outputs; below it, an exact fit costs nothing
+_SMALL = 100_000  # multiplications in a pass over the rows; below it, an exact fit costs nothing
+
+Map = Callable[..., Iterable[Point]]
 
 
 def fit_linear(problem: Problem, settings: Linear) -> Fitted:
     basis = _Basis(problem)
     rotated = replace(problem, features=basis.rotate(problem.features), targets=basis.targets(problem))
     splits, link = problem.splits, problem.link
-
-    def loss_on(rows: Any) -> _Loss:
-        return _Loss(rotated.take(rows), link)
-
     penalty = _PENALTY_WITHOUT_TUNING if settings.penalty == "auto" else settings.penalty
     found: list[Point] = []
+
+    def loss_on(rows: Rows | None) -> _Loss:
+        return _Loss(rotated if rows is None else rotated.take(rows), link)
+
+    def solve(rows: Rows | None) -> Point:
+        """No fold starts from another's answer, which has seen its rows."""
+        return loss_on(rows).solve(penalty, found[0] if found and rows is None else None)
+
     with ThreadPoolExecutor(problem.threads) as threads:
+        each: Map = threads.map if problem.threads > 1 else map  # Ctrl-C need not wait for a thread
         if settings.penalty == "auto" and splits:
             enough = 1 + np.searchsorted(np.cumsum([len(held) for _, held in splits]), _ROWS_TO_JUDGE)
-            penalty, found = _tune([(loss_on(fit), loss_on(held)) for fit, held in splits[:enough]], threads)
-        # No fold starts from another's answer, which has seen its rows.
-        rest = [
-            threads.submit(lambda fit: loss_on(fit).solve(penalty), fit) for fit, _ in splits[len(found) :]
-        ]
-        final = threads.submit(_Loss(rotated, link).solve, penalty, *found[:1])
-        head, *by_fold = map(basis.head, [final.result(), *found, *(fit.result() for fit in rest)])
-    return Fitted(head, by_fold)
+            penalty, found = _tune([(loss_on(fit), loss_on(held)) for fit, held in splits[:enough]], each)
+        final, *rest = each(solve, [None, *(fit for fit, _ in splits[len(found) :])])
+    return Fitted(basis.head(final), list(map(basis.head, found + rest)))
 
 
-def _tune(folds: list[tuple["_Loss", "_Loss"]], threads: ThreadPoolExecutor) -> tuple[float, list[Point]]:
-    """Weaken the penalty while the held-out loss falls. Each fit starts from the last one's answer."""
+def _tune(folds: list[tuple["_Loss", "_Loss"]], each: Map) -> tuple[float, list[Point]]:
+    """Weaken the penalty until the held-out loss levels off. Each fit starts from the best one's answer."""
     fits, judges = zip(*folds, strict=True)
-    best, least = (0.0, [fit.start() for fit in fits]), np.inf
+    best, rows = (0.0, [fit.start() for fit in fits]), sum(judge.rows for judge in judges)
+    losses: list[float] = []
     for penalty in (fits[0].strongest_penalty / 3**step for step in range(_PENALTIES_TRIED)):
-        points = list(threads.map(_Loss.solve, fits, [penalty] * len(fits), best[1]))
-        loss = sum(judge.at(point)[0] for judge, point in zip(judges, points, strict=True))
-        if loss < least:
+        points = list(each(_Loss.solve, fits, [penalty] * len(fits), best[1]))
+        losses.append(sum(judge.at(point)[0] for judge, point in zip(judges, points, strict=True)) / rows)
+        if losses[-1] == min(losses):
             best = penalty, points
-        if loss > (1 - _LEAST_GAIN) * least and loss < np.inf:
+        gains = -np.diff(losses)  # at the strongest penalties they are small too, but growing
+        if len(gains) > 1 and gains[-1] < min(gains[-2], max(_LEAST_GAIN * losses[-1], _LEAST_GAIN_A_ROW)):
             break
-        least = loss
     return best
 
 
@@ -65,16 +68,17 @@ class _Basis:
 
     def __init__(self, problem: Problem) -> None:
         self._mean, self._link, self._classes = problem.features.mean(axis=0), problem.link, problem.classes
-        covariance = np.zeros((problem.width, problem.width))
-        for part in np.array_split(problem.features, -(-len(problem.features) // 4096)):
-            centred = part - self._mean
-            covariance += centred.T @ centred / len(problem.features)
-        variances = np.add.reduceat(covariance.diagonal(), np.cumsum([0, *problem.block_widths[:-1]]))
+        parts = np.array_split(problem.features, -(-len(problem.features) // 4096))  # no copy of the whole
+        squares = sum(((part - self._mean) ** 2).sum(axis=0) for part in parts) / len(problem.features)
+        variances = np.add.reduceat(squares, np.cumsum([0, *problem.block_widths[:-1]]))
         spreads = np.sqrt(np.where(variances > 1e-12, variances, 1))
-        scale = np.repeat((problem.emphasis or 1) / spreads, problem.block_widths)
-        axes = np.linalg.eigh((covariance * scale * scale[:, None]).astype(np.float32))[1]
-        kept = min(problem.width, len(problem.features))  # the other axes have no variance
-        self._axes = (scale[:, None] * axes[:, problem.width - kept :]).astype(np.float32)
+        scale = np.repeat((problem.emphasis or 1) / spreads, problem.block_widths).astype(np.float32)
+        scaled = ((part - self._mean) * scale for part in parts)
+        if 2 * len(problem.features) < problem.width:
+            axes = np.linalg.svd(np.vstack(list(scaled)), full_matrices=False)[2].T
+        else:
+            axes = np.linalg.eigh(sum(part.T @ part for part in scaled))[1]
+        self._axes = scale[:, None] * axes
         self._centre, self._unit = 0.0, 1.0
         if problem.link == "identity":
             self._centre, self._unit = problem.targets.mean(), problem.targets.std() or 1.0
@@ -102,7 +106,7 @@ class _Loss:
     """The loss on some rows. A point has a row for each dense and sparse feature, then the bias."""
 
     def __init__(self, rows: Problem, link: str) -> None:
-        self._dense, self._targets = rows.features, rows.targets
+        self._dense, self._targets, self.rows = rows.features, rows.targets, len(rows.targets)
         self._sparse = csr_array((len(rows.targets), 0), dtype="f4") if rows.sparse is None else rows.sparse
         self._weights, outputs = rows.weights.astype(np.float32)[:, None], rows.targets.shape[1]
         self._link = "sigmoid" if link == "softmax" and outputs == 1 else link
@@ -147,6 +151,7 @@ class _Loss:
             gradient[-1] = errors.sum(axis=0)
             return loss + penalty / 2 * float(np.vdot(point[:-1], point[:-1])), gradient
 
-        tolerance = 1e-7 if self._targets.size < _SMALL else 1e-3
+        work = (self._dense.size + self._sparse.nnz) * self._targets.shape[1]
+        tolerance = 1e-7 if work < _SMALL else 1e-3
         curvature = self._bend * self._energy + np.float32(penalty)
         return minimize(penalised, self.start() if start is None else start, curvature, tolerance)

@@ -35,14 +35,18 @@ class Decision(BaseModel):
         return chosen
 
     @classmethod
-    def plain(cls, kind: str, classes: int) -> "Decision":
-        return cls(kind="thresholds", values=[0.5] * classes) if kind == "multilabel" else cls()
+    def plain(cls, targets: NDArray[Any]) -> "Decision":
+        """The rule for a task with these training targets, before any tuning."""
+        if targets.ndim == 1:
+            return cls()
+        always = bool(targets.any(axis=1).all())
+        return cls(kind="thresholds", values=[0.5] * targets.shape[1], at_least_one=always)
 
 
-def tune(aim: Aim, truths: NDArray[Any], outputs: NDArray[Any]) -> Decision:
+def tune(plain: Decision, aim: Aim, truths: NDArray[Any], outputs: NDArray[Any]) -> Decision:
     """The best rule on held-out rows. It has one or two free numbers, as one a class would fit the noise."""
-    best, most = Decision.plain(aim.kind, outputs.shape[1]), -np.inf
-    for rules in _families(aim, truths, outputs.shape[1]):
+    best, most = plain, -np.inf
+    for rules in _families(plain, aim, truths, outputs.shape[1]):
         scores = [aim.measure(truths, outputs, rule.decide(outputs))[aim.metric] or 0.0 for rule in rules]
         smooth = np.convolve(np.pad(scores, 1, "edge"), [0.25, 0.5, 0.25], "valid")  # a lone peak is luck
         peak = np.flatnonzero(smooth == smooth.max())
@@ -51,15 +55,13 @@ def tune(aim: Aim, truths: NDArray[Any], outputs: NDArray[Any]) -> Decision:
     return best
 
 
-def _families(aim: Aim, truths: NDArray[Any], classes: int) -> Iterator[list[Decision]]:
+def _families(plain: Decision, aim: Aim, truths: NDArray[Any], classes: int) -> Iterator[list[Decision]]:
     """Lists of rules, in which neighbours are alike."""
     if aim.kind == "multilabel":
-        counts, always = truths.sum(axis=0) + 1, bool(truths.any(axis=1).all())
+        counts = truths.sum(axis=0) + 1
         for power in (0, 0.1, 0.2, 0.3, 0.5) if aim.metric == "macro_f1" else (0,):
             thresholds = np.outer(_THRESHOLDS, (counts / counts.max()) ** power)
-            yield [
-                Decision(kind="thresholds", values=row, at_least_one=always) for row in thresholds.tolist()
-            ]
+            yield [plain.model_copy(update={"values": row}) for row in thresholds.tolist()]
     elif aim.metric in ("macro_f1", "balanced_accuracy", "f1"):
         counts = np.bincount(truths.astype(np.int64), minlength=classes) + 1
         weights = (counts.max() / counts) ** _POWERS[:, None]

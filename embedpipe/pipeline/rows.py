@@ -1,6 +1,6 @@
 """A task's rows as the stages hand them on. Texts and labels are apart, so a new label re-encodes nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
+from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 from embedpipe.features.blocks import SPARSE, Sources
@@ -47,26 +48,27 @@ def save_blocks(blocks: Sources, path: Path) -> None:
     _save_arrays(arrays, path)
 
 
-def load_sources(inputs: Mapping[str, Path]) -> dict[str, Any]:
-    """What a node's inputs named `vectors/*` and `blocks/*` hold."""
+def load_sources(inputs: Mapping[str, Path], sparse: Collection[str] = SPARSE) -> dict[str, Any]:
+    """What a node's inputs named `vectors/*` and `blocks/*` hold. Of the sparse blocks, only those given."""
     sources = {}
     for name, path in inputs.items():
         if name.startswith("vectors/"):
             sources[name.removeprefix("vectors/")] = np.load(path, mmap_mode="r")
         elif name.startswith("blocks/"):
-            sources |= _load_blocks(path)
+            sources |= dict(_load_blocks(path, sparse))
     return sources
 
 
-def _load_blocks(path: Path) -> dict[str, Any]:
+def _load_blocks(path: Path, sparse: Collection[str]) -> Iterator[tuple[str, Any]]:
     from scipy.sparse import csr_array  # a run that is all cached never needs it
 
-    blocks: dict[str, Any] = load_file(path)
-    for name in SPARSE:
-        if f"{name}/shape" in blocks:
-            data, indices, starts, shape = (blocks.pop(f"{name}/{part}") for part in _SPARSE_PARTS)
-            blocks[name] = csr_array((data, indices, starts), shape=tuple(shape))
-    return blocks
+    with safe_open(path, "numpy") as file:
+        for name in sorted({key.partition("/")[0] for key in file.keys()}):  # noqa: SIM118 (not a dict)
+            if name not in SPARSE:
+                yield name, file.get_tensor(name)
+            elif name in sparse:
+                data, indices, starts, shape = (file.get_tensor(f"{name}/{part}") for part in _SPARSE_PARTS)
+                yield name, csr_array((data, indices, starts), shape=tuple(shape))
 
 
 def _save_arrays(arrays: Mapping[str, Any], path: Path) -> None:

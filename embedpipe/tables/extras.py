@@ -10,16 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from embedpipe.errors import counted, listing
+from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables import numbers
 from embedpipe.tables.labels import label_key
 
-_GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "?"}
+_GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "unknown", "missing", "-", "--", "?"}
 _MOST_CATEGORIES, _MOST_NUMBERED_CATEGORIES, _QUANTILES = 200, 12, 21
 _LEAST_READABLE, _CELLS_JUDGED = 0.9, 500
+_UNIT_WORD = re.compile(r"^[A-Z]{3} (?=[-\d])|(?<=\d) ?[^\W\d]{1,12}$")  # as in USD 12 and 12 kg
 _LIKE_A_DATE = re.compile(
-    r"\d{1,4}([./-])\d{1,2}\1\d|\d{4}-\d\d\b|[A-Za-z]{3}.*\d{4}|\d+[ -][A-Za-z]{3}[ -]\d\d"
+    r"\d{1,4}([/-])\d{1,2}\1\d|\d{4}-\d\d\b|[A-Za-z]{3}.*\d{4}|\d+[ -][A-Za-z]{3}[ -]\d\d"
+    r"|\d\d?\.\d\d?\.\d{4}|\d{4}\.\d\d?\.\d|\d\d\.\d\d\.\d\d\b"  # but not a version, such as 1.2.3
 )
 _DAY = 86_400
 _CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
@@ -34,25 +36,43 @@ class ExtraColumn(BaseModel):
     kind: Literal["number", "date", "category"]
     categories: list[str] = []
     quantiles: list[float] = []
+    unit: str = ""
     decimal_mark: str = "."
     day_first: bool | None = None
 
     @classmethod
-    def fit(cls, name: str, cells: Sequence[str], place: str) -> "ExtraColumn":
+    def fit(cls, name: str, cells: Sequence[str], place: str, reporter: Reporter) -> "ExtraColumn":
         filled = [cell for cell in cells if cell.casefold() not in _GAPS]
-        column = cls(name=name, kind=_kind(filled[:: len(filled) // _CELLS_JUDGED + 1]))
-        if column.kind == "number":
-            mark = numbers.decimal_mark(map(numbers.without_unit, filled), place)
-            column = column.model_copy(update={"decimal_mark": mark})
-        elif column.kind == "date":
-            column = column.model_copy(update={"day_first": numbers.is_day_first(filled, place)})
+        sample = filled[:: len(filled) // _CELLS_JUDGED + 1]
+        units = Counter(found[0].strip() for found in map(_UNIT_WORD.search, sample) if found)
+        unit = max(units, key=units.__getitem__, default="")
+        column = cls(name=name, kind=_kind(sample, unit), unit=unit)._with_style(filled, place, reporter)
         counts = Counter(_categories(cells))
         commonest = sorted((key for key in counts if counts[key] > 1), key=lambda key: (-counts[key], key))
         if column.kind == "category":
-            return column.model_copy(update={"categories": commonest[:_MOST_CATEGORIES]})
+            kept = commonest[:_MOST_CATEGORIES]
+            if sum(counts[key] for key in kept if key) < len(filled) / 2:
+                reporter.warn(
+                    Code.UNREADABLE_EXTRAS,
+                    f"{place} is read as categories, and most of its values are too rare to learn from "
+                    f"({listing(sample[:3])}). Write numbers plainly, or pass a text with --text.",
+                )
+            return column.model_copy(update={"categories": kept})
         quantiles = np.nanquantile(column._values(cells), np.linspace(0, 1, _QUANTILES)).tolist()
         may_be_codes = column.kind == "number" and len(counts) <= _MOST_NUMBERED_CATEGORIES
         return column.model_copy(update={"quantiles": quantiles, "categories": commonest * may_be_codes})
+
+    def _with_style(self, filled: Sequence[str], place: str, reporter: Reporter) -> "ExtraColumn":
+        """A wrong guess costs little here, as scoring makes the same one."""
+        try:
+            if self.kind == "date":
+                return self.model_copy(update={"day_first": numbers.is_day_first(filled, place)})
+            amounts = (_amount(cell, self.unit) for cell in filled if self.kind == "number")
+            return self.model_copy(update={"decimal_mark": numbers.decimal_mark(amounts, place)})
+        except InputError as doubt:
+            guess = "the month comes first" if self.kind == "date" else "a comma separates thousands"
+            reporter.warn(Code.UNREADABLE_EXTRAS, f"{doubt} Until then, {guess}.")
+            return self.model_copy(update={"day_first": False})
 
     def read(self, cells: Sequence[str]) -> tuple[NDArray[np.float32], list[str]]:
         """The features, and the cells that were taken as gaps though they hold something."""
@@ -77,9 +97,7 @@ class ExtraColumn(BaseModel):
         if self.kind == "date":
             values = numbers.parse_dates(filled, self.day_first)
         else:
-            values = {
-                cell: numbers.value_of(numbers.without_unit(cell), self.decimal_mark) for cell in filled
-            }
+            values = {cell: numbers.value_of(_amount(cell, self.unit), self.decimal_mark) for cell in filled}
         return np.array([values.get(cell, np.nan) for cell in cells], np.float64)
 
 
@@ -88,9 +106,13 @@ def _categories(cells: Sequence[str]) -> list[str]:
     return [keys[cell] for cell in cells]
 
 
-def _kind(cells: Sequence[str]) -> Literal["number", "date", "category"]:
+def _amount(cell: str, unit: str) -> str:
+    return numbers.without_unit(cell).removeprefix(unit).removesuffix(unit).strip()
+
+
+def _kind(cells: Sequence[str], unit: str) -> Literal["number", "date", "category"]:
     enough = _LEAST_READABLE * max(len(cells), 1)
-    if sum(numbers.is_number(numbers.without_unit(cell)) for cell in cells) >= enough:
+    if sum(numbers.is_number(_amount(cell, unit)) for cell in cells) >= enough:
         return "number"
     if len(likely := [cell for cell in cells if _LIKE_A_DATE.search(cell[:40])]) < enough:
         return "category"

@@ -1,8 +1,9 @@
 """The rows of a table that a task can learn from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
 
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
@@ -28,6 +29,9 @@ class LabelledRows:
     @property
     def place(self) -> str:
         return f"{self.file}, column {self.label_column!r}"
+
+    def where(self, is_kept: Iterable[bool]) -> "LabelledRows":
+        return self.take(list(compress(range(len(self)), is_kept)))
 
     def take(self, rows: Sequence[int]) -> "LabelledRows":
         return replace(

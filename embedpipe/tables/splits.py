@@ -32,6 +32,19 @@ class Splitter:
             return fittable(folds_by_time(self._times(rows), count), classes)
         return fittable(folds_by_hash(_units(rows), classes, count, f"folds {self.seed}"), classes)
 
+    def spare(self, rows: LabelledRows, is_drawn: NDArray[np.bool_], size: int | str) -> NDArray[np.bool_]:
+        """Mark the rows that a sample of those in `is_drawn` leaves over. It keeps a few of every class."""
+        is_spare = np.zeros(len(rows), np.bool_)
+        if isinstance(size, str) or size >= is_drawn.sum():
+            return is_spare
+        order = np.random.default_rng(self.seed).permutation(np.flatnonzero(is_drawn))
+        if (classes := self._classes(rows)) is not None:
+            classes, few = classes[order], min(RARE_CLASS_ROWS, max(1, size // (classes.max() + 1)))
+            first = [np.flatnonzero(classes == each)[:few] for each in np.unique(classes)]
+            order = order[np.argsort(~np.isin(np.arange(len(order)), np.concatenate(first)), kind="stable")]
+        is_spare[order[size:]] = True
+        return is_spare
+
     def _times(self, rows: LabelledRows) -> NDArray[np.float64]:
         return parse_times(rows.split_cells, f"{rows.file}, column {self.time_column!r}")
 

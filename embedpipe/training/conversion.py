@@ -30,13 +30,13 @@ def stored_head(task: Supervised) -> Head:
 
 
 def mean_network(heads: Sequence[Head]) -> Head:
-    """One wide network, whose logits are the mean of these networks'."""
+    """One wide network, whose logits are the mean of these networks'. They share their targets' scale."""
     bodies = [head.body for head in heads if isinstance(head.body, Network)]
     body = Network(
         inner=np.hstack([each.inner for each in bodies]),
         inner_bias=np.concatenate([each.inner_bias for each in bodies]),
         outer=np.vstack([each.outer for each in bodies]) / np.float32(len(bodies)),
         outer_bias=np.mean([each.outer_bias for each in bodies], axis=0),
-        span=np.mean([each.span for each in bodies], axis=0),
+        span=bodies[0].span,
     )
-    return replace(heads[0], body=body, offset=np.mean([head.offset for head in heads], axis=0))
+    return replace(heads[0], body=body)

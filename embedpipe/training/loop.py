@@ -61,6 +61,8 @@ class Trainer:
     ) -> None:
         self._backbone, self._tasks = backbone, {task.name: task for task in tasks}
         self._schedule, self._optimization = schedule, optimization
+        # Seeding every kind of device takes as long as a step of an MLP.
+        self._seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
         # The weights, by prefix, that keep one epoch's values. With no backbone, each head stands alone.
         alone = {f"{place}.": [task.name] for place, task in enumerate(tasks, 1)}
         self._parts = {"": list(self._tasks)} if backbone else alone
@@ -109,7 +111,7 @@ class Trainer:
     def step(self, step: Step, rate_factor: float) -> dict[str, float]:
         state, settings = self.state, self._optimization
         # Seeding each step makes dropout after a resume what it would have been without the kill.
-        torch.manual_seed(self._schedule.seed * 2**32 + state.step + 1)
+        self._seed(self._schedule.seed * 2**32 + state.step + 1)
         losses: dict[str, list[float]] = {}
         shares = [settings.loss_weights.get(name, 1.0) / len(step) for name, _ in step]
         for (name, rows), share in zip(step, shares, strict=True):

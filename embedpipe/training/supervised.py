@@ -147,7 +147,8 @@ class Regression(Supervised):
         self, name: str, rows: tuple[Examples, Examples], reader: Reader, shape: HeadShape, direction: int = 1
     ) -> None:
         super().__init__(name, rows, reader, shape.build(len(reader.scale), 1))
-        self.lowest, self.span = self.fit.targets.min(), np.ptp(self.fit.targets) or 1.0
+        targets = np.concatenate([part.targets for part in rows])  # so that all folds have one scale
+        self.lowest, self.span = targets.min(), np.ptp(targets) or 1.0
         if self.is_linear and shape.init == "zero":
             weight, bias = (parameter.data for parameter in self.head.parameters())
             if reader.cosine_column is None:

@@ -25,8 +25,7 @@ Outputs = Mapping[str, NDArray[Any]]
 def build(job: Job) -> None:
     aim, labels = Aim(**read_json(job.inputs["aim"])), Labels.load(job.inputs["labels"])
     folders = {name: folder for name, folder in job.inputs_under("heads").items() if any(folder.glob("*"))}
-    classes = labels.targets.shape[-1] if aim.kind == "multilabel" else 0
-    weights, decision = dict.fromkeys(folders, 1 / len(folders)), Decision.plain(aim.kind, classes)
+    weights, decision = dict.fromkeys(folders, 1 / len(folders)), Decision.plain(labels.targets)
     losses = np.full(len(labels.targets), np.nan)
     if job.settings["stacked"]:
         outputs = _held_out(job, folders, labels)
@@ -34,7 +33,7 @@ def build(job: Job) -> None:
         blend = np.sum([weight * outputs[name] for name, weight in weights.items() if weight], axis=0)
         if len(rows := _known(blend)):
             truths, blend = labels.targets[rows], blend[rows]
-            decision, losses[rows] = tune(aim, truths, blend), row_losses(truths, blend, aim.metric)
+            decision, losses[rows] = tune(decision, aim, truths, blend), row_losses(truths, blend, aim.metric)
             if aim.kind == "classify" and not aim.is_chosen:
                 _check_balance(job, truths, blend)
     members = [
@@ -94,7 +93,7 @@ def _check_balance(job: Job, truths: NDArray[Any], outputs: NDArray[Any]) -> Non
     aim = Aim("classify", "macro_f1")
     now, then = (
         aim.measure(truths, outputs, rule.decide(outputs))
-        for rule in (Decision(), tune(aim, truths, outputs))
+        for rule in (Decision(), tune(Decision(), aim, truths, outputs))
     )
     gain = (then["macro_f1"] or 0) - (now["macro_f1"] or 0)
     if gain >= _GAIN_WORTH_A_WARNING or shares.max() >= _OVERWHELMING_SHARE:

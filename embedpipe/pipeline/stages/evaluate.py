@@ -42,7 +42,7 @@ def _measure(job: Job, members: list[Member], decision: Decision, aim: Aim, summ
     alone = ensemble.each(sources)
     outputs, classes = ensemble.blend(alone), summary["classes"]
     np.save(job.out / "predictions.npy", predictions := decision.decide(outputs))
-    commonest = Decision.plain(aim.kind, len(classes)).model_copy(update={"at_least_one": True})
+    commonest = Decision.plain(np.ones((1, len(classes)))) if aim.kind == "multilabel" else Decision()
     return {
         "metrics": score(outputs),
         "heads": {member.name: score(alone[member.name]) for member in members},

@@ -12,6 +12,7 @@ from embedpipe.pipeline.rows import Labels, load_texts
 from embedpipe.pipeline.stages.fit import save_head
 from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.training.backbone import Backbone
+from embedpipe.training.contrastive import Contrastive, has_few_labels
 from embedpipe.training.conversion import stored_head
 from embedpipe.training.readers import TextReader
 from embedpipe.training.supervised import HeadShape, Supervised, correlation, supervised
@@ -29,6 +30,8 @@ def build(job: Job) -> None:
             f"encoders.{job.name}: cosine_ranking needs pairs that are read apart, with a number or "
             "two classes as their label, and no task is of that kind. Leave pair_loss out."
         )
+    if any(isinstance(task, Contrastive) for task, _ in tasks):  # a pair is two rows
+        settings = settings.model_copy(update={"batch_size": -(-settings.batch_size // 2)})
     train(job, "finetune", settings, backbone, [task for task, _ in tasks], device)
     backbone.save(job.out / "encoder")
     for task, features in tasks:
@@ -49,6 +52,10 @@ def _task(name: str, job: Job, settings: Finetune, backbone: Backbone) -> tuple[
     rows = Examples(sides, labels.targets, labels.weights).split(labels.is_tuning)
     reader = TextReader(features, backbone.width, backbone.checkpoint.normalizes)
     shape = HeadShape(0 if settings.hidden == "none" else settings.hidden, settings.dropout, settings.init)
+    is_few = len(settings.tasks) == 1 and has_few_labels(len(labels.targets), classes)
+    is_wanted = is_few if settings.contrastive == "auto" else settings.contrastive
+    if is_wanted and classes and labels.targets.ndim == len(texts) == 1:
+        return Contrastive(name, rows, reader, shape, classes, job.settings["seed"]), features
     is_a_scale = classes <= 2 and labels.targets.ndim == 1
     direction = _direction(backbone, rows[0]) if len(sides) == 2 and is_a_scale else 0
     task = supervised(name, rows, reader, shape, classes, direction)

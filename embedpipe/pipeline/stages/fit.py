@@ -44,7 +44,7 @@ def load_problem(job: Job, inputs: Mapping[str, Path], blocks: list[str]) -> tup
     """The problem, and those of the blocks that are in it."""
     if "symmetry" in inputs and not read_json(inputs["symmetry"])["order_matters"]:
         blocks = [block for block in blocks if not is_ordered(block)]
-    labels, sources = Labels.load(inputs["labels"]), load_sources(inputs)
+    labels, sources = Labels.load(inputs["labels"]), load_sources(inputs, sparse=blocks)
     for name, folder in job.inputs_under("feeders").items():
         sources[predictions_of(name)] = np.load(folder / "held-out.npy")
     features, widths = assemble(blocks, sources)

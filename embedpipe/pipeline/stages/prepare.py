@@ -64,8 +64,7 @@ class Prepared:
             save_texts(part.rows.sides, folder / f"{name}-texts.parquet")
             part.labels.save(folder / f"{name}-labels.safetensors")
             save_blocks(part.blocks, folder / f"{name}-blocks.safetensors")
-        tuning = self.train.rows.take(np.flatnonzero(self.train.labels.is_tuning).tolist())
-        save_texts(tuning.sides, folder / "tuning-texts.parquet")
+        save_texts(self.train.rows.where(self.train.labels.is_tuning).sides, folder / "tuning-texts.parquet")
         np.save(folder / "folds.npy", self.folds)
         write_json(folder / "target.json", {"classes": len(self.summary["classes"])})
         write_json(folder / "extras.json", [column.model_dump() for column in self.extras])
@@ -82,16 +81,15 @@ def prepare(
     kind = labels.infer_kind(rows.labels, rows.place) if task.kind == "auto" else task.kind
     splitter = Splitter(seed, task.time, by_class=kind == "classify")
     is_valid = splitter.hold_out(rows, 0 if "valid" in read else task.valid_share, "valid")
-    if task.max_rows != "all":
-        spare = np.random.default_rng(seed).permutation(np.flatnonzero(~is_valid))[task.max_rows :]
-        rows, is_valid = (
-            rows.take(np.delete(np.arange(len(rows)), spare).tolist()),
-            np.delete(is_valid, spare),
-        )
-    train = rows.take(np.flatnonzero(~is_valid).tolist())
-    valid = read.get("valid") or rows.take(np.flatnonzero(is_valid).tolist())
+    is_kept = ~splitter.spare(rows, ~is_valid, task.max_rows) & ~splitter.spare(
+        rows, is_valid, task.max_valid_rows
+    )
+    rows, is_valid = rows.where(is_kept), is_valid[is_kept]
+    if given := read.get("valid"):
+        given = given.where(~splitter.spare(given, np.ones(len(given), np.bool_), task.max_valid_rows))
+    train, valid = rows.where(~is_valid), given or rows.where(is_valid)
     if kind == "regress":
-        targets = numeric_targets(rows, is_valid, read.get("valid"))
+        targets = numeric_targets(rows, is_valid, given)
     else:
         targets = (class_targets if kind == "classify" else label_targets)(rows, train, valid, reporter)
     if not valid:
@@ -108,7 +106,7 @@ def prepare(
     if folds == "auto":
         folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
     extras = [
-        ExtraColumn.fit(name, cells, f"{train.file}, column {name!r}")
+        ExtraColumn.fit(name, cells, f"{train.file}, column {name!r}", reporter)
         for name, cells in zip(task.extra, train.extras, strict=True)
     ]
     valid_labels = Labels(targets.valid, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
