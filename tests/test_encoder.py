@@ -1,6 +1,7 @@
 """The encoder gives the vectors that transformers and sentence-transformers give."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +23,19 @@ from support import (
     make_encoder,
     write_csv,
 )
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.engine import Encoder
 from embedpipe.encoder.probes import JUDGED
 from embedpipe.encoder.tokens import TextTokenizer
+
+
+def minilm():
+    config = try_to_load_from_cache("sentence-transformers/all-MiniLM-L6-v2", "modules.json")
+    if not isinstance(config, str):
+        pytest.skip("`make demo` downloads the model that this test reads")
+    return Path(config).parent
 
 
 def from_transformers(folder, texts, pooling="mean"):
@@ -52,6 +61,51 @@ def test_each_architecture_matches_transformers_on_texts_and_pairs(family, tmp_p
     )
 
 
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [
+        ("gpt2", {"n_embd": 32, "n_layer": 1, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}),
+        ("t5", {"d_model": 32, "d_ff": 64, "d_kv": 16, "num_layers": 1, "num_heads": 2}),
+    ],
+)
+def test_a_language_model_serves_as_an_encoder(family, sizes, encoder, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(encoder)
+    network = AutoModel.from_config(AutoConfig.for_model(family, vocab_size=len(tokenizer), **sizes)).eval()
+    for part in network, tokenizer:
+        part.save_pretrained(tmp_path / family)
+    texts, reader = TEXTS[5:], getattr(network, "encoder", network)
+    expected = [
+        reader(tokenizer(text, return_tensors="pt").input_ids)[0][0].mean(0).detach() for text in texts
+    ]
+    np.testing.assert_allclose(encode(tmp_path / family, texts), torch.stack(expected), atol=2e-5)
+
+
+def test_a_long_text_gets_the_mean_of_its_windows(encoder):
+    parts, checkpoint = ["old pie core", "new herd hoof", "big red pulp"], Checkpoint(encoder)
+    spec = replace(checkpoint.spec(max_length=6, prefix="query ", precision="fp32"), windows=2)
+    windowed = Encoder(checkpoint, spec, torch.device("cpu"))
+    tokens = windowed.tokenize([" ".join(parts[:count]) for count in (1, 2, 3)])
+    alone = encode(encoder, parts, prefix="query ")
+    np.testing.assert_allclose(windowed.encode(tokens), [alone[0], *[alone[:2].mean(0)] * 2], atol=1e-5)
+    assert list(tokens.cut) == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("texts", "is_foreign"),
+    [
+        (["Die Lieferung ist leider beschädigt angekommen", "Mein Passwort funktioniert nicht mehr"], True),
+        (["Je voudrais annuler ma commande", "El paquete nunca llegó a mi dirección"], True),
+        (["包裹还没有到", "Забыл пароль для входа"], True),
+        (["My parcel never arrived", "kx-tg1033s cordless phone", "refund pls"], False),
+    ],
+)
+def test_an_english_encoder_warns_of_other_languages(texts, is_foreign, encoder):
+    file = write_csv("in.csv", ["text"], [[text] for text in texts])
+    options = "encode", file, "--text", "text", "--out", "out.parquet", "--precision", "fp32"
+    assert "not_english" not in codes(embedpipe(*options, "--encoder", encoder))
+    assert ("not_english" in codes(embedpipe(*options, "--encoder", minilm()))) == is_foreign
+
+
 @pytest.mark.parametrize("pooling", ["cls", "pooler", "max"])
 def test_each_pooling_matches_transformers(encoder, pooling):
     ours = encode(encoder, TEXTS, pooling=pooling, max_length=310)
@@ -74,10 +128,7 @@ def test_a_sentence_transformers_checkpoint_gives_its_own_vectors(encoder, tmp_p
 
 
 def test_minilm_gives_the_vectors_that_sentence_transformers_gives():
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    if not isinstance(config := try_to_load_from_cache(name, "modules.json"), str):
-        pytest.skip("`make demo` downloads the model that this test reads")
-    folder, texts = Path(config).parent, [*TEXTS, *JUDGED]
+    folder, texts = minilm(), [*TEXTS, *JUDGED]
     theirs = SentenceTransformer(str(folder), device="cpu").encode(texts)
     assert cosines(encode(folder, texts), theirs).min() > 0.9999
 

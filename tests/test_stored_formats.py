@@ -1,6 +1,7 @@
 """What a release stored must open in every later one. Add a folder for a new format, and never edit one."""
 
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ def test_the_model_scores_as_it_did():
     np.testing.assert_allclose(numbers("now.csv"), numbers("scored.csv"), atol=1e-4)
 
 
-def test_the_model_with_networks_and_a_cross_encoder_scores_as_it_did():
+def test_the_pair_model_scores_as_it_did():
     embedpipe("score", "pair-model", "pairs.csv", "--out", "now.csv", "--no-cache")
     now, then = ([float(row["prediction"]) for row in read_csv(f)] for f in ("now.csv", "pairs-scored.csv"))
     assert now == pytest.approx(then, abs=1e-4)
@@ -40,5 +41,5 @@ def test_the_cache_is_read_and_holds_what_the_encoder_gives():
 
 def test_the_pipeline_file_runs():
     task = embedpipe("run", "pipeline.toml", "--threads", "1")["tasks"]["label"]
-    assert set(task["heads"]) == {"boosting", "forest", "linear"}
+    assert set(task["heads"]) == set(tomllib.loads(Path("pipeline.toml").read_text())["heads"])
     assert task["rows"]["train"] + task["rows"]["valid"] == len(read_csv("data.csv"))
