@@ -48,13 +48,16 @@ def test_an_ample_budget_tries_everything_and_ships_the_kept_trial(train, encode
     assert set(embedpipe("status", "model/pipeline.toml")["stages"].values()) == {"cached"}
 
 
-def test_pairs_get_a_cross_encoder_and_a_person_gets_a_leaderboard(encoder):
+def test_pairs_get_a_cross_encoder_and_a_person_gets_a_leaderboard(encoder, monkeypatch):
+    monkeypatch.setattr(planner, "DEFAULT_ENCODER", str(encoder))
+    monkeypatch.setattr(planner, "_LARGER_COST", 10**9)
+    monkeypatch.setattr(planner, "RERANKER", str(make_encoder(Path("reranker").resolve())))
     chance = random.Random(0)
     rows = [[" ".join(chance.choices(FILLERS, k=4)) for _ in "ab"] + [n % 2] for n in range(80)]
     data = write_csv("data.csv", ["a", "b", "label"], rows)
     options = "--pair", "a", "b", "--label", "label", "--encoder", encoder, "--threads", "1"
     shown = printed("train", data, *options, "--budget", "1h", "--out", "model").stdout
-    assert "as a cross-encoder" in shown
+    assert "+ reranker as a cross-encoder" in shown
     assert "scored rows/s" in shown
 
 

@@ -20,7 +20,9 @@ def fetch(model: str, runtime: Runtime, seconds: float) -> Path | None:
         download.join(seconds)
     finally:
         download.kill()
-    return hub.locate_offline(model, "main", runtime.pins)
+    if not (folder := hub.locate_offline(model, "main", runtime.pins)):
+        runtime.reporter.note(f"{model} could not be fetched in time, and is left out")
+    return folder
 
 
 def _download(model: str, pins: Path) -> None:

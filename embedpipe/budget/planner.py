@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from embedpipe.training.contrastive import has_few_labels, texts_an_epoch
 
 LARGER = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _QUICK_ROWS, _QUICK_VALID_ROWS = 2000, 5000
 _SHARE_PLANNED = 0.9  # of the time left, as a trial that overruns is lost
 _USUAL_EPOCHS, _MOST_EPOCHS, _STEPS_WANTED = 3, 10, 500
@@ -44,8 +45,12 @@ class _Candidate:
     def title(self) -> str:
         return Path(self.encoder.model).name
 
-    def keys(self, **changes: Any) -> dict[str, Any]:
-        return merged(self.encoder.model_dump(exclude_none=True), changes)
+    @property
+    def keys(self) -> dict[str, Any]:
+        return self.encoder.model_dump(exclude_none=True)
+
+    def changed(self, **changes: Any) -> "_Candidate":
+        return replace(self, encoder=Encoder.model_validate(merged(self.keys, changes)))
 
 
 @dataclass
@@ -75,11 +80,11 @@ class Planner:
         candidates = [main]
         if larger := self._larger(main):
             candidates.insert(0, larger)
-            yield Plan(f"+ {larger.title}", _changed(self.asked, encoders={larger.name: larger.keys()}))
+            yield Plan(f"+ {larger.title}", _changed(self.asked, encoders={larger.name: larger.keys}))
         if self.kind == "classify" and len(self.contest.sides) == 1 and has_few_labels(train, self.classes):
             yield from self._contrastive(candidates)
             return
-        for candidate in candidates:
+        for candidate in self._to_finetune(candidates):
             yield from self._finetuning(candidate)
         if _MORE_HEADS_COST * self.contest.best.seconds_of("fit") < self._seconds:
             yield Plan("+ larger heads", _changed(self.contest.best.run.pipeline, heads=_MORE_HEADS))
@@ -87,6 +92,11 @@ class Planner:
     @property
     def _seconds(self) -> float:
         return _SHARE_PLANNED * self.contest.clock.left
+
+    @property
+    def _is_foreign(self) -> bool:
+        warnings = self.contest.trials[0].run.runtime.reporter.warnings
+        return any(notice.code == Code.NOT_ENGLISH for notice in warnings)
 
     def _on_rows(self, name: str, pipeline: Pipeline, train: int, valid: int) -> Plan:
         limits = {}
@@ -108,60 +118,71 @@ class Planner:
 
     def _larger(self, main: _Candidate) -> _Candidate | None:
         """Only beside the default encoder: one that the user chose may know a language or a field."""
-        best, runtime, seconds_a_row = (
-            self.contest.best,
-            self.contest.runtime,
-            _LARGER_COST * main.seconds_a_row,
-        )
-        needed = seconds_a_row * (self.train + self.valid + _LOADING_COST) + _WIDER_COST * best.seconds_of(
-            "fit"
-        )
+        best, seconds_a_row = self.contest.best, _LARGER_COST * main.seconds_a_row
+        needed = seconds_a_row * (self.train + self.valid + _LOADING_COST)
+        needed += _WIDER_COST * best.seconds_of("fit")
         if main.encoder.model != DEFAULT_ENCODER or needed > self._seconds:
             return None
-        is_foreign = any(notice.code == Code.NOT_ENGLISH for notice in best.run.runtime.reporter.warnings)
-        model = MULTILINGUAL if is_foreign else LARGER
-        if not fetch(model, runtime, min(self._seconds - needed + 5, self._seconds / 2)):
-            runtime.reporter.note(f"{model} could not be fetched in time, and is left out")
+        model = MULTILINGUAL if self._is_foreign else LARGER
+        if not fetch(model, self.contest.runtime, min(self._seconds - needed + 5, self._seconds / 2)):
             return None
         return _Candidate("large", Encoder(model=model, windows=main.encoder.windows), seconds_a_row)
 
     def _contrastive(self, candidates: list[_Candidate]) -> Iterator[Plan]:
         """So few tuning rows could not show its gain, so it is the favourite."""
-        for candidate in candidates:
-            keys = candidate.keys(finetune={"contrastive": True})
-            if self._epochs(candidate, keys, texts_an_epoch(self.train), self.train) >= _USUAL_EPOCHS:
-                pipeline = _changed(self.asked, encoders={candidate.name: keys}, heads={"finetuned": {}})
+        for candidate in (each.changed(finetune={"contrastive": True}) for each in candidates):
+            if self._epochs(candidate, texts_an_epoch(self.train), self.train) >= _USUAL_EPOCHS:
+                pipeline = _changed(
+                    self.asked, encoders={candidate.name: candidate.keys}, heads={"finetuned": {}}
+                )
                 yield Plan(f"{candidate.title} fine-tuned, contrastive", pipeline, is_favourite=True)
                 return
 
+    def _to_finetune(self, candidates: list[_Candidate]) -> Iterator[_Candidate]:
+        """The likeliest gain first. Scores of similarity suit a cosine, and classes of pairs a cross-encoder."""
+        if len(self.contest.sides) == 1:
+            yield from candidates
+            return
+        if self.kind != "regress":
+            yield from self._reranker(candidates[-1])
+        for each in candidates:
+            cross = each.changed(cross=True)
+            yield from (
+                (each.changed(finetune={"pair": ["cosine"]}), cross)
+                if self.kind == "regress"
+                else (cross, each)
+            )
+
+    def _reranker(self, main: _Candidate) -> Iterator[_Candidate]:
+        """It can already compare two texts, which costs a sentence encoder its first epoch to learn."""
+        may_fit = _LEAST_TRAINING_COST * main.seconds_a_row * self.train < self._seconds
+        is_for_us = main.encoder.model == DEFAULT_ENCODER and not self._is_foreign
+        if may_fit and is_for_us and fetch(RERANKER, self.contest.runtime, self._seconds / 4):
+            yield _Candidate(
+                "reranker", Encoder(model=RERANKER, cross=True, pooling="cls"), main.seconds_a_row
+            )
+
     def _finetuning(self, candidate: _Candidate) -> Iterator[Plan]:
-        """Scores of similarity suit a cosine, and classes of pairs suit a cross-encoder."""
-        ways: list[tuple[str, dict[str, Any]]] = [("tuned", {})]
-        if len(self.contest.sides) == 2:
-            cross, cosine = ("cross", {"cross": True}), ("tuned", {"finetune": {"pair": ["cosine"]}})
-            ways = [cosine, cross] if self.kind == "regress" else [cross, *ways]
         batch_size = 32 if self.train > 32 * _STEPS_WANTED else 16
         wanted = min(max(_USUAL_EPOCHS, math.ceil(_STEPS_WANTED * batch_size / self.train)), _MOST_EPOCHS)
         tuning = self.train * self.asked.tasks[self.contest.task].tuning_share
-        for way, changes in ways if tuning else ():
-            keys = merged(candidate.keys(finetune={"batch_size": batch_size}), changes)
-            rows = self.train - tuning + tuning / _LEAST_TRAINING_COST
-            if epochs := min(wanted, self._epochs(candidate, keys, rows, tuning)):
-                best, how = (
-                    self.contest.best.run.pipeline,
-                    "as a cross-encoder" if way == "cross" else "fine-tuned",
-                )
-                pipeline = _changed(
-                    best,
-                    encoders={f"{candidate.name}_{way}": merged(keys, {"finetune": {"epochs": epochs}})},
-                    features={"encoders": best.read_by_heads(self.contest.task)},
-                    heads={"finetuned": {}},
-                )
-                yield Plan(f"+ {candidate.title} {how}, {counted(epochs, 'epoch')}", pipeline)
+        candidate = candidate.changed(finetune={"batch_size": batch_size})
+        rows = self.train - tuning + tuning / _LEAST_TRAINING_COST
+        if tuning and (epochs := min(wanted, self._epochs(candidate, rows, tuning))):
+            best, is_cross = self.contest.best.run.pipeline, candidate.encoder.cross
+            name = f"{candidate.name}_{'cross' if is_cross else 'tuned'}"
+            pipeline = _changed(
+                best,
+                encoders={name: candidate.changed(finetune={"epochs": epochs}).keys},
+                features={"encoders": best.read_by_heads(self.contest.task)},
+                heads={"finetuned": {}},
+            )
+            how = "as a cross-encoder" if is_cross else "fine-tuned"
+            yield Plan(f"+ {candidate.title} {how}, {counted(epochs, 'epoch')}", pipeline)
 
-    def _epochs(self, candidate: _Candidate, keys: dict[str, Any], trained: float, encoded: float) -> int:
+    def _epochs(self, candidate: _Candidate, trained: float, encoded: float) -> int:
         """How many fit in the time, if each trains on so many rows, and so many are encoded afterwards."""
-        contest, encoder = self.contest, Encoder.model_validate(keys)
+        contest, encoder = self.contest, candidate.encoder
         afterwards = candidate.seconds_a_row * (encoded + self.valid + _LOADING_COST)
         afterwards += contest.best.seconds_of("evaluate")
         if _LEAST_TRAINING_COST * candidate.seconds_a_row * trained + afterwards > self._seconds:
