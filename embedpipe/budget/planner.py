@@ -139,19 +139,16 @@ class Planner:
                 return
 
     def _to_finetune(self, candidates: list[_Candidate]) -> Iterator[_Candidate]:
-        """The likeliest gain first. Scores of similarity suit a cosine, and classes of pairs a cross-encoder."""
+        """The likeliest gain first. A similarity suits a cosine, and classes of pairs a cross-encoder."""
         if len(self.contest.sides) == 1:
             yield from candidates
-            return
-        if self.kind != "regress":
+        elif self.kind == "regress":
+            for each in candidates:
+                yield from (each.changed(finetune={"pair": ["cosine"]}), each.changed(cross=True))
+        else:
             yield from self._reranker(candidates[-1])
-        for each in candidates:
-            cross = each.changed(cross=True)
-            yield from (
-                (each.changed(finetune={"pair": ["cosine"]}), cross)
-                if self.kind == "regress"
-                else (cross, each)
-            )
+            for each in candidates:
+                yield from (each.changed(cross=True), each)
 
     def _reranker(self, main: _Candidate) -> Iterator[_Candidate]:
         """It can already compare two texts, which costs a sentence encoder its first epoch to learn."""
