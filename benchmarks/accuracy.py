@@ -26,11 +26,11 @@ def applies(contestant: str, public: PublicSet) -> bool:
 
 
 def run_ours(contestant: str, public: PublicSet, folder: Path) -> dict:
-    work = "--artifacts", folder / "artifacts"
-    shutil.rmtree(work[1], ignore_errors=True)
-    trained = embedpipe("train", *public.options(folder), *OURS[contestant], *work, "--out", folder / "model")
-    embedpipe("score", folder / "model", folder / "valid.csv", *work, "--out", folder / "scored.csv")
-    scored = pd.read_csv(folder / "scored.csv", dtype=str, keep_default_na=False)
+    shutil.rmtree(own := folder / contestant, ignore_errors=True)
+    work = "--artifacts", own / "artifacts"
+    trained = embedpipe("train", *public.options(folder), *OURS[contestant], *work, "--out", own / "model")
+    embedpipe("score", own / "model", folder / "valid.csv", *work, "--out", own / "scored.csv")
+    scored = pd.read_csv(own / "scored.csv", dtype=str, keep_default_na=False)
     predictions = list(scored.prediction.str.replace("|", ","))
     return {"predictions": predictions, "seconds": trained["wall"], "trained": trained}
 

@@ -77,6 +77,17 @@ def labelled_rows(count, seed=0):
     return [list(row) for row in rows.items()]
 
 
+def noisy_rows(count):
+    """Each word is of the label's topic only half the time, so some texts are clear and some are not."""
+    chance, rows = random.Random(0), {}
+    while len(rows) < count:
+        label = chance.choice(list(TOPICS))
+        topics = (label if chance.random() < 0.5 else chance.choice(list(TOPICS)) for _ in range(3))
+        words = [chance.choice(TOPICS[topic]) for topic in topics] + chance.choices(FILLERS, k=3)
+        rows[" ".join(chance.sample(words, len(words)))] = label
+    return [list(row) for row in rows.items()]
+
+
 LONG = " ".join(text for text, _ in labelled_rows(47))  # about 300 tokens
 TEXTS = ["", "herd", "Unseen Words, 42!", LONG, LONG + " " + LONG, *(text for text, _ in labelled_rows(20))]
 

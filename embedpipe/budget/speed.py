@@ -35,7 +35,7 @@ def scoring_speed(model: Path, task: str, sides: Sides, runtime: Runtime) -> flo
     sample = _sample(sides, max(4, len(sides[0]) * _CHARACTERS_SCORED // characters))
     for some in _sample(sample, 2), sample:  # the first call loads compiled code
         started, gaps = time.perf_counter(), [[""] * len(some[0])] * len(manifest.tasks[task].extras)
-        predictor.finish(predictor.prepare(some, gaps), lambda rows: None)
+        predictor.predict(some, gaps)
     return len(sample[0]) / (time.perf_counter() - started)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from embedpipe import __version__
-from embedpipe.cli import apply, cache, demo, stages, sweep, train
+from embedpipe.cli import apply, cache, demo, stages, sweep, test, train
 from embedpipe.cli.command import command
 
 
@@ -27,7 +27,7 @@ def _root(
 
 def build_app() -> typer.Typer:
     app = typer.Typer(callback=_root, no_args_is_help=True, pretty_exceptions_enable=False)
-    for everyday in train.train, apply.score, apply.encode, demo.demo:
+    for everyday in train.train, apply.score, test.test, apply.encode, demo.demo:
         app.command(rich_help_panel="Everyday work")(command(everyday))
     for whole in train.init, stages.run, stages.status, sweep.sweep:
         app.command(rich_help_panel="Stages")(command(whole))

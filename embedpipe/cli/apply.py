@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from embedpipe.cli.options import DataFile, EncoderName, Keep, Machine, NoCache, Reading, Texts
+from embedpipe.cli.options import DataFile, EncoderName, Keep, Machine, NoCache, Reading, TaskName, Texts
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import counted
 
@@ -33,12 +33,23 @@ def score(
     reading: Reading,
     machine: Machine,
     terminal: Terminal,
-    task: Annotated[str | None, Option(metavar="NAME", help="Which task, if the model has several.")] = None,
+    task: TaskName = None,
     keep: Keep = None,
     top_k: Annotated[
         int | None,
         Option(min=1, metavar="N", help="Write the best N classes, not every class's probability."),
     ] = None,
+    coverage: Annotated[
+        float | None,
+        Option(metavar="0.9", help="Add a set of labels, or an interval, that holds the truth this often."),
+    ] = None,
+    target_accuracy: Annotated[
+        float | None,
+        Option(metavar="0.95", help="Mark rows for review, so that the others are right this often."),
+    ] = None,
+    explain: Annotated[
+        bool, Option("--explain", help="Add the nearest training rows, and the words that mattered. Slower.")
+    ] = False,
     escape_formulas: Annotated[
         bool, Option("--escape-formulas", help="In CSV, put ' before a cell that a spreadsheet would run.")
     ] = False,
@@ -49,14 +60,14 @@ def score(
     The text columns default to those of training. Example: embedpipe score model new.csv --out scored.csv
     """
     with machine.runtime(terminal, no_cache) as runtime:
+        from embedpipe.scoring.columns import Asked
         from embedpipe.scoring.files import Target
         from embedpipe.scoring.score import score_file
-        from embedpipe.tables.documents import TextColumns
         from embedpipe.tables.table import ReadOptions
 
-        columns = TextColumns(texts.names(), is_pair=bool(texts.pair)) if texts.names() else None
+        options, asked = ReadOptions(**asdict(reading)), Asked(top_k, coverage, target_accuracy, explain)
         target = Target(out, keep or (), escape_formulas)
-        done = score_file(model, task, file, ReadOptions(**asdict(reading)), columns, target, top_k, runtime)
+        done = score_file(model, task, file, options, texts.columns(), target, asked, runtime)
     _show("Scored", done, out, terminal)
 
 

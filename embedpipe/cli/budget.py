@@ -7,19 +7,24 @@ from embedpipe.budget.search import spend
 from embedpipe.cli.summaries import run_data, run_lines, scores
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.config.settings import Pipeline
+from embedpipe.gates import Gates
 from embedpipe.model.install import install
 from embedpipe.runtime import Runtime
 
 
-def train_within(clock: Clock, pipeline: Pipeline, runtime: Runtime, out: Path, terminal: Terminal) -> None:
+def train_within(
+    clock: Clock, pipeline: Pipeline, runtime: Runtime, gates: Gates, terminal: Terminal
+) -> None:
+    out, is_gated = gates.out, gates or terminal.fail_on
+
     def keep(model: Path) -> None:
-        if not terminal.fail_on:  # a gate has to see the winner's warnings first
+        if not is_gated:  # a gate has to see the winner first
             install(model, out, terminal)
 
     contest = spend(pipeline, clock, runtime, keep)
     best = contest.best.run
-    if terminal.fail_on:
-        install(best.model, out, terminal)
+    if is_gated:
+        gates.install(best, terminal)
     board, rows = [], [["", *best.tasks[contest.task]["metrics"], "scored rows/s", "took", ""]]
     for trial in contest.trials:
         metrics, is_kept = trial.run.tasks[contest.task]["metrics"], trial is contest.best

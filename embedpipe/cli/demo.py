@@ -16,6 +16,7 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
         from embedpipe.config.pipeline_file import validate
         from embedpipe.model.install import install
         from embedpipe.pipeline.runner import Run
+        from embedpipe.scoring.columns import Asked
         from embedpipe.scoring.files import Target
         from embedpipe.scoring.score import score_file
         from embedpipe.tables.table import ReadOptions
@@ -26,7 +27,7 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
         run = Run(validate(document, Path(), "The demo"), runtime).complete()
         install(run.model, model, terminal)
         done = score_file(
-            model, None, SAMPLES / "new-tickets.csv", ReadOptions(), None, Target(scored), None, runtime
+            model, None, SAMPLES / "new-tickets.csv", ReadOptions(), None, Target(scored), Asked(), runtime
         )
     data = run_data(run, model) | {"scored": {"out": str(scored), **asdict(done)}}
     lines = [

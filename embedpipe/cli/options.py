@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,6 +15,9 @@ from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.threads import usable_cores
+
+if TYPE_CHECKING:
+    from embedpipe.tables.documents import TextColumns
 
 _READING, _MACHINE, _ROWS = "Reading the file", "Machine", "Rows and splits"
 
@@ -40,6 +43,10 @@ EncoderName = Annotated[
 ]
 Seed = Annotated[int | None, Option(min=0, help="Seed of training.", show_default="0")]
 Keep = Annotated[list[str] | None, Option(metavar="COL", help="Write only these input columns.")]
+TaskName = Annotated[str | None, Option(metavar="NAME", help="Which task, if the model has several.")]
+Where = Annotated[
+    list[str] | None, Option(metavar="COL=VALUE", help="Use only these rows.", rich_help_panel=_ROWS)
+]
 
 
 class Kind(StrEnum):
@@ -101,6 +108,11 @@ class Texts:
             raise InputError("--text and --pair were both given. Use --text for one text, or --pair for two.")
         return list(self.pair or self.text or ())
 
+    def columns(self) -> "TextColumns | None":
+        from embedpipe.tables.documents import TextColumns
+
+        return TextColumns(self.names(), is_pair=bool(self.pair)) if self.names() else None
+
 
 @dataclass(frozen=True)
 class Labelling:
@@ -128,32 +140,50 @@ class Labelling:
     time: Annotated[str, Option(metavar="COL", help="Measure on the latest rows.", rich_help_panel=_ROWS)] = (
         ""
     )
-    where: Annotated[
-        list[str] | None, Option(metavar="COL=VALUE", help="Use only these rows.", rich_help_panel=_ROWS)
-    ] = None
+    where: Where = None
     relabel: Annotated[
         list[str] | None,
         Option(
             metavar="OLD=NEW", help="Rename or merge a class. An empty NEW drops it.", rich_help_panel=_ROWS
         ),
     ] = None
+    corrections: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="A model's suspect-labels.csv, after you have edited it.",
+            rich_help_panel=_ROWS,
+        ),
+    ] = None
+
+    def files(self, data: Path) -> dict[str, Path]:
+        files = {"train": data, "valid": self.valid, "corrections": self.corrections}
+        return {role: path for role, path in files.items() if path}
 
     def task_keys(self) -> dict[str, Any]:
-        where: dict[str, list[str]] = {}
-        for column, _, value in (_with_equals("--where", given).partition("=") for given in self.where or ()):
-            where.setdefault(column, []).append(value)
         # A label such as <=50K holds the sign itself.
         renames = (_with_equals("--relabel", given).rpartition("=") for given in self.relabel or ())
         return {
             "label": self.label,
             "kind": self.kind.value if self.kind else "auto",
-            "metric": (self.metric or "auto").lower().replace("-", "_"),
+            "metric": metric_name(self.metric or "auto"),
             "extra": self.extra or [],
             "group": self.group,
             "time": self.time,
-            "where": where,
+            "where": where_values(self.where),
             "relabel": {old: new for old, _, new in renames},
         }
+
+
+def metric_name(typed: str) -> str:
+    return typed.lower().replace("-", "_")
+
+
+def where_values(given: list[str] | None) -> dict[str, list[str]]:
+    where: dict[str, list[str]] = {}
+    for column, _, value in (_with_equals("--where", each).partition("=") for each in given or ()):
+        where.setdefault(column, []).append(value)
+    return where
 
 
 def _with_equals(option: str, given: str) -> str:

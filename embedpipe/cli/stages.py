@@ -27,6 +27,9 @@ class Stage(StrEnum):
 
 
 Force = Annotated[list[Stage] | None, Option(help="Run this stage again, though it has a result.")]
+Out = Annotated[
+    Path | None, Option(metavar="MODEL_DIR", help="Copy the model here.", show_default="left in artifacts")
+]
 _PURPOSES = {
     Stage.PREPARE: "Read, check and split the tasks' files.",
     Stage.ADAPT: "Train the encoders that ask for it on unlabelled text.",
@@ -55,15 +58,25 @@ def run(
     machine: Machine,
     terminal: Terminal,
     force: Force = None,
-    out: Annotated[
-        Path | None,
-        Option(metavar="MODEL_DIR", help="Copy the model here.", show_default="left in artifacts"),
-    ] = None,
+    out: Out = None,
 ) -> None:
     """Run every stage that has no result for these settings and files.
 
     Example: embedpipe run pipeline.toml --set heads.forest.max_features=0.3
     """
+    export(file, machine, terminal, force, out)
+
+
+def export(
+    file: PipelineFile,
+    machine: Machine,
+    terminal: Terminal,
+    force: Force = None,
+    out: Out = None,
+    for_serving: Annotated[
+        bool, Option("--for-serving", help="Leave out every training text. --explain then cannot work.")
+    ] = False,
+) -> None:
     from embedpipe.model.install import check_destination, install
     from embedpipe.pipeline.runner import Run
 
@@ -71,7 +84,7 @@ def run(
     if out:
         check_destination(out)
     with machine.runtime(terminal) as runtime:
-        done = Run(pipeline, runtime, force or ()).complete()
+        done = Run(pipeline, runtime, force or (), for_serving).complete()
         if out:
             install(done.model, out, terminal)
         show_run(done, out or done.model, terminal)
@@ -93,7 +106,7 @@ def stage_commands() -> dict[str, tuple[Callable[..., None], str]]:
         return run_stage
 
     commands = {stage: (up_to(stage), purpose) for stage, purpose in _PURPOSES.items()}
-    commands[Stage.EXPORT] = run, "Write the model folder."
+    commands[Stage.EXPORT] = export, "Write the model folder."
     return {
         stage.value: (
             function,

@@ -50,10 +50,21 @@ def _task_lines(name: str, task: Mapping[str, Any]) -> Iterator[str]:
         for head, weight in task["weights"].items():
             rows.append([f"  {head}", *scores(task["heads"][head]), f"{weight:.2f}" if weight else "none"])
         yield from aligned([*rows, [f"always the {BASELINES[task['kind']]}", *scores(task["baseline"]), ""]])
+        if interval := task["intervals"][task["metric"]]:
+            yield "  The model's {} lies from {:.4f} to {:.4f}, with 95% confidence".format(
+                task["metric"], *interval
+            )
 
 
 def scores(metrics: Mapping[str, float | None]) -> list[str]:
     return ["-" if value is None else f"{value:.4f}" for value in metrics.values()]
+
+
+def with_intervals(metrics: Mapping[str, float | None], intervals: Mapping[str, Any]) -> list[str]:
+    return [
+        score + (" ({:.4f} to {:.4f})".format(*intervals[name]) if intervals[name] else "")
+        for name, score in zip(metrics, scores(metrics), strict=True)
+    ]
 
 
 def _row_counts(rows: Mapping[str, int]) -> str:

@@ -52,6 +52,13 @@ def train(
         str | None,
         Option(metavar="V", help="Tried at each split of a tree: sqrt, log2, all, a count or a fraction."),
     ] = None,
+    require: Annotated[
+        list[str] | None,
+        Option(metavar="METRIC=FLOOR", help="Keep the model only if it scores this well on the valid rows."),
+    ] = None,
+    only_if_better: Annotated[
+        bool, Option("--only-if-better", help="Replace the model at --out only if the new one beats it.")
+    ] = False,
     overrides: Overrides = None,
     seed: Seed = None,
     no_cache: NoCache = False,
@@ -67,21 +74,22 @@ def train(
     clock = None if seconds is None else Clock(seconds)  # before the imports, which take a while
 
     from embedpipe.config.pipeline_file import validate
-    from embedpipe.model.install import check_destination, install
+    from embedpipe.gates import Gates, Requirement
+    from embedpipe.model.install import check_destination
     from embedpipe.pipeline.runner import Run
 
     if out:
         check_destination(out)
     elif not dry_run:
         raise InputError("--out is missing. Name the folder to save the model in.")
-    settings = []
+    settings, requirements = [], list(map(Requirement.parse, require or ()))
     if max_features:  # it is a choice among many features, so the trees must exist and read the vectors
         settings += [f"heads.{head}.max_features={max_features}" for head in ("forest", "boosting")]
         settings += ["heads.forest.max_classes=all", "stacking.trees_read=vectors"]
     settings += [f"seed={seed or 0}", *(overrides or ())]
     with (
         machine.runtime(terminal, no_cache) as runtime,
-        _files(data, labelling.valid, None if dry_run else runtime.artifacts) as files,
+        _files(labelling.files(data), None if dry_run else runtime.artifacts) as files,
     ):
         if clock and finetune:
             terminal.note("With --budget, the encoder is fine-tuned only if there is time and it wins.")
@@ -89,12 +97,15 @@ def train(
         run = Run(validate(document, Path(), "The options", settings), runtime)
         if dry_run or not out:
             _show_dry_run(run, terminal)
-        elif clock:
+            return
+        if gates := Gates(requirements, only_if_better, out):
+            gates.check_possible(run.complete("prepare"))
+        if clock:
             from embedpipe.cli.budget import train_within
 
-            train_within(clock, run.pipeline, runtime, out, terminal)
+            train_within(clock, run.pipeline, runtime, gates, terminal)
         else:
-            install(run.complete().model, out, terminal)
+            gates.install(run.complete(), terminal)
             show_run(run, out, terminal)
 
 
@@ -126,7 +137,7 @@ def init(
     def from_out(path: Path) -> str:
         return str(path) if path.is_absolute() else os.path.relpath(path.resolve(), out.resolve().parent)
 
-    files = {"train": data} | ({"valid": labelling.valid} if labelling.valid else {})
+    files = labelling.files(data)
     document = _document(files, texts, labelling, reading, encoder, finetune)
     run = Run(validate(document, Path(), "The options"), Runtime(reporter=terminal))
     ((name, task),) = document["tasks"].items()
@@ -161,7 +172,7 @@ def _document(
 
 
 @contextmanager
-def _files(data: Path, valid: Path | None, artifacts: Path | None) -> Iterator[dict[str, Path]]:
+def _files(given: dict[str, Path], artifacts: Path | None) -> Iterator[dict[str, Path]]:
     """Piped data is kept with the artifacts, so that the saved pipeline names a file."""
     from embedpipe.digests import digest_file
     from embedpipe.files import atomic_file
@@ -169,7 +180,7 @@ def _files(data: Path, valid: Path | None, artifacts: Path | None) -> Iterator[d
 
     files = {}
     with ExitStack() as copies:
-        for role, path in {"train": data, **({"valid": valid} if valid else {})}.items():
+        for role, path in given.items():
             files[role] = copy = copies.enter_context(rereadable(path))
             if artifacts and is_stream(path):
                 files[role] = artifacts / "inputs" / digest_file(copy) / copy.name

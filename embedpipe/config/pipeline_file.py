@@ -15,6 +15,7 @@ from embedpipe.config.settings import FORMAT, Encoder, Pipeline, Section
 from embedpipe.errors import InputError, suggest
 
 Settings = TypeVar("Settings", bound=Section)
+_PATH_KEYS = "data_dir", "train", "valid", "corrections", "model", "file"
 
 
 def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
@@ -115,7 +116,7 @@ def _apply(override: str, document: dict[str, Any]) -> None:
         if not isinstance(table, dict):
             raise InputError(f"--set {key}: {section} is a value, so it has no keys. Set {section} itself.")
     # Someone who types a path means the one that their shell completed.
-    is_path_here = name in ("data_dir", "train", "valid", "model", "file") and text and os.path.exists(text)  # noqa: PTH110
+    is_path_here = name in _PATH_KEYS and text and os.path.exists(text)  # noqa: PTH110
     table[name] = os.path.realpath(text) if is_path_here else parse_value(text)
 
 

@@ -85,6 +85,7 @@ class Reading(Section):
 class Task(Reading):
     train: str
     valid: str = ""
+    corrections: str = ""
     text: Names = []
     pair: Names = []
     label: str
@@ -94,6 +95,7 @@ class Task(Reading):
     encoders: Names = []
     heads: Names = []
     class_weights: Literal["none", "balanced"] = "none"
+    calibrate: bool = True
     max_rows: Count | Literal["all"] = "all"
     max_valid_rows: Count | Literal["all"] = "all"
     where: dict[str, Names] = {}
@@ -325,11 +327,13 @@ class Pipeline(Section):
 
     def folds_of(self, task: str) -> int | str:
         """An encoder that learnt a task's labels has seen every row but the tuning rows."""
-        for name in self.read_by_heads(task):
-            rounds = finetune.sequence if (finetune := self.encoders[name].finetune) else []
-            if task in self.learnt_by(name) or any(task in each.tasks for each in rounds):
-                return "tuning"
-        return self.stacking.folds if self.stacking else "tuning"
+        is_seen = any(self.has_learnt(name, task) for name in self.read_by_heads(task))
+        return self.stacking.folds if self.stacking and not is_seen else "tuning"
+
+    def has_learnt(self, encoder: str, task: str) -> bool:
+        """In any round of fine-tuning."""
+        rounds = finetune.sequence if (finetune := self.encoders[encoder].finetune) else []
+        return task in self.learnt_by(encoder) or any(task in each.tasks for each in rounds)
 
     def readers_of(self, encoder: str) -> list[str]:
         return [task for task in self.tasks if encoder in self.encoders_of(task)]

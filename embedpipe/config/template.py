@@ -12,6 +12,7 @@ _COMMENTS = {
     "split_seed": "moves the splits",
     "data_dir": "where the tasks' files are, relative to this file",
     "valid": "a file of rows to report on; without it, a split is made",
+    "corrections": "a model's suspect-labels.csv, after you have edited it",
     "text": "the fields of one document, joined in this order",
     "kind": "auto, classify, regress or multilabel",
     "metric": "what to aim for, such as macro_f1; auto is accuracy, pearson or micro_f1",
@@ -36,7 +37,7 @@ _COMMENTS = {
     "max_features": 'tried at each split: "sqrt", "log2", "all", a count or a fraction',
     "penalty": "L2 strength; auto picks it on held-out rows",
 }
-_ALWAYS_SHOWN = {"kind", "metric", "extra", "valid", "group", "time"}
+_ALWAYS_SHOWN = {"kind", "metric", "extra", "valid", "corrections", "group", "time"}
 _FINETUNE = """
 # Remove the marks to fine-tune the encoder on the labels. Without this table it stays frozen.
 # [encoders.{name}.finetune]

@@ -14,6 +14,7 @@ BY_KIND = {
     "regress": ["pearson", "spearman", "rmse", "mae"],
     "multilabel": ["micro_f1", "macro_f1"],
 }
+LOSSES = "log_loss", "rmse", "mae"  # lower is better
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Aim:
     metric: str
     positive: int = 1  # the class that `f1` is about
     is_chosen: bool = True  # by the user, who then needs no advice on it
+
+    @property
+    def reads_outputs(self) -> bool:
+        """Whether the metric needs more than the predictions."""
+        return self.metric in ("roc_auc", "log_loss")
 
     def measure(self, truths: NDArray[Any], outputs: NDArray[Any], predictions: NDArray[Any]) -> Metrics:
         """The usual metrics of the kind, and the one aimed for."""
@@ -34,7 +40,7 @@ class Aim:
         usual = classification(truths, predictions)
         if self.metric in usual:
             return usual
-        if self.metric in ("roc_auc", "log_loss"):
+        if self.reads_outputs:
             return usual | {
                 self.metric: (_roc_auc if self.metric == "roc_auc" else _log_loss)(truths, outputs)
             }
@@ -50,17 +56,21 @@ def multilabel(truths: NDArray[np.bool_], predictions: NDArray[np.bool_]) -> Met
     sizes = actual + predicted
     if not sizes.any():
         return {"micro_f1": None, "macro_f1": None}
-    return {
-        "micro_f1": float(2 * hits.sum() / sizes.sum()),
-        "macro_f1": float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0])),
-    }
+    return {"micro_f1": float(2 * hits.sum() / sizes.sum()), "macro_f1": _macro_f1(hits, sizes)}
 
 
 def classification(truths: NDArray[np.int64], predictions: NDArray[np.int64]) -> Metrics:
     """Macro F1 is over the classes that occur or are predicted, as in scikit-learn."""
-    _, _, f1, _ = _per_class(truths, predictions, 0)
-    present = np.union1d(truths, predictions)
-    return {"accuracy": float(np.mean(truths == predictions)), "macro_f1": float(f1[present].mean())}
+    hits, actual, predicted = _counts(truths, predictions, 0)
+    return {"accuracy": float(hits.sum() / len(truths)), "macro_f1": _macro_f1(hits, actual + predicted)}
+
+
+def _macro_f1(hits: NDArray[np.int64], sizes: NDArray[np.int64]) -> float:
+    return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
+
+
+def metrics_of(kind: str, classes: int) -> list[str]:
+    return [name for name in BY_KIND[kind] if name != "f1" or classes == 2]
 
 
 def class_table(truths: NDArray[Any], predictions: NDArray[Any], classes: Sequence[str]) -> list[Any]:
@@ -105,11 +115,10 @@ def _counts(truths: NDArray[Any], predictions: NDArray[Any], classes: int) -> li
     if truths.ndim == 2:
         predictions = np.pad(predictions, ((0, 0), (0, truths.shape[1] - predictions.shape[1])))
         return [flags.sum(axis=0) for flags in (truths & predictions, truths, predictions)]
-    truths = truths.astype(np.int64)
+    truths = truths.astype(np.int64, copy=False)
     size = max(classes, truths.max() + 1, predictions.max() + 1)
-    return [
-        np.bincount(some, minlength=size) for some in (truths[truths == predictions], truths, predictions)
-    ]
+    hits = np.bincount(truths, truths == predictions, size).astype(np.int64)
+    return [hits, np.bincount(truths, minlength=size), np.bincount(predictions, minlength=size)]
 
 
 def _per_class(truths: NDArray[Any], predictions: NDArray[Any], classes: int) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from embedpipe.evaluation.report import template
+from embedpipe.evaluation.templates import template
 
 
 @dataclass(frozen=True)

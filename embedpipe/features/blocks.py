@@ -45,6 +45,25 @@ _FEATURES: dict[str, Callable[..., Matrix]] = {
 }
 
 
+_DESCRIPTIONS = {
+    "vector": "The text's vector",
+    "joint": "The pair's joint vector",
+    "concat": "Both vectors",
+    "absdiff": "The vectors' difference",
+    "product": "The vectors' product",
+    "sum": "The vectors' sum",
+    "cosine": "The vectors' cosine",
+    "distances": "The vectors' distances",
+    WORDS: "Words and word pairs",
+    CHARACTERS: "Runs of characters",
+    SHARED_WORDS: "Words in both texts",
+    OTHER_WORDS: "Words in one text only",
+    OVERLAP: "Overlap, numbers and edits",
+    ORDER: "What each text adds",
+    EXTRAS: "Extra columns",
+}
+
+
 def feature_names(is_pair: bool, is_cross: bool, pair_features: Sequence[str]) -> list[str]:
     """What a task reads of one encoder."""
     if not is_pair:
@@ -54,6 +73,12 @@ def feature_names(is_pair: bool, is_cross: bool, pair_features: Sequence[str]) -
 
 def lexical_blocks(is_pair: bool, is_ordered: bool) -> list[str]:
     return [OVERLAP, *[ORDER] * is_ordered, SHARED_WORDS, OTHER_WORDS] if is_pair else [WORDS, CHARACTERS]
+
+
+def described(block: str) -> str:
+    """For a person."""
+    encoder, _, feature = block.partition(".")
+    return f"{_DESCRIPTIONS[feature]} ({encoder})" if feature else _DESCRIPTIONS[block]
 
 
 def predictions_of(head: str) -> str:
@@ -99,8 +124,8 @@ def assemble(blocks: Sequence[str], sources: Sources) -> tuple[Matrix, list[int]
     """The dense blocks side by side, and the width of each."""
 
     def compute(block: str, rows: slice) -> Matrix:
-        source, _, feature = block.partition(".")
-        return _FEATURES[feature](*sources[source][:, rows]) if feature else sources[source][rows]
+        encoder, _, feature = block.partition(".")
+        return sources[block][rows] if block in sources else _FEATURES[feature](*sources[encoder][:, rows])
 
     dense = [block for block in blocks if block not in SPARSE]
     widths = [compute(block, slice(0)).shape[1] for block in dense]

@@ -41,7 +41,7 @@ def fit_linear(problem: Problem, settings: Linear) -> Fitted:
             enough = 1 + np.searchsorted(np.cumsum([len(held) for _, held in splits]), _ROWS_TO_JUDGE)
             penalty, found = _tune([(loss_on(fit), loss_on(held)) for fit, held in splits[:enough]], each)
         final, *rest = each(solve, [None, *(fit for fit, _ in splits[len(found) :])])
-    return Fitted(basis.head(final), list(map(basis.head, found + rest)))
+    return Fitted(basis.head(final), list(map(basis.head, found + rest)), {"penalty": penalty})
 
 
 def _tune(folds: list[tuple["_Loss", "_Loss"]], each: Map) -> tuple[float, list[Point]]:

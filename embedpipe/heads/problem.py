@@ -1,8 +1,8 @@
 """What every head is fitted on, and what a fit gives."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,7 @@ class Problem:
 class Fitted:
     head: Head
     by_fold: Sequence[Head]  # each was fitted without that fold's rows
+    chosen: Mapping[str, float] = field(default_factory=dict)  # what its `auto` settings became
 
     def held_out(self, problem: Problem) -> NDArray[np.float32]:
         """Each row's outputs from a head that never saw it, where there is one."""

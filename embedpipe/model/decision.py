@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from embedpipe.evaluation.answers import Answers
 from embedpipe.evaluation.metrics import Aim
 
 _POWERS = np.linspace(0, 1.2, 13)  # of a class's rarity; 1 makes the classes equally likely beforehand
@@ -33,6 +34,15 @@ class Decision(BaseModel):
         if self.at_least_one:
             chosen[np.arange(len(chosen)), outputs.argmax(axis=1)] |= ~chosen.any(axis=1)
         return chosen
+
+    def confidence(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        """The chance of the predicted class; with several labels a row, of the least sure yes or no."""
+        if self.kind == "thresholds":
+            return np.where(self.decide(outputs), outputs, 1 - outputs).min(axis=1)
+        return outputs[np.arange(len(outputs)), self.merits(outputs).argmax(axis=1)]
+
+    def answers(self, aim: Aim, truths: NDArray[Any], outputs: NDArray[Any]) -> Answers:
+        return Answers(aim, truths, outputs, self.decide(outputs))
 
     @classmethod
     def plain(cls, targets: NDArray[Any]) -> "Decision":

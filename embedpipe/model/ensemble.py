@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from embedpipe.features.blocks import Sources, assemble, assemble_sparse, predictions_of, row_count, take
 from embedpipe.heads.stored import Head
 from embedpipe.model.manifest import Member, damaged
+from embedpipe.trust.calibration import Calibrator
 
 _ROWS_AT_ONCE = 1024
 Outputs = NDArray[np.float64]
@@ -22,12 +23,15 @@ Loaded = TypeVar("Loaded")
 class Ensemble:
     members: Sequence[Member]
     heads: Sequence[Head]
+    calibrator: Calibrator
 
     @classmethod
-    def load(cls, members: Sequence[Member], folder: Path = Path()) -> "Ensemble":
+    def load(cls, members: Sequence[Member], calibrator: Calibrator, folder: Path = Path()) -> "Ensemble":
         """A member with no weight only feeds others."""
         fed_last = sorted(members, key=lambda member: bool(feeders_of([member], members)))
-        return cls(fed_last, [load_stored(Head.load, folder / member.path) for member in fed_last])
+        return cls(
+            fed_last, [load_stored(Head.load, folder / member.path) for member in fed_last], calibrator
+        )
 
     def predict(self, sources: Sources) -> Outputs:
         """A row of probabilities, or of one number, for each row."""
@@ -48,7 +52,7 @@ class Ensemble:
         weights = [member.weight for member in self.members]
         outputs = np.average([each[member.name] for member in self.members], axis=0, weights=weights)
         # Rounding before the decision makes the largest written probability name the prediction.
-        return outputs.round(8) if outputs.shape[1] > 1 else outputs
+        return self.calibrator(outputs.round(8)) if outputs.shape[1] > 1 else outputs
 
 
 def feeders_of(readers: Sequence[Member], members: Sequence[Member]) -> list[Member]:

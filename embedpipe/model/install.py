@@ -7,7 +7,7 @@ from pathlib import Path
 from embedpipe.digests import digest_file
 from embedpipe.errors import InputError
 from embedpipe.files import commit_folder, files_under, link_or_copy, workspace
-from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, STEPS, read_manifest
+from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, STEPS, SUSPECTS, read_manifest
 from embedpipe.reporting import Reporter
 
 
@@ -23,7 +23,7 @@ def check_destination(out: Path) -> set[str]:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return set()
     try:
-        return {MANIFEST, PIPELINE, REPORT, STEPS, *read_manifest(out).files}
+        return {MANIFEST, PIPELINE, REPORT, STEPS, SUSPECTS, *read_manifest(out).files}
     except InputError:
         raise InputError(
             f"--out {out} exists, and is not a model that this embedpipe can read, so it is left as it is. "
@@ -43,12 +43,22 @@ def install(model: Path, out: Path, reporter: Reporter) -> None:
         try:
             if replaced:
                 _carry_over(out, draft, replaced | set(names))
+                _keep_edited_suspects(out, draft, reporter)
             for name in names:  # copies, not links: an edit to this model must not reach the stages' results
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(model / name, draft / name)
             commit_folder(draft, out)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+
+def _keep_edited_suspects(old: Path, draft: Path, reporter: Reporter) -> None:
+    """The new model brings its own list, which must not wipe out a person's work on this one."""
+    if (old / SUSPECTS).is_file() and (digest := digest_file(old / SUSPECTS)) != read_manifest(old).suspects:
+        name = f"edited-labels-{digest[:8]}.csv"
+        if not (draft / name).exists():
+            link_or_copy(old / SUSPECTS, draft / name)
+        reporter.note(f"Your edited {SUSPECTS} is kept as {name}")
 
 
 def _carry_over(old: Path, draft: Path, models_own: set[str]) -> None:

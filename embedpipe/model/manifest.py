@@ -6,13 +6,15 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from embedpipe.digests import digest_file, digest_value
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, listing, suggest
 from embedpipe.files import read_json, write_json
 from embedpipe.model.decision import Decision
 from embedpipe.tables.extras import ExtraColumn
+from embedpipe.trust.calibration import Calibrator
 
 FORMAT = 2
 MANIFEST, PIPELINE, REPORT, STEPS = "model.json", "pipeline.toml", "report.html", "training.jsonl"
+SUSPECTS = "suspect-labels.csv"
 
 
 class _Record(BaseModel):
@@ -40,6 +42,16 @@ class Columns(_Record):
     is_pair: bool
     label: str
     no_header: bool
+    relabel: dict[str, str] = {}
+
+
+class Evidence(_Record):
+    """The paths of what tells how far to trust a task. A model of format 1 has none."""
+
+    record: str = ""
+    seen: str = ""
+    examples: str = ""  # a model for serving has none
+    usual: dict[str, str] = {}  # by encoder
 
 
 class StoredTask(_Record):
@@ -51,8 +63,11 @@ class StoredTask(_Record):
     lexicon: str = ""  # a path
     extras: list[ExtraColumn] = []
     windows: dict[str, int] = {}  # by encoder
-    calibrator: dict[Literal["kind"], Literal["identity"]] = {"kind": "identity"}
+    calibrator: Calibrator = Calibrator()
     decision: Decision = Decision()
+    evidence: Evidence = Evidence()
+    metric: str = ""  # the aim
+    positive: int = 1  # the class that f1 is about
     metrics: dict[str, float | None]
 
 
@@ -62,6 +77,16 @@ class Manifest(_Record):
     encoders: dict[str, StoredEncoder]
     tasks: dict[str, StoredTask]
     files: dict[str, str]  # the digest of each file that scoring reads
+    suspects: str = ""  # the digest of that file as written, which tells whether a person has edited it
+
+    def choose_task(self, name: str | None, folder: Path) -> str:
+        if name is None and len(self.tasks) > 1:
+            raise InputError(
+                f"{folder} has several tasks. Choose from {listing(self.tasks, most=20)} with --task."
+            )
+        if name is not None and name not in self.tasks:
+            raise InputError(f"{folder} has no task {name!r}. {suggest(name, self.tasks)}")
+        return name or next(iter(self.tasks))
 
     def save(self, folder: Path) -> None:
         content = self.model_dump()

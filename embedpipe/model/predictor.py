@@ -18,6 +18,8 @@ from embedpipe.model.manifest import Manifest, read_manifest
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.tables.extras import ExtraReader
+from embedpipe.tables.table import ROWS_PER_CHUNK
+from embedpipe.threads import prefetch
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,19 @@ class PendingRows:
     ready_blocks: Sources
 
 
+@dataclass(frozen=True)
+class Predicted:
+    outputs: NDArray[np.float64]  # NaN for a row with no text
+    cut: NDArray[np.bool_]
+    has_text: NDArray[np.bool_]
+    vectors: Sources  # of the rows with a text, by encoder
+
+
 class Predictor:
     def __init__(self, folder: Path, manifest: Manifest, task: str, runtime: Runtime) -> None:
         manifest.verify(folder)
-        stored = manifest.tasks[task]
-        self._ensemble = Ensemble.load([*stored.feeders, *stored.members], folder)
+        self.folder, self.task = folder, (stored := manifest.tasks[task])
+        self._ensemble = Ensemble.load([*stored.feeders, *stored.members], stored.calibrator, folder)
         self._lexicon = load_stored(Lexicon.load, folder / stored.lexicon) if stored.lexicon else None
         self.extras, self._outputs = ExtraReader(stored.extras), len(stored.classes) or 1
         self._is_joint = encoders_of([block for member in self._ensemble.members for block in member.blocks])
@@ -56,8 +66,7 @@ class Predictor:
             blocks[EXTRAS] = self.extras(extras)[has_text]
         return PendingRows(has_text, by_encoder, blocks)
 
-    def finish(self, pending: PendingRows, advance: Advance) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-        """Each row's outputs, which are NaN if it has no text, and whether a text of it was cut."""
+    def finish(self, pending: PendingRows, advance: Advance = lambda rows: None) -> Predicted:
         has_text, texts_per_row = pending.has_text, sum(self._sides.values())
         advance(int((~has_text).sum()) if self.embedders else len(has_text))
         vectors, cut = {}, np.zeros(len(has_text), np.bool_)
@@ -68,7 +77,29 @@ class Predictor:
         outputs = np.full((len(has_text), self._outputs), np.nan)
         if has_text.any():
             outputs[has_text] = self._ensemble.predict({**vectors, **pending.ready_blocks})
-        return outputs, cut
+        return Predicted(outputs, cut, has_text, vectors)
+
+    def predict(
+        self,
+        sides: Sequence[Sequence[str]],
+        extras: Sequence[Sequence[str]],
+        advance: Advance = lambda rows: None,
+    ) -> NDArray[np.float64]:
+        """The outputs of one row or more, with the vectors of only a few in memory."""
+        chunks = (slice(start, start + ROWS_PER_CHUNK) for start in range(0, len(sides[0]), ROWS_PER_CHUNK))
+        pending = (
+            self.prepare(*([cells[rows] for cells in some] for some in (sides, extras))) for rows in chunks
+        )
+        return np.vstack([self.finish(each, advance).outputs for each in prefetch(pending)])
+
+    def vectors(self, encoder: str, sides: Sequence[Sequence[str]], advance: Advance) -> NDArray[np.float32]:
+        """As (sides, rows, width)."""
+        embedder, texts = (
+            self.embedders[encoder],
+            list(chain(*encoder_inputs(sides, self._is_joint[encoder]))),
+        )
+        parts = embedder.embed(texts, lambda done: advance(done / self._sides[encoder]))
+        return np.vstack([part.vectors for part in parts]).reshape(-1, len(sides[0]), embedder.width)
 
 
 def _load_embedder(folder: Path, manifest: Manifest, name: str, windows: int, runtime: Runtime) -> Embedder:

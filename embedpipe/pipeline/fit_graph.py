@@ -70,7 +70,7 @@ class FitGraph:
             inputs["blocks/extra"] = prepared / "train-blocks.safetensors"
         return inputs
 
-    def _problem(self, task: str) -> dict[str, Output]:
+    def problem(self, task: str) -> dict[str, Output]:
         symmetry = {"symmetry": self._symmetry[task] / "symmetry.json"} if task in self._symmetry else {}
         return self._rows(task) | symmetry | {"folds": self._prepared[task] / "folds.npy"}
 
@@ -111,9 +111,8 @@ class FitGraph:
             "blocks": read,
             "seed": pipeline.seed,
             "may_skip": any(other in stand_ins for other in pipeline.heads_of(task)),
-            "stacked": bool(pipeline.stacking),
         }
-        inputs = self._problem(task) | {f"feeders/{name}": folder for name, folder in feeders.items()}
+        inputs = self.problem(task) | {f"feeders/{name}": folder for name, folder in feeders.items()}
         return Node("fit", f"{task}.{head}", settings, inputs)
 
     def _mlps(self) -> dict[str, Node]:
@@ -126,7 +125,7 @@ class FitGraph:
         for name, tasks in groups.items():
             read = {task: self._dense(task) for task in tasks}
             settings = {"mlp": mlp.model_dump(), "blocks": read, "seed": self._pipeline.seed}
-            inputs = {f"{task}/{key}": need for task in tasks for key, need in self._problem(task).items()}
+            inputs = {f"{task}/{key}": need for task in tasks for key, need in self.problem(task).items()}
             nodes |= dict.fromkeys(tasks, Node("mlp", name, settings, inputs))
         return nodes
 
@@ -137,6 +136,6 @@ class FitGraph:
         inputs |= {f"heads/{name}": head for name, head in self.heads[task].items()}
         for encoder in self._pipeline.trained_on(task):
             inputs[f"vectors/{encoder}"] = self._embedded[task][encoder] / "tuning.npy"
-        return Node(
-            "combine", f"{task}.ensemble", {"task": task, "stacked": bool(self._pipeline.stacking)}, inputs
-        )
+        settings = {"task": task, "stacked": bool(self._pipeline.stacking)}
+        settings["calibrate"] = self._pipeline.tasks[task].calibrate
+        return Node("combine", f"{task}.ensemble", settings, inputs)

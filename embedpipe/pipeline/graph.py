@@ -1,6 +1,7 @@
 """A pipeline as a graph of nodes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,11 @@ from embedpipe import __version__
 from embedpipe.config.pipeline_file import dumps
 from embedpipe.config.settings import Adapt, Finetune, Pipeline
 from embedpipe.features.blocks import encoders_of
+from embedpipe.pipeline.audit_graph import audit_nodes, diagnosis_node, usual_node
 from embedpipe.pipeline.fit_graph import FitGraph, blocks_of
 from embedpipe.pipeline.nodes import Node, Output
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
+from embedpipe.reporting import Notice
 
 
 class Graph:
@@ -26,14 +29,19 @@ class Graph:
         self.embedded = {task: dict(self._embeddings(task)) for task in pipeline.tasks}
         self.fit = FitGraph(pipeline, self.prepared, self.trained, self.embedded)
         self.evaluated = {task: self._evaluate(task) for task in pipeline.tasks}
+        self._untrained: dict[str, Node] = {}  # encoders as they were before fine-tuning
+        self._unbiased = {task: self._unbiased_vectors(task) for task in pipeline.tasks}
+        self._checks = {task: self._check(task) for task in pipeline.tasks}
 
     def groups_before_export(self) -> Iterator[list[Node]]:
         """A node needs only those of earlier groups."""
         embedded = (node for nodes in self.embedded.values() for node in nodes.values())
         earlier = chain(self.prepared.values(), *self.trained.values(), self.frozen.values(), embedded)
-        yield from ([node] for node in earlier)
+        unbiased = chain(self._untrained.values(), (node for _, node in self._unbiased.values()))
+        yield from ([node] for node in dict.fromkeys(chain(earlier, unbiased)))
         yield from filter(None, self.fit.groups())
         yield from ([node] for node in self.evaluated.values())
+        yield from ([node] for checks in self._checks.values() for node in checks)
 
     def sources(self) -> list[Source]:
         needs = (need for node in chain(*self.groups_before_export()) for need in node.inputs.values())
@@ -44,9 +52,9 @@ class Graph:
 
     def _prepare(self, name: str) -> Node:
         task = self._pipeline.tasks[name]
-        paths = {"train": task.train} | ({"valid": task.valid} if task.valid else {})
-        files = {role: self._file(path) for role, path in paths.items()}
-        settings = task.model_dump(exclude={"encoders", "heads"}) | {
+        paths = {"train": task.train, "valid": task.valid, "corrections": task.corrections}
+        files = {role: self._file(path) for role, path in paths.items() if path or role == "train"}
+        settings = task.model_dump(exclude={"encoders", "heads", "calibrate"}) | {
             role: file.path.name for role, file in files.items()
         }
         splits = {"split_seed": self._pipeline.split_seed, "folds": self._pipeline.folds_of(name)}
@@ -103,9 +111,11 @@ class Graph:
         return {"pooling": encoder.pooling, "max_length": encoder.max_length, "prefix": encoder.known_prefix}
 
     def _freeze(self, name: str) -> Node:
-        settings = self._reading(name) | {"precision": self._pipeline.encoders[name].precision}
         source = self.trained[name][-1] / "encoder" if self.trained[name] else self._source(name)
-        return Node("freeze", name, settings, {"encoder": source})
+        return Node("freeze", name, self._freezing(name), {"encoder": source})
+
+    def _freezing(self, name: str) -> dict[str, Any]:
+        return self._reading(name) | {"precision": self._pipeline.encoders[name].precision}
 
     def _embeddings(self, task: str) -> Iterator[tuple[str, Node]]:
         """The head that trained with an encoder is weighed on the tuning rows, and needs no others."""
@@ -116,17 +126,39 @@ class Graph:
 
     def _embed(self, task: str, name: str, rows: list[str]) -> Node:
         encoder, is_trained = self._pipeline.encoders[name], bool(self.trained[name])
-        inputs = {f"texts/{some}": self.prepared[task] / f"{some}-texts.parquet" for some in rows}
-        inputs |= {"encoder": self.frozen[name] / "encoder", "spec": self.frozen[name] / "spec.json"}
         is_joint = encoder.cross and bool(self._pipeline.tasks[task].pair)
         settings = {
-            "task": task,
             "encoder": Path(encoder.model).name + ", trained" * is_trained,
             "joint": is_joint,
             # Training reads one window, so a trained head has met no other kind of vector.
             "windows": 1 if is_joint or (is_trained and encoder.windows == "auto") else encoder.windows,
         }
-        return Node("embed", f"{task}.{name}", settings, inputs)
+        return self._embedding(task, self.frozen[name], rows, settings)
+
+    def _embedding(self, task: str, frozen: Node, rows: list[str], settings: dict[str, Any]) -> Node:
+        inputs = {f"texts/{some}": self.prepared[task] / f"{some}-texts.parquet" for some in rows}
+        inputs |= {"encoder": frozen / "encoder", "spec": frozen / "spec.json"}
+        return Node("embed", f"{task}.{frozen.name}", {"task": task, **settings}, inputs)
+
+    def _unbiased_vectors(self, task: str) -> tuple[str, Node]:
+        """An encoder that has not learnt the task's labels, and the node of its vectors."""
+        for name in encoders_of(blocks_of(self._pipeline, task)):
+            if not self._pipeline.has_learnt(name, task):
+                return name, self.embedded[task][name]
+        name = self._pipeline.read_by_heads(task)[0]
+        untrained = Node("freeze", f"{name}.untrained", self._freezing(name), {"encoder": self._source(name)})
+        settings = {"encoder": Path(self._pipeline.encoders[name].model).name, "joint": False, "windows": 1}
+        return name, self._embedding(
+            task, self._untrained.setdefault(name, untrained), ["train", "valid"], settings
+        )
+
+    def _check(self, task: str) -> list[Node]:
+        pipeline, prepared, evaluated = self._pipeline, self.prepared[task], self.evaluated[task]
+        return [
+            *audit_nodes(pipeline, task, prepared, self._unbiased[task], self.fit, evaluated),
+            diagnosis_node(task, prepared, self.fit.combined[task], evaluated),
+            *(usual_node(pipeline, task, name, node) for name, node in self.embedded[task].items()),
+        ]
 
     def _evaluate(self, task: str) -> Node:
         prepared = self.prepared[task]
@@ -146,19 +178,31 @@ class Graph:
         lexical = self.fit.lexical.get(task)
         return heads | ({"lexicon": lexical / "lexicon.safetensors"} if lexical else {})
 
-    def export(self, pinned: Pipeline) -> Node:
-        """It is made last, as its settings hold the commits to which Hub names were pinned on the way."""
+    def export(self, pinned: Pipeline, warnings: Sequence[Notice], for_serving: bool) -> Node:
+        """It is made last, as it holds the warnings, and the commits to which Hub names were pinned."""
         inputs: dict[str, Output] = {}
         for name, node in self.frozen.items():
             inputs |= {f"encoders/{name}": node / "encoder", f"specs/{name}": node / "spec.json"}
         for node in chain(*self.trained.values(), self.fit.networks.values()):
             inputs[f"training/{node.stage}.{node.name}"] = node / "training"
-        for task, evaluated in self.evaluated.items():
-            own = self._fitted(task) | {
-                "results": evaluated / "results.json",
-                "blend": self.fit.combined[task] / "blend.json",
-                "extras": self.prepared[task] / "extras.json",
-                **{f"windows/{name}": node / "windows.json" for name, node in self.embedded[task].items()},
-            }
-            inputs |= {f"tasks/{task}/{key}": need for key, need in own.items()}
-        return Node("export", "model", {"pipeline": dumps(pinned), "embedpipe": __version__}, inputs)
+        for task in self.evaluated:
+            inputs |= {f"tasks/{task}/{key}": need for key, need in self._exported(task).items()}
+        settings = {"pipeline": dumps(pinned), "embedpipe": __version__, "for_serving": for_serving}
+        return Node("export", "model", settings | {"warnings": list(map(asdict, warnings))}, inputs)
+
+    def _exported(self, task: str) -> dict[str, Output]:
+        prepared, combined, checks = self.prepared[task], self.fit.combined[task], self._checks[task]
+        last = {node.step: node for node in checks}
+        usual = zip(self.embedded[task], (node for node in checks if node.step == "usual"), strict=True)
+        return self._fitted(task) | {
+            **{name: prepared / f"{name}.json" for name in ("extras", "aim", "corrections")},
+            **{name: last["audit"] / f"{name}.json" for name in ("audit", "suspects")},
+            "results": self.evaluated[task] / "results.json",
+            "diagnosis": last["diagnose"] / "diagnosis.json",
+            "blend": combined / "blend.json",
+            "record": combined / "record.safetensors",
+            "seen": prepared / "seen.safetensors",
+            "examples": prepared / "train-rows.parquet",
+            **{f"usual/{name}": node / "usual" for name, node in usual},
+            **{f"windows/{name}": node / "windows.json" for name, node in self.embedded[task].items()},
+        }

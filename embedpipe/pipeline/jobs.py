@@ -31,6 +31,7 @@ class Job:
     out: Path
     scratch: Path  # it is still there after a kill
     runtime: Runtime
+    seconds: Mapping[str, float]  # that each input took to build; no fingerprint covers them
     encoded: int = 0
     findings: Reporter = field(default_factory=Reporter)  # about the result, so repeated whenever it is used
 
@@ -55,6 +56,7 @@ class Order:
     recipe: Recipe
     paths: Mapping[str, Path]
     sources: Mapping[str, Source]
+    seconds: Mapping[str, float]
     is_forced: bool = False
 
 
@@ -70,7 +72,7 @@ def build(order: Order, runtime: Runtime) -> Outcome:
     with workspace(store.folder(recipe), runtime.reporter) as scratch:
         if not order.is_forced and (result := store.find(recipe)):  # another run held the lock, and built it
             return Outcome(result, ran=False)
-        job = Job(recipe.name, recipe.settings, order.paths, scratch / "out", scratch, runtime)
+        job = Job(recipe.name, recipe.settings, order.paths, scratch / "out", scratch, runtime, order.seconds)
         shutil.rmtree(job.out, ignore_errors=True)
         job.out.mkdir()
         try:

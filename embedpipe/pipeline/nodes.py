@@ -9,6 +9,7 @@ from embedpipe.pipeline.sources import Source
 STAGES = ("prepare", "adapt", "finetune", "embed", "fit", "evaluate", "export")
 
 # Each step is a module in `stages`. Raise its version when the same inputs would give other outputs.
+# What only a model folder needs belongs to export, so that a sweep does not pay for it.
 _STEPS = {
     "prepare": ("prepare", 2),
     "adapt": ("adapt", 1),
@@ -21,6 +22,10 @@ _STEPS = {
     "mlp": ("fit", 2),
     "combine": ("fit", 1),
     "evaluate": ("evaluate", 2),
+    "probe": ("export", 1),
+    "audit": ("export", 1),
+    "diagnose": ("export", 1),
+    "usual": ("export", 1),
     "export": ("export", 2),
 }
 

@@ -11,7 +11,7 @@ def preview(run: Run, name: str) -> dict[str, Any]:
     order = run.order(run.graph.prepared[name], download=False)
     assert order  # prepare waits for nothing
     tables = open_tables(task, order.paths, reporter)
-    prepared = prepare(task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter)
+    prepared = prepare(name, task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter)
     summary, first = prepared.summary, prepared.train.rows.take(range(min(3, len(prepared.train.rows))))
     return {
         **{key: summary[key] for key in ("kind", "rows", "tuning_rows", "range")},

@@ -31,9 +31,41 @@ class Labels:
         return cls(**load_file(path))
 
 
+@dataclass(frozen=True)
+class ShownRows:
+    """Rows as a person knows them."""
+
+    numbers: list[int]  # of the data rows, from 1
+    labels: list[str]
+    sides: list[list[str]]
+
+    def save(self, path: Path) -> None:
+        columns = {
+            "row": pa.array(self.numbers, pa.int64()),
+            "label": pa.array(self.labels, pa.large_string()),
+        }
+        pq.write_table(pa.table(columns | _text_columns(self.sides)), path, write_statistics=False)
+
+    @classmethod
+    def load(cls, path: Path) -> "ShownRows":
+        with pq.ParquetFile(path) as file:
+            numbers, labels, *sides = (column.to_pylist() for column in file.read().columns)
+        return cls(numbers, labels, sides)
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        return {
+            "row": self.numbers[row],
+            "label": self.labels[row],
+            "texts": [side[row] for side in self.sides],
+        }
+
+
+def _text_columns(sides: Sequence[Sequence[str]]) -> dict[str, pa.Array]:
+    return {f"text_{number}": pa.array(side, pa.large_string()) for number, side in enumerate(sides, 1)}
+
+
 def save_texts(sides: Sequence[Sequence[str]], path: Path) -> None:
-    columns = {f"text_{number}": pa.array(side, pa.large_string()) for number, side in enumerate(sides, 1)}
-    pq.write_table(pa.table(columns), path, write_statistics=False)
+    pq.write_table(pa.table(_text_columns(sides)), path, write_statistics=False)
 
 
 def load_texts(path: Path) -> list[list[str]]:

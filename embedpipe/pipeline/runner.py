@@ -15,12 +15,15 @@ from embedpipe.pipeline.store import Recipe, Store
 from embedpipe.reporting import Code
 from embedpipe.runtime import Runtime
 
+_SCORES = "metrics", "intervals", "heads", "weights", "baseline"
+
 
 @dataclass
 class Run:
     pipeline: Pipeline
     runtime: Runtime
     forced: Collection[str] = ()
+    for_serving: bool = False
     outcomes: dict[Node, Outcome] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -34,7 +37,8 @@ class Run:
         stages = STAGES[: STAGES.index(last_stage) + 1]
         yield from (nodes for nodes in self.graph.groups_before_export() if nodes[0].stage in stages)
         if "export" in stages:
-            yield [self.graph.export(self._pinned())]
+            warnings = (notice for done in self.outcomes.values() for notice in done.result.warnings)
+            yield [self.graph.export(self._pinned(), list(dict.fromkeys(warnings)), self.for_serving)]
 
     def complete(self, last_stage: str = "export") -> "Run":
         """Run every stage up to `last_stage`, where the store does not have its result."""
@@ -46,7 +50,7 @@ class Run:
                 Code.HEAD_SKIPPED, "heads.finetuned is left out: no task reads an encoder that learnt it."
             )
         for nodes in self.steps(last_stage):
-            orders = {node: self.order(node, download=True) for node in nodes}
+            orders = {node: self.order(node, download=True) for node in nodes if node not in self.outcomes}
             missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
             for node, outcome in self._build(list(missing), list(missing.values())):
                 self._record(node, outcome)
@@ -54,13 +58,14 @@ class Run:
 
     def order(self, node: Node, download: bool) -> Order | None:
         """The node with its inputs found and digested, unless one is not there yet."""
-        paths, digests, sources = {}, {}, {}
+        paths, digests, sources, seconds = {}, {}, {}, {}
         for name, need in node.inputs.items():
             if isinstance(need, Output):
                 if need.node not in self.outcomes:
                     return None
                 result = self.outcomes[need.node].result
                 paths[name], digests[name] = result.folder / need.path, result.digest(need.path)
+                seconds[name] = result.seconds
             elif path := need.locate(self.runtime, download):
                 if need not in self._digests:
                     self._digests[need] = need.digest(path)
@@ -68,7 +73,7 @@ class Run:
             else:
                 return None
         recipe = Recipe(node.stage, node.name, node.step, node.version, node.settings, digests)
-        return Order(recipe, paths, sources, is_forced=node.stage in self.forced)
+        return Order(recipe, paths, sources, seconds, is_forced=node.stage in self.forced)
 
     def reuse(self, node: Node, order: Order) -> bool:
         result = None if order.is_forced else self.store.find(order.recipe)
@@ -139,6 +144,7 @@ class Run:
             summary = self.read(self.graph.prepared[name], "summary.json")
             metric = self.read(self.graph.prepared[name], "aim.json")["metric"]
             results = self.read(evaluated, "results.json") if evaluated in self.outcomes else {}
-            scores = {key: results.get(key, {}) for key in ("metrics", "heads", "weights", "baseline")}
+            scores = {key: results.get(key, {}) for key in _SCORES}
+            scores["calibration_error"] = results.get("calibration_error")
             tasks[name] = {"kind": summary["kind"], "metric": metric, "rows": summary["rows"], **scores}
         return tasks

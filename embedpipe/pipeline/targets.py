@@ -1,6 +1,8 @@
 """From the label cells of a task's training and valid rows to what its heads learn."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,10 @@ class Targets:
     train: NDArray[Any]
     valid: NDArray[Any]
     classes: list[str] = field(default_factory=list)
+    unseen: list[str] = field(default_factory=list)
+
+    def shown(self, targets: NDArray[Any]) -> list[str]:
+        return shown_labels(targets, self.classes + self.unseen)
 
     def rows_by_class(self, targets: NDArray[Any]) -> list[int]:
         if not self.classes:
@@ -29,6 +35,15 @@ class Targets:
             targets.sum(axis=0) if targets.ndim == 2 else np.bincount(targets.astype(int), minlength=size)
         )
         return counts[:size].tolist()
+
+
+def shown_labels(targets: NDArray[Any], classes: Sequence[str], digits: int = 12) -> list[str]:
+    """Targets or predictions as a person would type them."""
+    if targets.ndim == 2:
+        return [multilabel.as_cell(list(compress(classes, flags))) for flags in targets]
+    if not classes:
+        return [f"{float(f'{value:.{digits}g}'):.12g}" for value in targets]
+    return [classes[int(place)] for place in targets]
 
 
 def class_targets(
@@ -42,7 +57,7 @@ def class_targets(
             "class. Pass --kind multilabel if they are.",
         )
     numbers = (labels.numbered(rows.labels, list(names)).astype(np.float64) for rows in (train, valid))
-    return Targets(next(numbers), next(numbers), list(names.values()))
+    return Targets(next(numbers), next(numbers), list(names.values()), _unseen(valid.labels, names))
 
 
 def label_targets(
@@ -57,7 +72,13 @@ def label_targets(
             "applies. Remove any that are only waiting for their labels.",
         )
     flags = (multilabel.flags(rows.labels, list(names)) for rows in (train, valid))
-    return Targets(next(flags), next(flags), list(names.values()))
+    return Targets(next(flags), next(flags), list(names.values()), _unseen(measured, names))
+
+
+def _unseen(valid: list[str], names: Mapping[str, str]) -> list[str]:
+    """In the order in which they are numbered."""
+    spellings = {labels.label_key(label): label for label in dict.fromkeys(valid)}
+    return [label for key, label in spellings.items() if key not in names]
 
 
 def _classes(

@@ -16,6 +16,7 @@ from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.files import Target, open_source
+from embedpipe.scoring.journal import Values
 from embedpipe.scoring.stream import Streamed, Work, stream
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.table import ReadOptions
@@ -34,9 +35,9 @@ def encode_file(
         digests = digest_files(checkpoint.folder, checkpoint.files)
         embedder = Embedder(Path(encoder.model).name, checkpoint, digests, spec, runtime, fills_cache=True)
 
-        def finish(pending: Pending, advance: Advance) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        def finish(pending: Pending, advance: Advance) -> Values:
             entries = embedder.finish(pending, advance)
-            return entries.vectors, entries.cut
+            return {"values": entries.vectors, "cut": entries.cut}
 
         work = Work(
             label="Encoding",
@@ -45,7 +46,7 @@ def encode_file(
             prepare=lambda sides, _: embedder.prepare(sides[0]),
             finish=finish,
             fields=[pa.field("embedding", pa.list_(pa.float32()))],
-            columns=lambda vectors: [_as_lists(vectors)],
+            columns=lambda values: [_as_lists(values["values"])],
             empty_rows_get="the vector of the empty text",
         )
         return stream(source, target, work, runtime.reporter)

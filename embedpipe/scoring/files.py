@@ -49,21 +49,26 @@ class Target:
 
 
 @contextmanager
+def rereadable_file(file: Path) -> Iterator[tuple[Path, str]]:
+    """Where to read it, and what to call it."""
+    if not is_stream(file) and not file.is_file():
+        raise InputError(f"{file} {'is a folder' if file.exists() else 'does not exist'}. Check the path.")
+    with rereadable(file) as path:
+        yield path, "standard input" if str(file) == "-" else str(file)
+
+
+@contextmanager
 def open_source(
     file: Path, options: ReadOptions, texts: TextColumns, target: Target, reporter: Reporter
 ) -> Iterator[Source]:
     format_of(target.path)
     if target.path.exists() and not target.path.is_file():
         raise InputError(f"--out {target.path} is not a plain file. Name a file.")
-    if not is_stream(file) and not file.is_file():
-        raise InputError(f"{file} {'is a folder' if file.exists() else 'does not exist'}. Check the path.")
     if target.path.exists() and file.exists() and target.path.samefile(file):
         raise InputError(f"--out {target.path} is the input file, and would destroy it. Choose another name.")
-    with rereadable(file) as path:
+    with rereadable_file(file) as (path, name):
         digest = digest_file(path)
-        table = open_table(
-            path, "standard input" if str(file) == "-" else str(file), options, texts.names, reporter
-        )
+        table = open_table(path, name, options, texts.names, reporter)
         target.kept_columns(table)
         sides = texts.locate(table)
         names = listing(table.schema.names[column] for side in sides for column in side)

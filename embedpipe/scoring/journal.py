@@ -14,6 +14,10 @@ from embedpipe.errors import counted
 from embedpipe.files import atomic_file
 from embedpipe.reporting import Reporter
 
+Values = dict[
+    str, NDArray[Any]
+]  # each has a row for each row of a chunk; "cut" marks the texts that were cut
+
 
 class Journal:
     def __init__(self, folder: Path, job: str, reporter: Reporter) -> None:
@@ -26,16 +30,16 @@ class Journal:
         for path in saved - ours:
             path.unlink()
 
-    def read(self, number: int) -> tuple[NDArray[Any], NDArray[np.bool_]] | None:
+    def read(self, number: int) -> Values | None:
         try:
             with np.load(self._path(number)) as arrays:  # a zip file, so its checksums are verified
-                return arrays["values"], arrays["cut"]
+                return dict(arrays)
         except (OSError, BadZipFile, ValueError, KeyError, EOFError, RuntimeError):
             return None
 
-    def write(self, number: int, values: NDArray[Any], cut: NDArray[np.bool_]) -> None:
+    def write(self, number: int, values: Values) -> None:
         with atomic_file(self._path(number)) as draft, draft.open("wb") as file:
-            np.savez(file, values=values, cut=cut)
+            np.savez(file, allow_pickle=False, **values)
 
     def clear(self) -> None:
         for path in self._folder.glob("*.npz"):

@@ -7,9 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from embedpipe import __version__
 from embedpipe.digests import digest_file, digest_value
@@ -18,12 +16,10 @@ from embedpipe.errors import InputError, counted
 from embedpipe.files import atomic_file, workspace
 from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.scoring.files import Source, Target
-from embedpipe.scoring.journal import Journal
+from embedpipe.scoring.journal import Journal, Values
 from embedpipe.tables.documents import read_sides
 from embedpipe.tables.writing import table_writer
 from embedpipe.threads import prefetch
-
-Values = NDArray[Any]  # one row for each row of a chunk
 
 
 @dataclass(frozen=True)
@@ -34,11 +30,11 @@ class Work:
     identity: object  # all, besides the input, that decides the values
     embedders: Sequence[Embedder]
     prepare: Callable[[list[list[str]], pa.Table], Any]  # from the texts, and the chunk that they are of
-    finish: Callable[[Any, Advance], tuple[Values, NDArray[np.bool_]]]  # the values, and which rows were cut
+    finish: Callable[[Any, Advance], Values]
     fields: Sequence[pa.Field]
     columns: Callable[[Values], list[pa.Array]]
     empty_rows_get: str
-    warn: Callable[[], None] = lambda: None  # once every row is done
+    conclude: Callable[[], None] = lambda: None  # once every row is done
 
 
 @dataclass(frozen=True)
@@ -74,6 +70,7 @@ def stream(source: Source, target: Target, work: Work, reporter: Reporter) -> St
                 writing.result()
                 writing = writer.submit(write_chunk, chunk, values)
             writing.result()
+            work.conclude()
             if digest_file(source.path) != source.digest:
                 journal.clear()
                 raise InputError(f"{table.name} changed while it was being read. Run the command again.")
@@ -96,15 +93,14 @@ def _computed(
             if not number:
                 for embedder in work.embedders:
                     embedder.check_language(read_sides(chunk, source.sides)[0], source.table.name, reporter)
-            values, cut = saved or work.finish(pending, advance)
+            values = saved or work.finish(pending, advance)
             if saved:
                 advance(len(chunk))
             else:
-                journal.write(number, values, cut)
-            empty_rows, cut_rows = empty_rows + empty, cut_rows + int(cut.sum())
+                journal.write(number, values)
+            empty_rows, cut_rows = empty_rows + empty, cut_rows + int(values["cut"].sum())
             yield chunk, values
     name = source.table.name
-    work.warn()
     if empty_rows:
         reporter.warn(
             Code.EMPTY_TEXTS, f"{name}: {counted(empty_rows, 'row')} with no text got {work.empty_rows_get}."

@@ -15,10 +15,10 @@ _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 NO_LABELS = "\n"  # an empty cell would be a row to skip
 
 
-def tidy(cells: Sequence[str], names: Mapping[str, str]) -> list[str]:
+def tidy(cells: Sequence[str], names: Mapping[str, str], separators: str = _SEPARATORS) -> list[str]:
     """The cells, whether they were lists or had separators, after each label is renamed."""
     distinct = dict.fromkeys(cells)
-    separator = next((mark for mark in _SEPARATORS if any(mark in cell for cell in distinct)), ",")
+    separator = next((mark for mark in separators if any(mark in cell for cell in distinct)), separators[-1])
     lines = {
         cell: "\n".join(filter(None, relabel([" ".join(x.split()) for x in _split(cell, separator)], names)))
         for cell in distinct
@@ -34,6 +34,12 @@ def _split(cell: str, separator: str) -> list[str]:
     if quoted := _QUOTED.findall(cell):  # as Python and NumPy print a list
         return [single or double for single, double in quoted]
     return cell[1:-1].split(None if re.fullmatch(r"[\d\s]*", cell[1:-1]) else separator)
+
+
+def as_cell(labels: Sequence[str]) -> str:
+    """As a person would type them, and `tidy` reads them."""
+    is_plain = labels and not any("|" in label for label in labels)
+    return "|".join(labels) if is_plain else json.dumps(list(labels), ensure_ascii=False)
 
 
 def every_label(tidied: Sequence[str]) -> list[str]:

@@ -14,6 +14,7 @@ MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 64_000_000
 ROWS_PER_CHUNK = 4_000
 BYTES_PER_CHUNK = 8_000_000
+FLAG = {b"embedpipe": b"flag"}  # marks a column of ours, spelt true or false; an input's keep their capitals
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 
 from embedpipe.errors import InputError
-from embedpipe.tables.table import Table, cells
+from embedpipe.tables.table import FLAG, Table, cells
 from embedpipe.tables.workbook import DATES, NUMBERS
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_575, 16_384, 32_767
@@ -36,6 +36,8 @@ def workbook_writer(draft: Path, schema: pa.Schema, source: Table) -> Iterator[C
         return cell if text else None
 
     def column_cells(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
+        if field.metadata == FLAG:
+            return column.to_pylist()
         if field.metadata == NUMBERS:
             return [float(text) if text else None for text in cells(column)]
         if field.metadata == DATES:

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.jsonl import JSON_SOURCE
-from embedpipe.tables.table import Table, as_text, cells, name_key
+from embedpipe.tables.table import FLAG, Table, as_text, cells, name_key
 
 Write = Callable[[pa.Table], None]
 
@@ -51,6 +51,14 @@ def table_writer(
     if kind == "jsonl":
         return _jsonl(file, schema)
     return _delimited(file, schema, "\t" if kind == "tsv" else ",", escape_formulas, reporter)
+
+
+def write_for_people(table: pa.Table, path: Path) -> None:
+    """A CSV file that is meant for a spreadsheet, so that none of its cells may run."""
+    with _delimited(
+        path.open("w", encoding="utf-8", newline=""), table.schema, ",", True, Reporter()
+    ) as write:
+        write(table)
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
@@ -112,9 +120,13 @@ def _delimited(
                 texts[index] = f"'{text}" if escape_formulas else text
         return texts
 
+    def written(field: pa.Field, column: pa.ChunkedArray) -> Sequence[str]:
+        if field.metadata == FLAG:
+            return cells(column.cast(pa.string()))
+        return cells(column) if pa.types.is_floating(column.type) else guarded(cells(column))
+
     def write(chunk: pa.Table) -> None:
-        columns = [cells(c) if pa.types.is_floating(c.type) else guarded(cells(c)) for c in chunk.columns]
-        writer.writerows(zip(*columns, strict=True))
+        writer.writerows(zip(*map(written, schema, chunk.columns), strict=True))
 
     with file:
         writer.writerow(guarded(schema.names))

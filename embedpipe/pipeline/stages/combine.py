@@ -1,4 +1,4 @@
-"""The end of fit: weigh a task's heads, and settle how their outputs become a prediction."""
+"""The end of fit: weigh a task's heads, calibrate their blend, and settle how it becomes a prediction."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,9 +13,12 @@ from embedpipe.model.decision import Decision, tune
 from embedpipe.model.ensemble import Ensemble
 from embedpipe.model.manifest import Member
 from embedpipe.model.selection import row_losses, select
+from embedpipe.pipeline.blend import Blend
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, load_sources
 from embedpipe.reporting import Code
+from embedpipe.trust.calibration import Calibrator
+from embedpipe.trust.record import TrackRecord
 
 _IMBALANCE, _GAIN_WORTH_A_WARNING, _OVERWHELMING_SHARE = 3, 0.003, 0.8
 _MOST_TRUSTED_FIRST = "linear", "mlp"
@@ -26,22 +29,33 @@ def build(job: Job) -> None:
     aim, labels = Aim(**read_json(job.inputs["aim"])), Labels.load(job.inputs["labels"])
     folders = {name: folder for name, folder in job.inputs_under("heads").items() if any(folder.glob("*"))}
     weights, decision = dict.fromkeys(folders, 1 / len(folders)), Decision.plain(labels.targets)
-    losses = np.full(len(labels.targets), np.nan)
+    losses, outputs = np.full(len(labels.targets), np.nan), _held_out(job, folders, labels)
     if job.settings["stacked"]:
-        outputs = _held_out(job, folders, labels)
         weights = _weigh(outputs, labels, aim)
-        blend = np.sum([weight * outputs[name] for name, weight in weights.items() if weight], axis=0)
-        if len(rows := _known(blend)):
-            truths, blend = labels.targets[rows], blend[rows]
-            decision, losses[rows] = tune(decision, aim, truths, blend), row_losses(truths, blend, aim.metric)
-            if aim.kind == "classify" and not aim.is_chosen:
-                _check_balance(job, truths, blend)
-    members = [
-        {"name": name, "weight": weights[name], "blocks": read_json(folder / "blocks.json")}
-        for name, folder in folders.items()
-    ]
-    write_json(job.out / "blend.json", {"members": members, "decision": decision.model_dump()})
+    blend = np.sum([weight * outputs[name] for name, weight in weights.items() if weight], axis=0, dtype="f8")
+    truths, blend = labels.targets[rows := _known(blend)], blend[rows]
+    calibrator = Calibrator.fit(truths, blend) if job.settings["calibrate"] else Calibrator()
+    blend = calibrator(blend)
+    if job.settings["stacked"] and len(rows):
+        decision, losses[rows] = tune(decision, aim, truths, blend), row_losses(truths, blend, aim.metric)
+        if aim.kind == "classify" and not aim.is_chosen:
+            _check_balance(job, truths, blend)
+    blocks = {name: read_json(folder / "blocks.json") for name, folder in folders.items()}
+    blended = Blend(
+        weights={name: weights[name] for name in folders},
+        blocks=blocks,
+        calibrator=calibrator,
+        decision=decision,
+    )
+    write_json(job.out / "blend.json", blended.model_dump())
     np.save(job.out / "losses.npy", losses)
+    _track_record(decision, truths, blend).save(job.out / "record.safetensors")
+
+
+def _track_record(decision: Decision, truths: NDArray[Any], outputs: NDArray[Any]) -> TrackRecord:
+    if outputs.shape[1] == 1:
+        return TrackRecord.of_numbers(truths, outputs[:, 0])
+    return TrackRecord.of_classes(truths, outputs, decision.decide(outputs), decision.confidence(outputs))
 
 
 def _held_out(job: Job, folders: Mapping[str, Path], labels: Labels) -> Outputs:
@@ -53,7 +67,7 @@ def _held_out(job: Job, folders: Mapping[str, Path], labels: Labels) -> Outputs:
             member = Member(
                 name=name, path="head.safetensors", weight=1, blocks=read_json(folder / "blocks.json")
             )
-            tuning = Ensemble.load([member], folder).predict(load_sources(job.inputs))
+            tuning = Ensemble.load([member], Calibrator(), folder).predict(load_sources(job.inputs))
             outputs[name] = np.full((len(is_held), tuning.shape[1]), np.nan)
             outputs[name][labels.is_tuning] = tuning
         else:

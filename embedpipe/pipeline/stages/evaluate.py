@@ -1,51 +1,65 @@
 """Evaluate: the stored heads and their blend, on the valid rows."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from embedpipe.evaluation.metrics import Aim, Metrics, class_table
+from embedpipe.evaluation import BASELINES, curves
+from embedpipe.evaluation.answers import Answers
+from embedpipe.evaluation.metrics import Aim, class_table
+from embedpipe.features.blocks import Sources
 from embedpipe.features.lexicon import Lexicon
 from embedpipe.files import read_json, write_json
 from embedpipe.model.decision import Decision
-from embedpipe.model.ensemble import Ensemble
-from embedpipe.model.manifest import Member
+from embedpipe.pipeline.blend import Blend
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, load_sources, load_texts
+from embedpipe.pipeline.rows import Labels, load_sources, load_texts, save_blocks
+from embedpipe.reporting import Code
 
 
 def build(job: Job) -> None:
-    summary, blend = read_json(job.inputs["summary"]), read_json(job.inputs["blend"])
-    aim, heads = Aim(**read_json(job.inputs["aim"])), job.inputs_under("heads")
-    members = [
-        Member(path=str(heads[each["name"]] / "head.safetensors"), **each) for each in blend["members"]
-    ]
-    weights = {member.name: member.weight for member in members}
+    summary, blend = read_json(job.inputs["summary"]), Blend.load(job.inputs["blend"])
+    aim, lexical = Aim(**read_json(job.inputs["aim"])), {}
+    if "lexicon" in job.inputs:
+        lexical = Lexicon.load(job.inputs["lexicon"]).blocks(load_texts(job.inputs["texts"]))
+    save_blocks(lexical, job.out / "lexical.safetensors")
     results = {key: summary[key] for key in ("kind", "classes", "rows")}
-    results |= {"metric": aim.metric, "weights": weights, "heads": {name: {} for name in weights}}
-    results |= {"metrics": {}, "baseline": {}, "per_class": []}
+    results |= {"metric": aim.metric, "weights": blend.weights, "heads": {name: {} for name in blend.weights}}
+    results |= {"metrics": {}, "intervals": {}, "baseline": {}, "calibration_error": None}
     if summary["rows"]["valid"]:
-        results |= _measure(job, members, Decision(**blend["decision"]), aim, summary)
+        results |= _measure(job, blend, load_sources(job.inputs) | lexical, aim, summary)
     write_json(job.out / "results.json", results)
 
 
-def _measure(job: Job, members: list[Member], decision: Decision, aim: Aim, summary: Any) -> dict[str, Any]:
-    sources, truths = load_sources(job.inputs), Labels.load(job.inputs["labels"]).targets
-    if "lexicon" in job.inputs:
-        sources |= Lexicon.load(job.inputs["lexicon"]).blocks(load_texts(job.inputs["texts"]))
-
-    def score(outputs: NDArray[Any], rule: Decision = decision) -> Metrics:
-        return aim.measure(truths, outputs, rule.decide(outputs))
-
-    ensemble = Ensemble.load(members)
+def _measure(job: Job, blend: Blend, sources: Sources, aim: Aim, summary: Any) -> dict[str, Any]:
+    truths, classes = Labels.load(job.inputs["labels"]).targets, summary["classes"]
+    ensemble = blend.ensemble(job.inputs_under("heads"))
     alone = ensemble.each(sources)
-    outputs, classes = ensemble.blend(alone), summary["classes"]
-    np.save(job.out / "predictions.npy", predictions := decision.decide(outputs))
+    model = blend.decision.answers(aim, truths, ensemble.blend(alone))
+    np.save(job.out / "outputs.npy", model.outputs)
+    np.save(job.out / "predictions.npy", model.predictions)
+    np.savez(job.out / "alone.npz", allow_pickle=False, **alone)
     commonest = Decision.plain(np.ones((1, len(classes)))) if aim.kind == "multilabel" else Decision()
+    baseline = commonest.answers(aim, truths, np.tile(summary["mean"], (len(truths), 1)))
+    _check_gain(job, model, baseline)
     return {
-        "metrics": score(outputs),
-        "heads": {member.name: score(alone[member.name]) for member in members},
-        "baseline": score(np.tile(summary["mean"], (len(truths), 1)), commonest),
-        "per_class": class_table(truths, predictions, classes) if classes else [],
+        "metrics": model.metrics,
+        "intervals": model.intervals,
+        "heads": {name: blend.decision.answers(aim, truths, alone[name]).metrics for name in blend.weights},
+        "baseline": baseline.metrics,
+        "baseline_intervals": baseline.intervals,
+        "over_baseline": asdict(model.against(baseline)),
+        "calibration_error": curves.reliability(model)["error"] if classes else None,
+        "per_class": class_table(truths, model.predictions, classes) if classes else [],
     }
+
+
+def _check_gain(job: Job, model: Answers, baseline: Answers) -> None:
+    if not (comparison := model.against(baseline)).is_clear_gain:
+        job.warn(
+            Code.NO_BETTER_THAN_BASELINE,
+            f"{job.name}: on the valid rows, the model is not clearly better than always predicting the "
+            f"{BASELINES[model.aim.kind]}. Its gain in {comparison.metric} is {comparison}. Check the text "
+            "and label columns, or add rows.",
+        )

@@ -1,24 +1,33 @@
 """Export: gather the model folder."""
 
 import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
 
 from embedpipe.config.settings import Pipeline, Task
-from embedpipe.digests import digest_files
-from embedpipe.evaluation.report import render
+from embedpipe.digests import digest_file, digest_files
+from embedpipe.evaluation.report.page import render
 from embedpipe.features.blocks import EXTRAS, LEXICAL, encoders_of
 from embedpipe.files import files_under, link_or_copy, read_json
-from embedpipe.model.ensemble import feeders_of
 from embedpipe.model.manifest import (
     PIPELINE,
     REPORT,
     STEPS,
+    SUSPECTS,
     Columns,
+    Evidence,
     Manifest,
-    Member,
     StoredEncoder,
     StoredTask,
 )
+from embedpipe.pipeline.blend import Blend
 from embedpipe.pipeline.jobs import Job
+from embedpipe.tables.writing import write_for_people
+
+_CHARACTERS_LISTED = 30_000  # a spreadsheet's cell holds little more
 
 
 def build(job: Job) -> None:
@@ -31,16 +40,21 @@ def build(job: Job) -> None:
         if any(name in task.windows for task in tasks.values())
     }
     files = digest_files(folder, files_under(folder))
-    Manifest(embedpipe=job.settings["embedpipe"], encoders=encoders, tasks=tasks, files=files).save(folder)
-    results = {name: read_json(job.inputs[f"tasks/{name}/results"]) for name in tasks}
-    training = {name: read_json(path / "epochs.json") for name, path in job.inputs_under("training").items()}
-    if training:
+    suspects = "" if job.settings["for_serving"] else _list_suspects(job, pipeline, folder / SUSPECTS)
+    version = job.settings["embedpipe"]
+    Manifest(embedpipe=version, encoders=encoders, tasks=tasks, files=files, suspects=suspects).save(folder)
+    if trainings := job.inputs_under("training"):
         with (folder / STEPS).open("wb") as steps:
-            steps.writelines(
-                (path / "steps.jsonl").read_bytes() for path in job.inputs_under("training").values()
-            )
+            steps.writelines((path / "steps.jsonl").read_bytes() for path in trainings.values())
     (folder / PIPELINE).write_text(text, encoding="utf-8")
-    (folder / REPORT).write_text(render(results, training, text), encoding="utf-8")
+    report = render(
+        {name: _findings(name, job) for name in tasks},
+        {name: read_json(path / "epochs.json") for name, path in trainings.items()},
+        job.settings["warnings"],
+        text,
+        shows_texts=not job.settings["for_serving"],
+    )
+    (folder / REPORT).write_text(report, encoding="utf-8")
 
 
 def _store_encoder(name: str, source: str, job: Job) -> StoredEncoder:
@@ -51,28 +65,83 @@ def _store_encoder(name: str, source: str, job: Job) -> StoredEncoder:
 
 
 def _store_task(name: str, task: Task, job: Job) -> StoredTask:
-    """Only the heads that have weight, and what those read."""
-    inputs, folder = job.inputs_under(f"tasks/{name}"), job.out / "model"
-    results, blend = read_json(inputs["results"]), read_json(inputs["blend"])
-    heads = [Member(path=f"heads/{name}/{each['name']}.safetensors", **each) for each in blend["members"]]
-    members = [head for head in heads if head.weight]
-    feeders = [head for head in feeders_of(members, heads) if not head.weight]
-    for head in members + feeders:
-        link_or_copy(inputs[f"heads/{head.name}"] / "head.safetensors", folder / head.path)
-    blocks, lexicon = [block for head in members + feeders for block in head.blocks], ""
-    if set(blocks) & set(LEXICAL):
-        link_or_copy(inputs["lexicon"], folder / (lexicon := f"lexicons/{name}.safetensors"))
+    inputs = job.inputs_under(f"tasks/{name}")
+    results, blend = read_json(inputs["results"]), Blend.load(inputs["blend"]).shipped()
+
+    def store(source: Path, path: str) -> str:
+        link_or_copy(source, job.out / "model" / path)
+        return path
+
+    heads = blend.members(
+        lambda head: store(inputs[f"heads/{head}"] / "head.safetensors", f"heads/{name}/{head}.safetensors")
+    )
+    blocks, is_bare = blend.every_block, job.settings["for_serving"]
+    usual = {encoder: inputs[f"usual/{encoder}"] / "usual.safetensors" for encoder in encoders_of(blocks)}
+    watcher = [encoder for encoder in usual if usual[encoder].exists()][:1]  # one is enough to notice drift
     return StoredTask(
         kind=results["kind"],
         classes=results["classes"],
         columns=Columns(
-            names=task.pair or task.text, is_pair=bool(task.pair), label=task.label, no_header=task.no_header
+            names=task.pair or task.text,
+            is_pair=bool(task.pair),
+            label=task.label,
+            no_header=task.no_header,
+            relabel=task.relabel,
         ),
-        members=members,
-        feeders=feeders,
-        lexicon=lexicon,
+        members=[head for head in heads if head.weight],
+        feeders=[head for head in heads if not head.weight],
+        lexicon=store(inputs["lexicon"], f"lexicons/{name}.safetensors") if {*blocks} & {*LEXICAL} else "",
         extras=read_json(inputs["extras"]) if EXTRAS in blocks else [],
         windows={encoder: read_json(inputs[f"windows/{encoder}"]) for encoder in encoders_of(blocks)},
-        decision=blend["decision"],
+        calibrator=blend.calibrator,
+        decision=blend.decision,
+        evidence=Evidence(
+            record=store(inputs["record"], f"evidence/{name}/record.safetensors"),
+            seen=store(inputs["seen"], f"evidence/{name}/seen.safetensors"),
+            examples="" if is_bare else store(inputs["examples"], f"evidence/{name}/examples.parquet"),
+            usual={
+                encoder: store(usual[encoder], f"evidence/{name}/usual.safetensors") for encoder in watcher
+            },
+        ),
+        metric=results["metric"],
+        positive=read_json(inputs["aim"])["positive"],
         metrics=results["metrics"],
     )
+
+
+def _list_suspects(job: Job, pipeline: Pipeline, path: Path) -> str:
+    """The corrections so far come last, so that one file carries them from each model to the next."""
+    lines = [
+        {
+            "task": task,
+            **line,
+            **dict(
+                zip(("text", "text_2"), (text[:_CHARACTERS_LISTED] for text in line["texts"]), strict=False)
+            ),
+        }
+        for part in ("suspects", "corrections")
+        for task in pipeline.tasks
+        for line in read_json(job.inputs[f"tasks/{task}/{part}"])
+    ]
+    names = ["task"] * (len(pipeline.tasks) > 1) + ["row", "label", "suggested_label", "correct_label"]
+    names += ["suspicion", "text"] + ["text_2"] * any(task.pair for task in pipeline.tasks.values())
+    cells = {name: pa.array([_cell(line.get(name, "")) for line in lines], pa.string()) for name in names}
+    write_for_people(pa.table(cells), path)
+    return digest_file(path)
+
+
+def _cell(value: object) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
+def _findings(task: str, job: Job) -> Mapping[str, Any]:
+    inputs, prefix = job.inputs_under(f"tasks/{task}"), f"tasks/{task}/heads"
+    results, diagnosis, audit = (read_json(inputs[name]) for name in ("results", "diagnosis", "audit"))
+    costs = {
+        head: {
+            "seconds": job.seconds[f"{prefix}/{head}"],
+            "bytes": (inputs[f"heads/{head}"] / "head.safetensors").stat().st_size,
+        }
+        for head in results["weights"]
+    }
+    return results | diagnosis | audit | {"suspects": read_json(inputs["suspects"]), "costs": costs}

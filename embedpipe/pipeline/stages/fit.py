@@ -1,7 +1,6 @@
 """Fit: one head for one task."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +34,6 @@ def build(job: Job) -> None:
         )
         return
     problem, blocks = load_problem(job, job.inputs, settings["blocks"])
-    if head == "forest" and not settings["stacked"]:  # it has nothing to tune
-        problem = replace(problem, folds=np.full_like(problem.folds, -1))
     save_fitted(_fit(head, settings[head], problem), problem, blocks, folder)
 
 
@@ -70,6 +67,7 @@ def save_head(head: Head, blocks: list[str], folder: Path) -> None:
 
 def save_fitted(fitted: Fitted, problem: Problem, blocks: list[str], folder: Path) -> None:
     save_head(fitted.head, blocks, folder)
+    write_json(folder / "chosen.json", fitted.chosen)
     with threadpool_limits(1, "blas"):
         np.save(folder / "held-out.npy", fitted.held_out(problem))
 

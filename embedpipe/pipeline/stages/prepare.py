@@ -10,18 +10,20 @@ from numpy.typing import NDArray
 
 from embedpipe.config.settings import Reading, Task
 from embedpipe.errors import InputError, counted, listing
-from embedpipe.evaluation.metrics import BY_KIND, Aim
+from embedpipe.evaluation.metrics import Aim, metrics_of
 from embedpipe.features.blocks import EXTRAS, Sources
 from embedpipe.files import write_json
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, save_blocks, save_texts
+from embedpipe.pipeline.rows import Labels, ShownRows, save_blocks, save_texts
 from embedpipe.pipeline.targets import Targets, class_targets, label_targets, numeric_targets
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables import labels, multilabel
+from embedpipe.tables.corrections import correct, open_corrections
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import ExtraColumn, ExtraReader
 from embedpipe.tables.labelled import LabelledRows, read_labelled, usable
 from embedpipe.tables.reading import open_table
+from embedpipe.tables.repeats import row_hashes, save_hashes, warn_of_conflicts, warn_of_shared_texts
 from embedpipe.tables.splits import Splitter
 from embedpipe.tables.table import ReadOptions, Table
 
@@ -31,7 +33,9 @@ _ROWS_FOR_FEWER_FOLDS = 2000
 def build(job: Job) -> None:
     task = Task.model_validate(job.settings["task"])
     tables = open_tables(task, job.inputs, job.findings)
-    prepared = prepare(task, tables, job.settings["split_seed"], job.settings["folds"], job.findings)
+    prepared = prepare(
+        job.name, task, tables, job.settings["split_seed"], job.settings["folds"], job.findings
+    )
     prepared.save(job.out)
     job.describe(f"{job.name}: {prepared.summary['description']}")
 
@@ -39,7 +43,12 @@ def build(job: Job) -> None:
 def open_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> dict[str, Table]:
     options = ReadOptions(**task.model_dump(include=set(Reading.model_fields)))
     wanted = [*task.text, *task.pair, task.label]
-    return {role: open_table(path, path.name, options, wanted, reporter) for role, path in paths.items()}
+    return {
+        role: open_corrections(path, reporter)
+        if role == "corrections"
+        else open_table(path, path.name, options, wanted, reporter)
+        for role, path in paths.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Part:
     rows: LabelledRows
     labels: Labels
     blocks: Sources
+    shown_labels: list[str]
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,9 @@ class Prepared:
     train: Part
     valid: Part
     folds: NDArray[np.int64]
+    audit_folds: NDArray[np.int64]  # several, even where the heads have only the tuning rows
+    hashes: NDArray[np.uint64]  # of the training rows
+    corrections: list[dict[str, Any]]
     extras: list[ExtraColumn]
     aim: Aim
     summary: dict[str, Any]
@@ -64,8 +77,14 @@ class Prepared:
             save_texts(part.rows.sides, folder / f"{name}-texts.parquet")
             part.labels.save(folder / f"{name}-labels.safetensors")
             save_blocks(part.blocks, folder / f"{name}-blocks.safetensors")
+            ShownRows(part.rows.numbers, part.shown_labels, part.rows.sides).save(
+                folder / f"{name}-rows.parquet"
+            )
         save_texts(self.train.rows.where(self.train.labels.is_tuning).sides, folder / "tuning-texts.parquet")
         np.save(folder / "folds.npy", self.folds)
+        np.save(folder / "audit-folds.npy", self.audit_folds)
+        save_hashes(self.hashes, folder / "seen.safetensors")
+        write_json(folder / "corrections.json", self.corrections)
         write_json(folder / "target.json", {"classes": len(self.summary["classes"])})
         write_json(folder / "extras.json", [column.model_dump() for column in self.extras])
         write_json(folder / "aim.json", asdict(self.aim))
@@ -73,12 +92,17 @@ class Prepared:
 
 
 def prepare(
-    task: Task, tables: Mapping[str, Table], seed: int, folds: int | str, reporter: Reporter
+    name: str, task: Task, tables: Mapping[str, Table], seed: int, folds: int | str, reporter: Reporter
 ) -> Prepared:
-    """`tables` holds "train" and perhaps "valid", from files or from anywhere else."""
-    read = _read(task, tables, reporter)
+    """`tables` holds "train", and perhaps "valid" and "corrections", from files or from anywhere else."""
+    read = _read(task, {role: tables[role] for role in ("train", "valid") if role in tables}, reporter)
     rows = read["train"]
     kind = labels.infer_kind(rows.labels, rows.place) if task.kind == "auto" else task.kind
+    corrections: list[dict[str, Any]] = []
+    if "corrections" in tables:
+        rows, corrections = correct(rows, tables["train"].rows, tables["corrections"], name, kind, reporter)
+    if kind != "regress":
+        warn_of_conflicts(rows, reporter)
     splitter = Splitter(seed, task.time, by_class=kind == "classify")
     is_valid = splitter.hold_out(rows, 0 if "valid" in read else task.valid_share, "valid")
     is_kept = ~splitter.spare(rows, ~is_valid, task.max_rows) & ~splitter.spare(
@@ -97,27 +121,38 @@ def prepare(
             Code.NO_VALID_ROWS,
             f"{rows.file}: no rows were set aside, so the model is not measured. Add rows, or pass --valid.",
         )
+    warn_of_shared_texts(valid, hashes := row_hashes(train.sides), reporter)
     counts, weights = targets.rows_by_class(targets.train), np.ones(len(train))
     is_tuning = splitter.hold_out(train, task.tuning_share, "tuning")
     if kind == "classify":
         is_tuning &= np.isin(targets.train, targets.train[~is_tuning])  # the latest rows may bring a class
         if task.class_weights == "balanced":  # their mean stays 1
             weights = (len(train) / len(counts) / np.array(counts))[targets.train.astype(int)]
-    if folds == "auto":
-        folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
+    usual_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
+    dealt = splitter.folds(train, folds if isinstance(folds, int) else usual_folds)
     extras = [
-        ExtraColumn.fit(name, cells, f"{train.file}, column {name!r}", reporter)
-        for name, cells in zip(task.extra, train.extras, strict=True)
+        ExtraColumn.fit(column, cells, f"{train.file}, column {column!r}", reporter)
+        for column, cells in zip(task.extra, train.extras, strict=True)
     ]
     valid_labels = Labels(targets.valid, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
     skipped = sum(part.skipped for part in read.values())
+
+    def part(rows: LabelledRows, labels: Labels) -> Part:
+        return Part(rows, labels, _extra_blocks(extras, rows, reporter), targets.shown(labels.targets))
+
+    summary = _summary(
+        task, aim := _aim(task, kind, targets, rows.place), targets, extras, skipped, corrections
+    )
     return Prepared(
-        train=Part(train, Labels(targets.train, is_tuning, weights), _extra_blocks(extras, train, reporter)),
-        valid=Part(valid, valid_labels, _extra_blocks(extras, valid, reporter)),
-        folds=splitter.folds(train, folds) if isinstance(folds, int) else np.where(is_tuning, 0, -1),
+        train=part(train, Labels(targets.train, is_tuning, weights)),
+        valid=part(valid, valid_labels),
+        folds=np.where(is_tuning, 0, -1) if folds == "tuning" else dealt,
+        audit_folds=dealt,
+        hashes=hashes,
+        corrections=corrections,
         extras=extras,
-        aim=(aim := _aim(task, kind, targets, rows.place)),
-        summary=_summary(task, aim, targets, extras, skipped) | {"tuning_rows": int(is_tuning.sum())},
+        aim=aim,
+        summary=summary | {"tuning_rows": int(is_tuning.sum())},
     )
 
 
@@ -149,14 +184,14 @@ def _extra_blocks(columns: list[ExtraColumn], rows: LabelledRows, reporter: Repo
 
 
 def _aim(task: Task, kind: str, targets: Targets, place: str) -> Aim:
-    known = [name for name in BY_KIND[kind] if name != "f1" or len(targets.classes) == 2]
+    known = metrics_of(kind, len(targets.classes))
     if task.metric not in ("auto", *known):
         raise InputError(
             f"{place} makes a task to {_what(kind, targets)}, which has no metric {task.metric}. "
             f"Choose from {listing(known, most=10)}."
         )
     counts = targets.rows_by_class(targets.train)
-    positive = labels.positive_class(targets.classes, counts) if task.metric == "f1" else 1
+    positive = labels.positive_class(targets.classes, counts) if "f1" in known else 1
     is_free = task.metric == "auto" and task.class_weights == "none"
     return Aim(kind, known[0] if task.metric == "auto" else task.metric, positive, is_chosen=not is_free)
 
@@ -168,12 +203,13 @@ def _what(kind: str, targets: Targets) -> str:
 
 
 def _summary(
-    task: Task, aim: Aim, targets: Targets, extras: list[ExtraColumn], skipped: int
+    task: Task, aim: Aim, targets: Targets, extras: list[ExtraColumn], skipped: int, corrections: list[Any]
 ) -> dict[str, Any]:
     train, valid = targets.train, targets.valid
     said = [
         _what(aim.kind, targets) + " (--kind overrides this)" * (task.kind == "auto"),
         f"{len(train):,} training and {counted(len(valid), 'valid row')}",
+        *([f"{counted(len(corrections), 'correction')} applied"] if corrections else []),
         *([f"f1 is that of {targets.classes[aim.positive]!r}"] if aim.metric == "f1" else []),
         *(f"{column.name!r} is a {column.kind}" for column in extras),
     ]

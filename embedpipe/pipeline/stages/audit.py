@@ -1,0 +1,120 @@
+"""Which labels look wrong to a linear head on frozen vectors, and whether more labels would help it.
+
+A fine-tuned encoder could not tell, as it has learnt the wrong labels too.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from embedpipe.config.settings import Linear
+from embedpipe.evaluation.metrics import Aim
+from embedpipe.evaluation.projection import project
+from embedpipe.features.blocks import assemble, assemble_sparse, take
+from embedpipe.files import read_json, write_json
+from embedpipe.heads.linear import fit_linear
+from embedpipe.heads.problem import Problem
+from embedpipe.heads.stored import Head
+from embedpipe.model.decision import Decision, tune
+from embedpipe.pipeline.jobs import Job
+from embedpipe.pipeline.rows import Labels, ShownRows, load_sources
+from embedpipe.pipeline.stages.fit import load_problem
+from embedpipe.pipeline.targets import shown_labels
+from embedpipe.trust.calibration import Calibrator
+from embedpipe.trust.suspects import suspicion
+
+_LEAST_SUSPECTS, _MOST_SUSPECTS = 200, 2000
+_ROWS_FOR_DECISION, _MAPPED_ROWS = 5000, 600
+_SHARES_OF_ROWS, _LEAST_ROWS = (1 / 3, 1 / 9, 1 / 27), 8
+Outputs = NDArray[Any]
+
+
+def build(job: Job) -> None:
+    probe, aim = job.inputs["probe"], Aim(**read_json(job.inputs["aim"]))
+    problem, blocks = load_problem(job, job.inputs, read_json(probe / "blocks.json"))
+    held_out, rows = np.load(probe / "held-out.npy"), np.flatnonzero(problem.folds >= 0)
+    some = np.random.default_rng(0).permutation(rows)[:_ROWS_FOR_DECISION]
+    calibrator, decision = (
+        Calibrator.fit(problem.targets[some], held_out[some]),
+        Decision.plain(problem.targets),
+    )
+    if len(some):
+        decision = tune(decision, aim, problem.targets[some], calibrator(held_out[some]))
+    train, classes = ShownRows.load(job.inputs["rows"]), read_json(job.inputs["summary"])["classes"]
+    suspects = _suspects(train, rows, problem.targets, calibrator(held_out), decision, classes)
+    valid, curve = job.inputs_under("valid"), []
+    if len(truths := Labels.load(valid["labels"]).targets):
+        sources = load_sources(valid)
+        features = assemble(blocks, sources)[0], assemble_sparse(blocks, sources)
+        outputs = calibrator(Head.load(probe / "head.safetensors").predict(*features))
+
+        def score(outputs: Outputs) -> float | None:
+            return decision.answers(aim, truths, outputs).score
+
+        curve = _learning_curve(job, problem, lambda head: score(calibrator(head.predict(*features))))
+        curve.append([len(problem.targets), score(outputs)])
+        if job.settings["valid_is_split"]:  # only then are they rows of the same file
+            everyone = np.arange(len(truths))
+            suspects += _suspects(ShownRows.load(valid["rows"]), everyone, truths, outputs, decision, classes)
+    settled = {line["row"] for line in read_json(job.inputs["corrections"])}
+    ranked = sorted(
+        (line for line in suspects if line["row"] not in settled), key=lambda line: -line["suspicion"]
+    )
+    disputed = sum(line["suspicion"] > 0.5 for line in ranked) if classes else 0
+    listed = ranked[: min(max(disputed, _LEAST_SUSPECTS), _MOST_SUSPECTS)]
+    write_json(job.out / "suspects.json", listed)
+    write_json(job.out / "audit.json", {"learning_curve": curve, "map": _map(job, problem)})
+
+
+def _suspects(
+    shown: ShownRows,
+    rows: NDArray[np.int64],
+    truths: Outputs,
+    outputs: Outputs,
+    rule: Decision,
+    classes: list[str],
+) -> list[dict[str, Any]]:
+    """The most suspect of `rows`, for which `outputs` come from a head that never saw them."""
+    doubts = suspicion(truths[rows], outputs[rows])
+    order = np.argsort(-doubts, kind="stable")[: 2 * _MOST_SUSPECTS]  # some may be settled already
+    likeliest = rule if truths.ndim == 2 else Decision()
+    suggested = shown_labels(likeliest.decide(outputs[rows[order]]), classes, digits=4)
+    return [
+        shown[row] | {"suggested_label": label, "suspicion": float(doubt)}
+        for row, label, doubt in zip(rows[order], suggested, doubts[order], strict=True)
+    ]
+
+
+def _learning_curve(job: Job, problem: Problem, score: Callable[[Head], float | None]) -> list[list[Any]]:
+    """The same head on nested samples of the rows."""
+    settings = Linear(**read_json(job.inputs["probe"] / "chosen.json"))
+    order = np.random.default_rng(0).permutation(len(problem.targets))
+    sizes = [size for share in _SHARES_OF_ROWS if (size := int(share * len(order))) >= _LEAST_ROWS]
+
+    def fit(size: int) -> Head:
+        sample = replace(problem.take(np.sort(order[:size])), folds=np.full(size, -1), threads=1)
+        return fit_linear(sample, settings).head
+
+    with threadpool_limits(1), ThreadPoolExecutor(problem.threads) as threads:
+        scores = list(threads.map(lambda size: score(fit(size)), sizes))
+    return [[size, score] for size, score in zip(sizes, scores, strict=True)][::-1]
+
+
+def _map(job: Job, problem: Problem) -> dict[str, Any]:
+    """A pair stands where the difference of its two vectors does."""
+    rows = np.random.default_rng(0).permutation(len(problem.targets))[:_MAPPED_ROWS]
+    name, path = next(iter(job.inputs_under("vectors").items()))
+    sample = take({name: np.load(path, mmap_mode="r")}, rows)
+    vectors, targets = (
+        assemble([f"{name}.{'absdiff' if len(sample[name]) == 2 else 'vector'}"], sample)[0],
+        problem.targets[rows],
+    )
+    if targets.ndim == 2:  # a row is shown by its commonest label
+        targets = np.where(targets.any(axis=1), (targets * problem.targets.sum(axis=0)).argmax(axis=1), -1)
+    with threadpool_limits(1):
+        return {"points": project(vectors).astype(float).round(2).tolist(), "targets": targets.tolist()}

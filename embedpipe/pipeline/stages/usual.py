@@ -1,0 +1,12 @@
+"""What a task's training texts look like to one encoder, so that scoring can notice others."""
+
+import numpy as np
+
+from embedpipe.pipeline.jobs import Job
+from embedpipe.trust.drift import UsualTexts
+
+
+def build(job: Job) -> None:
+    (folder := job.out / "usual").mkdir()
+    if usual := UsualTexts.fit(np.load(job.inputs["vectors"], mmap_mode="r")):
+        usual.save(folder / "usual.safetensors")

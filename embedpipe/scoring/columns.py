@@ -1,0 +1,133 @@
+"""The columns that `score` adds to a file."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from embedpipe.errors import InputError, counted
+from embedpipe.model.manifest import StoredTask
+from embedpipe.reporting import Code, Reporter
+from embedpipe.trust.record import TrackRecord, prediction_sets
+
+Columns = dict[str, pa.Array]
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What is wanted beside the prediction."""
+
+    top_k: int | None = None
+    coverage: float | None = None
+    target_accuracy: float | None = None
+    explain: bool = False
+
+    def check(self, task: StoredTask, place: str) -> None:
+        for option, level in ("--coverage", self.coverage), ("--target-accuracy", self.target_accuracy):
+            if level is not None and not 0 < level < 1:
+                raise InputError(f"{option} {level:g} is not a share between 0 and 1. Write it like 0.9.")
+        for option, value in ("--top-k", self.top_k), ("--target-accuracy", self.target_accuracy):
+            if value and not task.classes:
+                raise InputError(f"{place} predicts a number, so it has no {option}. Leave it out.")
+        if (self.coverage or self.target_accuracy or self.explain) and not task.evidence.record:
+            raise InputError(
+                f"{place} is from an earlier embedpipe, and lacks what --coverage, --target-accuracy and "
+                "--explain need. Train it again, with `embedpipe run` on its pipeline.toml."
+            )
+        if self.explain and not task.evidence.examples:
+            raise InputError(
+                f"{place} was exported for serving, so it has no training rows to show. Leave --explain out, "
+                "or export it without --for-serving."
+            )
+
+
+@dataclass(frozen=True)
+class Predictions:
+    task: StoredTask
+    top_k: int | None
+    margin: float | None  # of sets and intervals
+    least_confidence: float | None  # of the rows that need no review
+
+    @classmethod
+    def plan(cls, asked: Asked, task: StoredTask, folder: Path, reporter: Reporter) -> "Predictions":
+        margin = least = None
+        if asked.coverage or asked.target_accuracy:
+            record = TrackRecord.load(folder / task.evidence.record)
+            rows = counted(len(record.misses), "held-out training row")
+            if asked.coverage and math.isinf(margin := record.margin(asked.coverage)):
+                cause = (
+                    f"{folder} has {rows}, which can vouch for a coverage of at most "
+                    f"{math.floor(1000 * record.most_coverage) / 1000:g}. Ask for less, or add rows."
+                )
+                if not task.classes:
+                    raise InputError(cause)
+                reporter.warn(Code.UNREACHABLE, f"Every set holds every label. {cause}")
+            if asked.target_accuracy and math.isinf(least := record.least_confidence(asked.target_accuracy)):
+                reporter.warn(
+                    Code.UNREACHABLE,
+                    f"An accuracy of {asked.target_accuracy:g} cannot be reached: of its {rows}, not even "
+                    f"those that {folder} was surest of showed it. So every row needs review. Ask for less, "
+                    "or train on more rows.",
+                )
+        return cls(task, asked.top_k, margin, least)
+
+    def columns(self, outputs: NDArray[np.float64]) -> Columns:
+        """A row of NaN, which had no text, gets empty cells."""
+        columns = self._of_classes(outputs) if self.task.classes else self._of_numbers(outputs[:, 0])
+        columns = blanked(columns, has_no_text := np.isnan(outputs[:, 0]))
+        if self.least_confidence is not None:
+            is_unsure = self.task.decision.confidence(outputs) < self.least_confidence
+            columns["needs_review"] = pa.array(is_unsure | has_no_text)
+        return columns
+
+    def _of_numbers(self, values: NDArray[np.float64]) -> dict[str, Any]:
+        margin = self.margin
+        return {"prediction": values} | (
+            {} if margin is None else {"lower": values - margin, "upper": values + margin}
+        )
+
+    def _of_classes(self, outputs: NDArray[np.float64]) -> dict[str, Any]:
+        decision, names = self.task.decision, pa.array(self.task.classes, pa.string())
+        chosen = decision.decide(outputs)
+        columns = {
+            "prediction": names.take(chosen) if chosen.ndim == 1 else self._joined(chosen),
+            "confidence": decision.confidence(outputs),
+        }
+        if self.top_k:
+            ranked = np.argsort(-decision.merits(outputs), axis=1, kind="stable")[:, : self.top_k]
+            for rank, places in enumerate(ranked.T, 1):
+                columns[f"top_{rank}"] = names.take(places)
+                columns[f"top_{rank}_proba"] = outputs[np.arange(len(outputs)), places]
+        else:
+            columns |= {
+                f"proba_{label}": each for label, each in zip(self.task.classes, outputs.T, strict=True)
+            }
+        if self.margin is not None:
+            columns["prediction_set"] = self._joined(prediction_sets(outputs, chosen, self.margin))
+        return columns
+
+    def _joined(self, flags: NDArray[np.bool_]) -> pa.Array:
+        return pa.array(["|".join(compress(self.task.classes, row)) for row in flags.tolist()], pa.string())
+
+
+def explanations(values: Mapping[str, NDArray[Any]], examples: pa.Table) -> Columns:
+    columns = {"key_words": pa.array(values["key_words"].tolist(), pa.string())}
+    sides = examples.schema.names[2:]
+    for rank, (places, cosines) in enumerate(zip(values["nearest"].T, values["cosines"].T, strict=True), 1):
+        found = examples.take(places)
+        columns[f"nearest_{rank}_row"] = found["row"].combine_chunks()
+        for name, stored in zip(("label", "text", "text_2"), ("label", *sides), strict=False):
+            columns[f"nearest_{rank}_{name}"] = found[stored].combine_chunks().cast(pa.string())
+        columns[f"nearest_{rank}_similarity"] = pa.array(cosines)
+    return blanked(columns, np.isnan(values["outputs"][:, 0]))
+
+
+def blanked(columns: Mapping[str, Any], is_blank: NDArray[np.bool_]) -> Columns:
+    return {name: pc.if_else(pa.array(is_blank), None, column) for name, column in columns.items()}

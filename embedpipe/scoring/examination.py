@@ -1,0 +1,150 @@
+"""Saved models on labelled rows that none of them trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.errors import InputError, counted, listing
+from embedpipe.evaluation.answers import Answers
+from embedpipe.evaluation.metrics import BY_KIND, Aim, metrics_of
+from embedpipe.model.manifest import Manifest, StoredTask, read_manifest
+from embedpipe.model.predictor import Predictor
+from embedpipe.reporting import Code, Reporter
+from embedpipe.runtime import Runtime
+from embedpipe.scoring.files import rereadable_file
+from embedpipe.scoring.score import how_to_read
+from embedpipe.tables import labels, multilabel
+from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.labelled import LabelledRows, read_labelled, usable
+from embedpipe.tables.reading import open_table
+from embedpipe.tables.repeats import load_hashes, row_hashes
+from embedpipe.tables.table import ReadOptions
+
+
+@dataclass(frozen=True)
+class Candidate:
+    folder: Path
+    manifest: Manifest
+    task_name: str
+
+    @classmethod
+    def open(cls, folder: Path, task: str | None) -> "Candidate":
+        manifest = read_manifest(folder)
+        manifest.verify(folder)
+        return cls(folder, manifest, manifest.choose_task(task, folder))
+
+    @property
+    def task(self) -> StoredTask:
+        return self.manifest.tasks[self.task_name]
+
+    @property
+    def place(self) -> str:
+        return f"The task {self.task_name!r} of {self.folder}"
+
+    @property
+    def extras(self) -> list[str]:
+        return [column.name for column in self.task.extras]
+
+    def has_seen(self, rows: LabelledRows, reporter: Reporter) -> NDArray[np.bool_]:
+        if not self.task.evidence.seen:
+            reporter.warn(
+                Code.OLD_MODEL,
+                f"{self.folder} is from an earlier embedpipe, and does not know its training rows. Any "
+                "that are in this test flatter it.",
+            )
+            return np.zeros(len(rows), np.bool_)
+        return np.isin(row_hashes(rows.sides), load_hashes(self.folder / self.task.evidence.seen))
+
+    def answer(self, rows: LabelledRows, metric: str, positive: str, runtime: Runtime) -> Answers:
+        """`positive` is the class that f1 is about."""
+        task, keys = self.task, list(map(labels.label_key, self.task.classes))
+        truths = self._truths(rows, keys, runtime.reporter)
+        predictor = Predictor(self.folder, self.manifest, self.task_name, runtime)
+        with runtime.reporter.progress(f"Scoring with {self.folder}", len(rows)) as advance:
+            outputs = predictor.predict(rows.sides, rows.extras, advance)
+        predictor.extras.warn(rows.file, runtime.reporter)
+        aim = Aim(task.kind, metric, keys.index(key) if (key := labels.label_key(positive)) in keys else 1)
+        return task.decision.answers(aim, truths, outputs)
+
+    def _truths(self, rows: LabelledRows, keys: list[str], reporter: Reporter) -> NDArray[np.generic]:
+        if self.task.kind == "regress":
+            return labels.numeric_targets(rows.labels, rows.numbers, rows.place)
+        is_multilabel = self.task.kind == "multilabel"
+        given = dict.fromkeys(multilabel.every_label(rows.labels) if is_multilabel else rows.labels)
+        unknown = [label for label in given if labels.label_key(label) not in keys]
+        if unknown and len(unknown) == len(given):
+            raise InputError(
+                f"{rows.place} holds {listing(unknown)}, and {self.folder} knows only "
+                f"{listing(self.task.classes)}. Check the label column."
+            )
+        if unknown:
+            reporter.warn(
+                Code.UNSEEN_LABELS,
+                f"{rows.place}: {self.folder} does not know {listing(unknown)}. Such rows count as errors.",
+            )
+        return (multilabel.flags if is_multilabel else labels.numbered)(rows.labels, keys)
+
+
+@dataclass(frozen=True)
+class Paper:
+    """A labelled file, and how to read it. What is left empty is as in training."""
+
+    file: Path
+    options: ReadOptions
+    texts: TextColumns | None
+    label: str
+    where: Mapping[str, Sequence[str]]
+
+
+def examine(
+    candidates: Sequence[Candidate], paper: Paper, metric: str, runtime: Runtime
+) -> tuple[list[Answers], int]:
+    """Each one's answers to the same rows, and how many rows were left out as seen."""
+    first, reporter = candidates[0].task, runtime.reporter
+    metric = metric or first.metric or BY_KIND[first.kind][0]
+    for candidate in candidates:
+        if candidate.task.kind != first.kind:
+            raise InputError(
+                f"{candidate.folder} has a task to {candidate.task.kind}, and {candidates[0].folder} one to "
+                f"{first.kind}. Test each alone."
+            )
+        if metric not in (known := metrics_of(first.kind, len(candidate.task.classes))):
+            raise InputError(
+                f"{candidate.place} has no metric {metric}. Choose from {listing(known, most=10)}."
+            )
+    read = _read(candidates, paper, reporter)
+    is_seen = np.any(
+        [each.has_seen(rows, reporter) for each, rows in zip(candidates, read, strict=True)], axis=0
+    )
+    if is_seen.all():
+        raise InputError(
+            f"{read[0].file}: a model trained on every one of its {counted(len(is_seen), 'row')}, so none "
+            "can test it. Give a file of other rows."
+        )
+    positive = first.classes[first.positive] if first.classes else ""
+    pairs = zip(candidates, read, strict=True)
+    return [each.answer(rows.where(~is_seen), metric, positive, runtime) for each, rows in pairs], int(
+        is_seen.sum()
+    )
+
+
+def _read(candidates: Sequence[Candidate], paper: Paper, reporter: Reporter) -> list[LabelledRows]:
+    """Each reads its own columns, of the rows that all can read. The first says what the labels are."""
+    first = candidates[0].task
+    readings = [how_to_read(each.task, paper.texts, paper.options, each.place) for each in candidates]
+    label, (texts, options), read = paper.label or first.columns.label, readings[0], []
+    with rereadable_file(paper.file) as (path, name):
+        table = open_table(path, name, options, [*texts.names, label], reporter)
+        for candidate, (texts, _) in zip(candidates, readings, strict=True):
+            rows, names = (
+                read_labelled(table, texts, label, "", paper.where, candidate.extras),
+                first.columns.relabel,
+            )
+            if first.kind == "multilabel":
+                rows, names = replace(rows, labels=multilabel.tidy(rows.labels, names)), {}
+            read.append(usable(rows, texts, names, reporter))
+    shared = set.intersection(*(set(rows.numbers) for rows in read))
+    return [rows.where(number in shared for number in rows.numbers) for rows in read]

@@ -1,0 +1,165 @@
+"""A file of suspect labels, after a person has edited it."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from embedpipe.errors import InputError, suggest
+from embedpipe.reporting import Code, Reporter
+from embedpipe.tables import labels, multilabel
+from embedpipe.tables.labelled import LabelledRows
+from embedpipe.tables.reading import open_table
+from embedpipe.tables.table import ReadOptions, Table, cells, name_key
+
+DROP = "(drop)"
+_CHARACTERS_COMPARED = 200
+_ESCAPE = re.compile(r"^'(?=\s*[=+\-@])")  # that kept a cell from running as a formula
+
+
+@dataclass(frozen=True)
+class Edit:
+    row: int
+    label: str
+    texts: list[str]  # as the file of corrections has them, if it does
+    is_explicit: bool  # it stands in `correct_label`, so it counts even if it confirms the label
+
+
+def open_corrections(path: Path, reporter: Reporter) -> Table:
+    """The options that say how to read the data are not about this file."""
+    try:
+        return open_table(path, path.name, ReadOptions(), ["row"], reporter)
+    except InputError as error:
+        cause = str(error).split(". ")[0].rstrip(".")
+        raise InputError(
+            f"{cause}. Save the corrections as CSV UTF-8 or as .xlsx, with their header."
+        ) from None
+
+
+def correct(
+    rows: LabelledRows, file_rows: int, table: Table, task: str, kind: str, reporter: Reporter
+) -> tuple[LabelledRows, list[dict[str, Any]]]:
+    """The corrected rows, and a line for each row that a person has settled."""
+    places = {number: place for place, number in enumerate(rows.numbers)}
+    read = _Numbers(rows) if kind == "regress" else _Classes(rows, is_multilabel=kind == "multilabel")
+    edits, settled = list(_edits(table, task, file_rows)), dict[int, str]()
+    written = read.written([edit for edit in edits if name_key(edit.label) != DROP], table.name)
+    for edit in (edit for edit in edits if edit.row in places):
+        place, label = places[edit.row], written.get(edit.label, DROP)
+        if not edit.is_explicit and label != DROP and read.is_same(place, label):
+            continue
+        _check_text(edit, [side[place] for side in rows.sides], table.name, rows.file)
+        if settled.setdefault(edit.row, label) != label:
+            raise InputError(f"{table.name} gives data row {edit.row:,} two labels. Keep one.")
+    if not settled:
+        reporter.warn(
+            Code.NO_CORRECTIONS, f"{table.name} changes no label. Write the right ones in correct_label."
+        )
+    if len(settled) == len(rows) and set(settled.values()) == {DROP}:
+        raise InputError(f"{table.name} drops every row of {rows.file}. Keep some.")
+    corrected = [settled.get(number, label) for number, label in zip(rows.numbers, read.labels, strict=True)]
+    lines = [
+        {
+            "row": number,
+            "label": read.shown(read.labels[places[number]]),
+            "correct_label": label if label == DROP else read.shown(label),
+            "texts": [side[places[number]] for side in rows.sides],
+        }
+        for number, label in sorted(settled.items())
+    ]
+    return replace(rows, labels=corrected).where(settled.get(row) != DROP for row in rows.numbers), lines
+
+
+def _edits(table: Table, task: str, file_rows: int) -> Iterator[Edit]:
+    names = list(map(name_key, table.schema.names))
+    table.find("row"), table.find("label" if "label" in names else "correct_label")
+    for chunk in table.chunks():
+        for values in zip(*map(cells, chunk.columns), strict=True):
+            line = {name: _ESCAPE.sub("", cell.strip()) for name, cell in zip(names, values, strict=True)}
+            label = line.get("correct_label") or line.get("label")
+            if label and line.get("task", task) in (task, ""):
+                texts = [line[name] for name in ("text", "text_2") if name in line]
+                yield Edit(_row(line, table.name, file_rows), label, texts, bool(line.get("correct_label")))
+
+
+def _row(line: Mapping[str, str], file: str, file_rows: int) -> int:
+    digits = re.sub(r"[ ,.'\xa0\u202f](?=\d{3}\b)", "", labels.label_key(line["row"]))
+    if not (digits.isdecimal() and len(digits) < 20 and 1 <= int(digits) <= file_rows):
+        raise InputError(
+            f"{file}, column 'row': {line['row'][:40]!r} is not a data row from 1 to {file_rows:,}. "
+            "Check that these corrections are for this file."
+        )
+    return int(digits)
+
+
+def _check_text(edit: Edit, texts: list[str], file: str, data_file: str) -> None:
+    """By plain letters and digits, which a spreadsheet leaves as they are."""
+
+    def gist(text: str) -> str:
+        return re.sub(r"[^A-Za-z0-9]", "", text).lower()[:_CHARACTERS_COMPARED]
+
+    if any(given and gist(given) != gist(text) for given, text in zip(edit.texts, texts, strict=False)):
+        raise InputError(
+            f"{file}: data row {edit.row:,} of {data_file} is no longer {edit.texts[0][:60]!r}. Use the data "
+            "file that these corrections were made for, or clear the text cell to correct that row anyway."
+        )
+
+
+class _Classes:
+    """A correction must name classes that the data has, or a slip of the pen would make a new one."""
+
+    def __init__(self, rows: LabelledRows, is_multilabel: bool) -> None:
+        self.labels, self._is_multilabel = rows.labels, is_multilabel
+        known = dict.fromkeys(label for cell in dict.fromkeys(rows.labels) for label in self._split(cell))
+        # A spreadsheet saves 007 as 7.
+        self._known = {labels.label_key(label.lstrip("0")): label for label in known if label.isdigit()}
+        self._known |= {labels.label_key(label): label for label in known}
+
+    def written(self, edits: list[Edit], file: str) -> dict[str, str]:
+        return {edit.label: self._written(edit, file) for edit in edits}
+
+    def is_same(self, place: int, label: str) -> bool:
+        old, new = (set(map(labels.label_key, self._split(each))) for each in (self.labels[place], label))
+        return old == new
+
+    def shown(self, label: str) -> str:
+        return multilabel.as_cell(self._split(label)) if self._is_multilabel else label
+
+    def _written(self, edit: Edit, file: str) -> str:
+        names = [edit.label]
+        if self._is_multilabel and labels.label_key(edit.label) not in self._known:
+            names = self._split(multilabel.tidy([edit.label], {})[0])
+        for name in names:
+            if labels.label_key(name) not in self._known:
+                raise InputError(
+                    f"{file}: data row {edit.row:,} gets the label {name[:40]!r}, which no row of the data "
+                    f"has. {suggest(name, dict.fromkeys(self._known.values()))} Or add it to the data."
+                )
+        return "\n".join(self._known[labels.label_key(name)] for name in names) or multilabel.NO_LABELS
+
+    def _split(self, cell: str) -> list[str]:
+        return multilabel.every_label([cell]) if self._is_multilabel else [cell]
+
+
+class _Numbers:
+    """Each file has its own decimal mark, so both are written out plainly."""
+
+    def __init__(self, rows: LabelledRows) -> None:
+        self.labels = list(map(_plain, labels.numeric_targets(rows.labels, rows.numbers, rows.place)))
+
+    def written(self, edits: list[Edit], file: str) -> dict[str, str]:
+        given = [edit.label for edit in edits]
+        values = labels.numeric_targets(given, [edit.row for edit in edits], file)
+        return dict(zip(given, map(_plain, values), strict=True))
+
+    def is_same(self, place: int, label: str) -> bool:
+        return math.isclose(float(self.labels[place]), float(label), rel_tol=1e-6, abs_tol=1e-9)
+
+    def shown(self, label: str) -> str:
+        return f"{float(label):.12g}"
+
+
+def _plain(value: float) -> str:
+    return f"{value:.17e}"

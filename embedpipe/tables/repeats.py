@@ -1,0 +1,63 @@
+"""Rows that say the same: within a file, in two files, or in a file and a model's training rows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from hashlib import blake2b
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save
+
+from embedpipe.errors import counted, listing
+from embedpipe.reporting import Code, Reporter
+from embedpipe.tables.labelled import LabelledRows
+from embedpipe.tables.labels import label_key
+from embedpipe.tables.splits import unit_of
+from embedpipe.tables.table import name_key
+
+
+def row_hashes(sides: Sequence[Sequence[str]]) -> NDArray[np.uint64]:
+    """Case, spacing and the order of a pair make no difference. Stored models depend on this hash."""
+    digests = (blake2b(unit_of(texts).encode(), digest_size=8).digest() for texts in zip(*sides, strict=True))
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def save_hashes(hashes: NDArray[np.uint64], path: Path) -> None:
+    path.write_bytes(save({"hashes": np.unique(hashes)}))
+
+
+def load_hashes(path: Path) -> NDArray[np.uint64]:
+    return load_file(path)["hashes"]
+
+
+def warn_of_shared_texts(valid: LabelledRows, trained: NDArray[np.uint64], reporter: Reporter) -> None:
+    if shared := valid.where(np.isin(row_hashes(valid.sides), trained)).numbers:
+        reporter.warn(
+            Code.SHARED_TEXTS,
+            f"{valid.file}: {len(shared):,} of {counted(len(valid), 'valid row')} "
+            f"({len(shared) / len(valid):.1%}) repeat a training row ({_data_rows(shared)}), which flatters "
+            "the scores. `embedpipe test` leaves such rows out.",
+        )
+
+
+def warn_of_conflicts(rows: LabelledRows, reporter: Reporter) -> None:
+    """Rows that differ in an extra column, or in a pair's order, may rightly differ in their labels."""
+    repeats: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for row, cells in enumerate(zip(*rows.sides, *rows.extras, strict=True)):
+        repeats[tuple(map(name_key, cells))].append(row)
+
+    def labels_of(row: int) -> frozenset[str]:
+        return frozenset(map(label_key, rows.labels[row].split("\n")))
+
+    if conflicts := [same for same in repeats.values() if same[1:] and len(set(map(labels_of, same))) > 1]:
+        reporter.warn(
+            Code.CONFLICTING_LABELS,
+            f"{rows.place}: {counted(len(conflicts), 'repeated text')} with labels that differ, such as that "
+            f"of {_data_rows(rows.take(conflicts[0]).numbers)}. No model can get them all right. "
+            "Give each text one label.",
+        )
+
+
+def _data_rows(numbers: Sequence[int]) -> str:
+    return f"data row{'s' * (len(numbers) > 1)} {listing(numbers)}"

@@ -1,0 +1,1 @@
+"""How far a model's outputs can be trusted, from arrays alone."""

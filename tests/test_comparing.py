@@ -1,0 +1,158 @@
+"""`test`, and the gates of `train`."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import codes, contents, embedpipe, labelled_rows, noisy_rows, printed, read_csv, write_csv
+
+from embedpipe.evaluation.answers import Answers
+from embedpipe.evaluation.metrics import Aim
+
+HEADER, LINEAR = ["text", "label"], ("--set", "tasks.label.heads=linear", "--threads", "1")
+ROWS = noisy_rows(900)
+
+
+def answers(is_right):
+    return Answers(
+        Aim("classify", "accuracy"), np.ones(len(is_right)), np.empty((len(is_right), 2)), is_right * 1
+    )
+
+
+def test_an_interval_is_near_the_exact_one():
+    exact = stats.binomtest(800, 1000).proportion_ci()
+    assert answers(np.arange(1000) < 800).intervals["accuracy"] == pytest.approx(list(exact), abs=0.005)
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(30, 30), (40, 25), (45, 25), (25, 60)])
+def test_the_paired_test_is_near_mcnemars(wins, losses):
+    new, old = np.array([[1, 0]] * wins + [[0, 1]] * losses + [[1, 1]] * 500 + [[0, 0]] * 400).T
+    comparison = answers(new).against(answers(old))
+    assert comparison.gain == pytest.approx((wins - losses) / len(new))
+    assert comparison.p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue, abs=0.035)
+
+
+def test_a_lower_loss_is_a_gain():
+    truths = np.arange(50.0)
+    near, far = (Answers(Aim("regress", "rmse"), truths, truths[:, None], truths + gap) for gap in (1, 3))
+    assert near.against(far).gain == 2
+
+
+@pytest.fixture
+def weak(train):
+    """A model of a few rows, at `model`."""
+    train(write_csv("few.csv", HEADER, ROWS[:15]), "--set", "tasks.label.valid_share=0", heads=LINEAR)
+    write_csv("many.csv", HEADER, ROWS[5:400])
+    write_csv("valid.csv", HEADER, ROWS[400:])
+    return contents("model")
+
+
+def test_rows_that_any_model_saw_are_left_out_for_all(train, weak):
+    train("many.csv", "--valid", "valid.csv", "--out", "strong", heads=LINEAR)
+    write_csv("test.csv", ["Label ", "TEXT"], [[label.upper(), f" {text.title()}"] for text, label in ROWS])
+    result = embedpipe("test", "model", "strong", "--on", "test.csv")
+    assert [(each["model"], each["rows"], each["seen"]) for each in result["models"]] == [
+        ("model", 500, 400),
+        ("strong", 500, 400),
+    ]
+    for each in result["models"]:
+        embedpipe("score", each["model"], "valid.csv", "--out", "out.csv")
+        accuracy = np.mean([row["label"] == row["prediction"] for row in read_csv("out.csv")])
+        low, high = each["intervals"]["accuracy"]
+        assert low < each["metrics"]["accuracy"] == accuracy < high
+    assert result["comparisons"][0]["p_value"] < 0.01
+    assert "strong is better than model" in printed("test", "model", "strong", "--on", "test.csv").stdout
+    assert "every one of its 15 rows" in embedpipe("test", "model", "--on", "few.csv", code=2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "label"),
+    [
+        ("regress", lambda text, _: len(text)),
+        ("multilabel", lambda text, label: label + ";old" * ("old" in text)),
+    ],
+)
+def test_it_gives_the_figures_of_train(train, kind, label):
+    rows = [[text, text[::-1], len(text) % 3, label(text, topic)] for text, topic in labelled_rows(120)]
+    for name, some in ("data.csv", rows[:80]), ("valid.csv", rows[80:]):
+        write_csv(name, ["a", "b", "size", "label"], some)
+    options = "data.csv", "--valid", "valid.csv", "--pair", "a", "b", "--extra", "size", "--kind", kind
+    task = train(*options, heads=LINEAR)["tasks"]["label"]
+    (tested,) = embedpipe("test", "model", "--on", "valid.csv")["models"]
+    assert tested["metrics"] == pytest.approx(task["metrics"], abs=1e-4)
+    assert "a gain of +0.0000" in train(*options, "--only-if-better", heads=LINEAR, code=3).replace(
+        "-0.0", "+0.0"
+    )
+
+
+def test_labels_that_a_model_does_not_know(model):
+    rows = ROWS[:20]
+    file = write_csv(
+        "test.csv",
+        ["text", "label", "id"],
+        [[text, "kiwi" if n < 5 else label, n] for n, (text, label) in enumerate(rows)],
+    )
+    result = embedpipe("test", model, "--on", file)
+    assert codes(result) == {"unseen_labels"}
+    assert result["models"][0]["metrics"]["accuracy"] <= 0.75
+    assert "Check the label column" in embedpipe("test", model, "--on", file, "--label", "id", code=2)
+    assert "no metric rmse" in embedpipe("test", model, "--on", file, "--metric", "rmse", code=2)
+
+
+def test_a_floor_that_is_missed_leaves_the_old_model(train, weak):
+    for budget in (), ("--budget", "1s"):
+        message = train(
+            "many.csv",
+            "--require",
+            "accuracy=0.5",
+            "--require",
+            "macro_f1=0.99",
+            *budget,
+            heads=LINEAR,
+            code=3,
+        )
+        assert "macro_f1=0.99: the new model is below it" in message
+        assert "accuracy" not in message
+        assert contents("model") == weak
+    assert "above it" in train(
+        "many.csv", "--require", "log_loss=0.01", "--out", "other", heads=LINEAR, code=3
+    )
+    assert not Path("other").exists()
+    train("many.csv", "--require", "accuracy>=0.5", "--require", "log_loss=1", heads=LINEAR)
+    assert contents("model") != weak
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [("accuracy", "METRIC=FLOOR"), ("acuracy=0.9", "'accuracy'?"), ("rmse=1", "no such metric")],
+)
+def test_a_wrong_requirement_shows_before_any_text_is_encoded(train, data, given, cause):
+    assert cause in train(data, "--require", given, code=2)
+    assert not Path("artifacts/embed").exists()
+
+
+def test_only_a_better_model_replaces_the_old_one(train, weak):
+    options = "--valid", "valid.csv", "--only-if-better"
+    train("many.csv", *options, heads=LINEAR)
+    assert (strong := contents("model")) != weak
+    for worse_or_same in "few.csv", "many.csv":
+        assert "on 500 valid rows that neither" in train(worse_or_same, *options, heads=LINEAR, code=3)
+        assert contents("model") == strong
+    assert train("few.csv", *options, "--out", "first", heads=LINEAR)["model"] == "first"
+
+
+def test_the_old_model_is_not_judged_on_rows_that_it_learnt(train, weak):
+    write_csv("valid.csv", HEADER, ROWS[:5])
+    assert "trained on every valid row" in train(
+        "many.csv", "--valid", "valid.csv", "--only-if-better", heads=LINEAR, code=3
+    )
+
+
+def test_a_model_of_the_first_format_is_tested_with_a_warning():
+    shutil.copytree(Path(__file__).parent / "stored/format-1", ".", dirs_exist_ok=True)
+    assert "old_model" in codes(embedpipe("test", "model", "--on", "data.csv"))
+    assert "Train it again" in embedpipe(
+        "score", "model", "data.csv", "--coverage", "0.9", "--out", "o.csv", code=2
+    )
