@@ -61,7 +61,8 @@ def test_kill_9_at_many_points_of_every_stage(training):
     counts = Counter(part for part, _ in kills)
     assert min(counts[f"/{stage}/"] for stage in strides) >= 4
     embedpipe("run", "straight/pipeline.toml", "--out", "model")
-    assert contents("model") == contents("straight")
+    timed = {Path("report.html"): b""}  # it tells how long each head took
+    assert contents("model") | timed == contents("straight") | timed
 
 
 def test_kill_9_while_a_model_is_replaced_leaves_the_old_or_the_new(training):

@@ -14,6 +14,8 @@ def test_a_model_holds_no_pickle_and_scores_alone_when_moved(train, data, encode
     assert {path.suffix for path in contents("model")} == {
         ".json",
         ".jsonl",
+        ".csv",
+        ".parquet",
         ".toml",
         ".html",
         ".safetensors",

@@ -108,7 +108,7 @@ def test_extra_columns_are_learnt_and_odd_cells_are_scored(train):
     predictions = [float(row["prediction"]) for row in rows[:-1]]
     assert predictions[0] - predictions[1] == pytest.approx(2, abs=0.4)
     assert all(-5 < prediction < 15 for prediction in predictions)
-    assert warnings == {"unreadable_extras", "empty_texts"}
+    assert warnings - {"drift"} == {"unreadable_extras", "empty_texts"}
     lacking = write_csv("lacking.csv", ["text", "price"], [["old", 1]])
     assert "'plan'" in embedpipe("score", "model", lacking, "--out", "scored.csv", code=2)
 

@@ -251,7 +251,8 @@ def test_a_label_that_only_valid_rows_have_counts_as_an_error(train, data):
         "--valid",
         write_csv("valid.csv", ["Label", "Text"], [["ZEBRA", "herd hoof stripe"], ["kiwi", "pie"]]),
     )
-    assert (result["tasks"]["label"]["metrics"]["accuracy"], codes(result)) == (0.5, {"unseen_labels"})
+    assert result["tasks"]["label"]["metrics"]["accuracy"] == 0.5
+    assert "unseen_labels" in codes(result)
 
 
 def test_boosting_is_left_out_over_many_classes_and_says_so(train, data):

@@ -17,7 +17,7 @@ SECTIONS = [
     "A map of the embeddings",
     "The worst errors",
     "Suspect labels",
-    "Training: fit.label.mlp",
+    "Training the head label.mlp",
     "Warnings",
     "To reproduce",
 ]

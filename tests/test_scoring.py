@@ -134,7 +134,7 @@ def test_a_frame_keeps_its_index_and_nullable_ids_through_parquet(score):
 def test_formulas_stay_text(score):
     cells = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "-1.5", "#N/A"]
     data = write_csv("in.csv", ["text"], [[cell] for cell in cells])
-    assert "4 cells" in score(data)["warnings"][0]["message"]
+    assert "4 cells" in score(data)["warnings"][-1]["message"]
     assert [row["text"] for row in read_csv("out.csv")] == cells
     assert not codes(score(data, "--escape-formulas"))
     assert [row["text"] for row in read_csv("out.csv")] == [f"'{cell}" for cell in cells[:4]] + cells[4:]

@@ -285,7 +285,9 @@ def test_a_cross_encoder_s_vectors_are_cached_and_feed_the_trees(run):
         ["both"], f"cross = true\n[encoders.main.finetune]\n{QUICK}epochs = 6\n[heads.forest]\ntrees = 20"
     )
     assert scores(result)[0] > 0.9
-    assert result["encoded"] == len(read_csv("pairs.csv"))
+    pairs = read_csv("pairs.csv")
+    audited = {pair[side] for pair in pairs for side in "ab"}  # by the encoder as it was before
+    assert result["encoded"] == len(pairs) + len(audited)
     assert embedpipe("score", "model", "pairs.csv", "--out", "cached.csv")["encoded"] == 0
     embedpipe("score", "model", "pairs.csv", "--out", "fresh.csv", "--no-cache")
     assert [r["prediction"] for r in read_csv("cached.csv")] == [

@@ -78,12 +78,14 @@ def learning_curve(points: Sequence[Sequence[Any]], metric: str) -> str:
     rows, scores = np.array(points, np.float64).T
     axes = _axes("Training rows (each step triples them)", metric)
     axes.plot(np.log2(rows), scores, "o-", color=BLUE)
+    low, high = axes.get_ylim()
+    axes.set_ylim(low - max(0.05 - (high - low), 0), high)  # or a gain of nothing would fill the chart
     axes.set_xticks(np.log2(rows), [f"{count:,.0f}" for count in rows])
     return _image(axes)
 
 
-def epochs(lines: Sequence[Sequence[float]], name: str) -> str:
-    axes = _axes("Epoch", name)
+def epochs(lines: Sequence[Sequence[float]]) -> str:
+    axes = _axes("Epoch", "Loss")
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     for place, line in enumerate(lines):
         axes.plot(range(1, len(line) + 1), line, "o-", color=PALETTE[place % len(PALETTE)], markersize=3)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ from embedpipe.evaluation.report.verdict import verdict, worth_of_labels
 from embedpipe.evaluation.templates import template
 
 _CLASSES_IN_A_TABLE, _CONFUSIONS_LISTED = 10, 10
+_TRAININGS = {
+    "adapt": "Adapting the encoder",
+    "finetune": "Fine-tuning the encoder",
+    "fit": "Training the head",
+}
 
 
 def render(
@@ -25,7 +31,7 @@ def render(
     with style.context(["default", charts.STYLE]):
         return template("report/page.html").render(
             tasks={name: {**task, **_drawn(task)} for name, task in tasks.items()},
-            trainings={name: _training(training) for name, training in trainings.items()},
+            trainings=[_training(name, training) for name, training in trainings.items()],
             warnings=warnings,
             pipeline=pipeline,
             shows_texts=shows_texts,
@@ -77,10 +83,18 @@ def _map(mapped: Mapping[str, Any], classes: Sequence[str]) -> tuple[str, list[t
     )
 
 
-def _training(training: Mapping[str, Any]) -> dict[str, Any]:
-    epochs = training["epochs"]
-    tuned = {task: [epoch["tuning"][task]["loss"] for epoch in epochs] for task in epochs[0]["tuning"]}
+def _training(name: str, training: Mapping[str, Any]) -> dict[str, Any]:
+    """The folds of a task, named `task.1` and so on, make one line."""
+    epochs, (stage, _, trained) = training["epochs"], name.partition(".")
+    folds: dict[str, list[list[float]]] = {}
+    for fold in epochs[0]["tuning"]:
+        folds.setdefault(fold.partition(".")[0], []).append([each["tuning"][fold]["loss"] for each in epochs])
     lines = {"training rows": [epoch["loss"] for epoch in epochs]}
-    lines |= {f"held-out rows of {task}": losses for task, losses in tuned.items()}
-    legend = [(charts.PALETTE[place % len(charts.PALETTE)], name) for place, name in enumerate(lines)]
-    return {**training, "chart": charts.epochs(list(lines.values()), "Loss"), "legend": legend}
+    for task, losses in folds.items():
+        lines["held-out rows" + f" of {task}" * (len(folds) > 1)] = np.mean(losses, axis=0).tolist()
+    return {
+        **training,
+        "title": f"{_TRAININGS[stage]} {trained}",
+        "chart": charts.epochs(list(lines.values())),
+        "legend": list(zip(cycle(charts.PALETTE), lines, strict=False)),
+    }

@@ -32,7 +32,9 @@ def verdict(task: Mapping[str, Any]) -> Verdict:
         f", and most likely between {_shown(interval[0])} and {_shown(interval[1])}." if interval else "."
     )
     rivals = f"{guess.capitalize()} gives {'no correlation' if baseline is None else _shown(baseline)}"
-    reasons.append(f"{rivals}, and a linear head on frozen features {_shown(task['learning_curve'][-1][1])}.")
+    reasons.append(
+        f"{rivals}, and a linear head on frozen features gives {_shown(task['learning_curve'][-1][1])}."
+    )
     if rows < _FEW_VALID_ROWS:
         reasons.append("So few rows give only a rough idea. Test on more before you rely on it.")
     return Verdict(
