@@ -115,8 +115,9 @@ def of_classes(public: PublicSet, folder: Path) -> list[str]:
 
 
 def added_time(folder: Path, trained: dict) -> str:
-    """The whole export stage, which holds the audit and the report, over the rest of `train`."""
-    records = (folder / "artifacts/export").glob("*/*/node.json")
+    """Weighing and calibrating, and all of evaluate and export, over the rest of `train`."""
+    nodes = "fit/*.ensemble", "evaluate/*", "export/*"
+    records = (record for node in nodes for record in folder.glob(f"artifacts/{node}/*/node.json"))
     seconds = sum(json.loads(record.read_text())["seconds"] for record in records)
     return f"{seconds / (trained['wall'] - seconds):.0%}"
 

@@ -43,6 +43,9 @@ class Requirement:
             raise InputError(f"--require {given} is not METRIC=FLOOR. Write it like --require accuracy=0.9.")
         if metric not in known:
             raise InputError(f"--require {given} names no metric. {suggest(metric, known)}")
+        if ("<" if metric not in LOSSES else ">") in name or (bound > 1 and metric not in LOSSES):
+            meaning = "a ceiling, as lower is better" if metric in LOSSES else "a floor, of at most 1"
+            raise InputError(f"--require {given}: {metric} takes {meaning}. Write it like {metric}=0.9.")
         return cls(metric, bound)
 
     def failure(self, answers: Answers) -> str:

@@ -23,6 +23,7 @@ class Code(StrEnum):
     LATE_HEADER = auto()
     LOOKS_MULTILABEL = auto()
     MERGED_LABELS = auto()
+    MODEL_CHANGED = auto()
     NO_BETTER_THAN_BASELINE = auto()
     NO_CORRECTIONS = auto()
     NO_LABELS = auto()

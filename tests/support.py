@@ -111,7 +111,7 @@ def write_csv(path, header, rows, **options):
 
 def read_csv(path):
     csv.field_size_limit(2**30)
-    with Path(path).open(newline="", encoding="utf-8") as file:
+    with Path(path).open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
 

@@ -26,12 +26,22 @@ def test_an_interval_is_near_the_exact_one():
     assert answers(np.arange(1000) < 800).intervals["accuracy"] == pytest.approx(list(exact), abs=0.005)
 
 
-@pytest.mark.parametrize(("wins", "losses"), [(30, 30), (40, 25), (45, 25), (25, 60)])
-def test_the_paired_test_is_near_mcnemars(wins, losses):
+@pytest.mark.parametrize(("wins", "losses"), [(4, 0), (30, 30), (40, 25), (45, 25), (25, 60)])
+def test_the_paired_test_of_accuracy_is_mcnemars(wins, losses):
     new, old = np.array([[1, 0]] * wins + [[0, 1]] * losses + [[1, 1]] * 500 + [[0, 0]] * 400).T
     comparison = answers(new).against(answers(old))
     assert comparison.gain == pytest.approx((wins - losses) / len(new))
-    assert comparison.p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue, abs=0.035)
+    assert comparison.p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
+
+
+def test_a_few_rows_prove_little():
+    assert answers(np.ones(20, bool)).intervals["accuracy"] == pytest.approx(
+        list(stats.binomtest(20, 20).proportion_ci())
+    )
+    near, far = (
+        Answers(Aim("regress", "rmse"), np.zeros(3), np.zeros((3, 1)), np.full(3, gap)) for gap in (1, 3)
+    )
+    assert near.against(far).p_value == 0.25
 
 
 def test_a_lower_loss_is_a_gain():
@@ -126,7 +136,13 @@ def test_a_floor_that_is_missed_leaves_the_old_model(train, weak):
 
 @pytest.mark.parametrize(
     ("given", "cause"),
-    [("accuracy", "METRIC=FLOOR"), ("acuracy=0.9", "'accuracy'?"), ("rmse=1", "no such metric")],
+    [
+        ("accuracy", "METRIC=FLOOR"),
+        ("acuracy=0.9", "'accuracy'?"),
+        ("rmse=1", "no such metric"),
+        ("accuracy=90", "at most 1"),
+        ("accuracy<=0.1", "a floor"),
+    ],
 )
 def test_a_wrong_requirement_shows_before_any_text_is_encoded(train, data, given, cause):
     assert cause in train(data, "--require", given, code=2)

@@ -108,6 +108,62 @@ def test_corrections_that_cannot_be_right(data, content, cause):
         corrected(content)
 
 
+def test_an_unedited_line_does_not_undo_a_change_to_the_data(data):
+    content = "row,label,correct_label,label_as_listed\n1,gone,,gone\n2,mango,,mango\n3,zebra,,mango\n"
+    labels = corrected(content)[0]
+    assert [labels[1], labels[2], labels[3]] == ["zebra", "apple", "zebra"]
+
+
+def test_a_shifted_row_is_noticed_in_any_script():
+    write_csv("data.csv", ["text", "label"], [["привет", "a"], ["пока", "b"], ["да", "b"]])
+    with pytest.raises(InputError, match="is no longer"):
+        corrected("row,correct_label,text\n1,b,пока\n")
+
+
+def test_corrections_of_rows_that_are_left_out_are_carried_on(data):
+    prepared = corrected("row,correct_label\n2,zebra\n3,apple\n", relabel={"mango": ""})[1]
+    assert [(line["row"], line["correct_label"]) for line in prepared.corrections] == [
+        (2, "zebra"),
+        (3, "apple"),
+    ]
+
+
+def test_a_mistyped_label_is_suspect(train):
+    rows = labelled_rows(90)
+    rows[2][1] = "mangoo"
+    train(write_csv("data.csv", ["text", "label"], rows), heads=LINEAR)
+    assert {name: read_csv(SUSPECTS)[0][name] for name in ("row", "suggested_label")} == {
+        "row": "3",
+        "suggested_label": "mango",
+    }
+
+
+def test_a_model_of_no_vectors_is_audited(train):
+    rows = [[text, text[::-1], label] for text, label in labelled_rows(60)]
+    train(
+        write_csv("data.csv", ["a", "b", "label"], rows),
+        "--pair",
+        "a",
+        "b",
+        "--set",
+        "features.pair=lexical",
+        heads=LINEAR,
+    )
+    assert len(read_csv(SUSPECTS)) == 60
+    assert "no vectors" in embedpipe("score", "model", "data.csv", "--explain", "--out", "out.csv", code=2)
+
+
+def test_serving_neither_keeps_nor_wipes_an_edited_list(train, data):
+    train(data, heads=LINEAR)
+    SUSPECTS.write_text("row,label\n1,mango\n")
+    before, export = contents("model"), ("export", "model/pipeline.toml", "--for-serving", "--out")
+    assert "that you edited" in embedpipe(*export, "model", code=2)
+    assert contents("model") == before
+    assert not codes(embedpipe(*export, "serving"))
+    write_csv(data, ["text", "label"], labelled_rows(120))
+    assert codes(embedpipe(*export, "serving")) == {"model_changed"}
+
+
 def test_an_unedited_list_is_noticed(data):
     assert "no_corrections" in corrected("row,label,suggested_label,correct_label\n1,zebra,apple,\n")[2]
 
@@ -152,13 +208,14 @@ def test_shared_texts_and_conflicts_are_counted(train):
     assert not warnings
 
 
-def test_labels_that_the_texts_do_not_tell_give_a_warning(train):
+@pytest.mark.parametrize("options", [(), ("--metric", "macro_f1"), ("--kind", "multilabel")])
+def test_labels_that_the_texts_do_not_tell_give_a_warning(train, options):
     chance = random.Random(0)
     rows = [[text, chance.choice(list(TOPICS))] for text, _ in labelled_rows(300)]
-    assert codes(train(write_csv("data.csv", ["text", "label"], rows), heads=LINEAR)) == {
+    assert codes(train(write_csv("data.csv", ["text", "label"], rows), *options, heads=LINEAR)) == {
         "no_better_than_baseline"
     }
-    assert "is not clearly better than always" in Path("model/report.html").read_text()
+    assert "is not clearly better than" in Path("model/report.html").read_text()
 
 
 def test_a_model_for_serving_holds_no_text_and_scores_the_same(train):

@@ -5,8 +5,9 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from support import embeddings, embedpipe, read_csv
+from support import codes, embeddings, embedpipe, read_csv
 
 
 @pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("stored/*/")), ids=lambda p: p.name)
@@ -30,6 +31,19 @@ def test_the_pair_model_scores_as_it_did():
     embedpipe("score", "pair-model", "pairs.csv", "--out", "now.csv", "--no-cache")
     now, then = ([float(row["prediction"]) for row in read_csv(f)] for f in ("now.csv", "pairs-scored.csv"))
     assert now == pytest.approx(then, abs=1e-4)
+
+
+@pytest.mark.parametrize(("model", "file"), [("model", "data"), ("pair-model", "pairs")])
+def test_the_evidence_says_what_it_did(model, file):
+    if not Path(f"{file}-trusted.csv").exists():
+        pytest.skip("this format has no evidence")
+    asked = "--coverage", "0.8", "--explain", *["--target-accuracy", "0.5"] * (model == "model")
+    result = embedpipe("score", model, f"{file}.csv", *asked, "--out", "now.csv", "--no-cache")
+    assert "drift" not in codes(result)
+    now, then = (pd.read_csv(name, nrows=12) for name in ("now.csv", f"{file}-trusted.csv"))
+    pd.testing.assert_frame_equal(now, then, atol=2e-4)
+    (tested,) = embedpipe("test", model, "--on", f"{file}.csv")["models"]
+    assert tested["seen"] == len(pd.read_parquet(next(Path(model).glob("evidence/*/examples.parquet"))))
 
 
 def test_the_cache_is_read_and_holds_what_the_encoder_gives():

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from embedpipe.cli.options import Machine, Overrides, Seed
 from embedpipe.cli.summaries import forecast_lines, show_run
 from embedpipe.cli.terminal import Terminal
+from embedpipe.reporting import Code
 
 if TYPE_CHECKING:
     from embedpipe.config.settings import Pipeline
@@ -85,9 +86,25 @@ def export(
         check_destination(out)
     with machine.runtime(terminal) as runtime:
         done = Run(pipeline, runtime, force or (), for_serving).complete()
+        if for_serving:
+            _compare_with_original(done.model, file.pipeline.parent, terminal)
         if out:
             install(done.model, out, terminal)
         show_run(done, out or done.model, terminal)
+
+
+def _compare_with_original(model: Path, original: Path, terminal: Terminal) -> None:
+    """The pipeline file of a model folder stands for that model only while its inputs stay the same."""
+    from embedpipe.model.manifest import MANIFEST, read_manifest
+
+    if (original / MANIFEST).exists() and not read_manifest(model).files.items() <= read_manifest(
+        original
+    ).files.items():
+        terminal.warn(
+            Code.MODEL_CHANGED,
+            f"This is not the model in {original}, as its data, corrections, settings or machine have "
+            "changed since. Compare the two with `embedpipe test`.",
+        )
 
 
 def stage_commands() -> dict[str, tuple[Callable[..., None], str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,6 +11,9 @@ from embedpipe.cli.options import Machine, NoCache, Reading, TaskName, Texts, Wh
 from embedpipe.cli.summaries import with_intervals
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import counted
+
+if TYPE_CHECKING:
+    from embedpipe.evaluation.answers import Comparison
 
 
 def test(
@@ -42,6 +45,7 @@ def test(
         candidates = [Candidate.open(folder, task) for folder in models]
         answers, seen = examine(candidates, paper, metric_name(metric), runtime)
     named = list(zip(map(str, models), answers, strict=True))
+    comparisons = [(name, each.against(answers[0])) for name, each in named[1:]]
     data = {
         "models": [
             {
@@ -54,26 +58,20 @@ def test(
             for name, each in named
         ],
         "comparisons": [
-            {"model": name, "against": named[0][0], **asdict(each.against(answers[0]))}
-            for name, each in named[1:]
+            {"model": name, "against": named[0][0], **asdict(each)} for name, each in comparisons
         ],
     }
-    terminal.result(data, _lines(data))
+    terminal.result(data, _lines(data, comparisons))
 
 
-def _lines(data: Mapping[str, Any]) -> Iterator[str]:
+def _lines(data: Mapping[str, Any], comparisons: list[tuple[str, "Comparison"]]) -> Iterator[str]:
     first = data["models"][0]
     yield f"{counted(first['rows'], 'row')} tested, {first['seen']:,} left out as trained on; 95% intervals"
     rows = [
         [model["model"], *with_intervals(model["metrics"], model["intervals"])] for model in data["models"]
     ]
     yield from aligned([["", *first["metrics"]], *rows])
-    for each in data["comparisons"]:
-        low, high = each["interval"]
-        verdict = (
-            "is better than" if low > 0 else "is worse than" if high < 0 else "is not clearly different from"
-        )
-        yield (
-            f"{each['model']} {verdict} {each['against']}: its gain in {each['metric']} is "
-            f"{each['gain']:+.4f} ({low:+.4f} to {high:+.4f}), p = {each['p_value']:.3f}"
-        )
+    for name, each in comparisons:
+        verdict = "better than" if each.gain > 0 else "worse than"
+        verdict = verdict if each.is_clear else "not clearly different from"
+        yield f"{name} is {verdict} {first['model']}: its gain in {each.metric} is {each}"

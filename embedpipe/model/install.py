@@ -10,6 +10,8 @@ from embedpipe.files import commit_folder, files_under, link_or_copy, workspace
 from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, STEPS, SUSPECTS, read_manifest
 from embedpipe.reporting import Reporter
 
+_EDITED = "edited-labels-{}.csv"
+
 
 def check_destination(out: Path) -> set[str]:
     """Refuse a place that holds anything but a model. Return the files of the model that is there."""
@@ -44,6 +46,11 @@ def install(model: Path, out: Path, reporter: Reporter) -> None:
             if replaced:
                 _carry_over(out, draft, replaced | set(names))
                 _keep_edited_suspects(out, draft, reporter)
+            if SUSPECTS not in names and any(draft.glob(_EDITED.format("*"))):
+                raise InputError(
+                    f"--out {out} holds a list of labels that you edited, and a model for serving must "
+                    "hold no text. It is left as it is. Choose another folder."
+                )
             for name in names:  # copies, not links: an edit to this model must not reach the stages' results
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(model / name, draft / name)
@@ -55,7 +62,7 @@ def install(model: Path, out: Path, reporter: Reporter) -> None:
 def _keep_edited_suspects(old: Path, draft: Path, reporter: Reporter) -> None:
     """The new model brings its own list, which must not wipe out a person's work on this one."""
     if (old / SUSPECTS).is_file() and (digest := digest_file(old / SUSPECTS)) != read_manifest(old).suspects:
-        name = f"edited-labels-{digest[:8]}.csv"
+        name = _EDITED.format(digest[:8])
         if not (draft / name).exists():
             link_or_copy(old / SUSPECTS, draft / name)
         reporter.note(f"Your edited {SUSPECTS} is kept as {name}")

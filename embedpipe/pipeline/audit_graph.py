@@ -31,7 +31,7 @@ def audit_nodes(
     }
     inputs = inputs | {f"valid/{key}": need for key, need in valid.items()}
     inputs |= {name: prepared / f"{name}.json" for name in ("aim", "summary", "corrections")}
-    inputs |= {"probe": head, "rows": prepared / "train-rows.parquet"}
+    inputs |= {"probe": head, "mapped": frozen[1] / "train.npy", "rows": prepared / "train-rows.parquet"}
     settings = {"seed": pipeline.seed, "valid_is_split": not pipeline.tasks[task].valid}
     return [*probes, Node("audit", f"{task}.audit", settings, inputs)]
 

@@ -41,6 +41,8 @@ class Asked:
                 f"{place} is from an earlier embedpipe, and lacks what --coverage, --target-accuracy and "
                 "--explain need. Train it again, with `embedpipe run` on its pipeline.toml."
             )
+        if self.explain and not task.windows:
+            raise InputError(f"{place} reads no vectors, so no rows are nearest. Leave --explain out.")
         if self.explain and not task.evidence.examples:
             raise InputError(
                 f"{place} was exported for serving, so it has no training rows to show. Leave --explain out, "

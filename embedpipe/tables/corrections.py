@@ -15,6 +15,7 @@ from embedpipe.tables.reading import open_table
 from embedpipe.tables.table import ReadOptions, Table, cells, name_key
 
 DROP = "(drop)"
+AS_LISTED = "label_as_listed"  # it tells an edit of `label` from a change to the data since
 _CHARACTERS_COMPARED = 200
 _ESCAPE = re.compile(r"^'(?=\s*[=+\-@])")  # that kept a cell from running as a formula
 
@@ -23,6 +24,7 @@ _ESCAPE = re.compile(r"^'(?=\s*[=+\-@])")  # that kept a cell from running as a 
 class Edit:
     row: int
     label: str
+    listed: str  # the label that the list gave it
     texts: list[str]  # as the file of corrections has them, if it does
     is_explicit: bool  # it stands in `correct_label`, so it counts even if it confirms the label
 
@@ -45,14 +47,23 @@ def correct(
     places = {number: place for place, number in enumerate(rows.numbers)}
     read = _Numbers(rows) if kind == "regress" else _Classes(rows, is_multilabel=kind == "multilabel")
     edits, settled = list(_edits(table, task, file_rows)), dict[int, str]()
+    # These rows are not in use now, but may be again.
+    lines = {
+        edit.row: _line(edit.row, edit.listed, edit.label, edit.texts)
+        for edit in edits
+        if edit.row not in places
+    }
+    edits = [edit for edit in edits if edit.row in places]
     written = read.written([edit for edit in edits if name_key(edit.label) != DROP], table.name)
-    for edit in (edit for edit in edits if edit.row in places):
+    for edit in edits:
         place, label = places[edit.row], written.get(edit.label, DROP)
         if not edit.is_explicit and label != DROP and read.is_same(place, label):
             continue
-        _check_text(edit, [side[place] for side in rows.sides], table.name, rows.file)
+        _check_text(edit, texts := [side[place] for side in rows.sides], table.name, rows.file)
         if settled.setdefault(edit.row, label) != label:
             raise InputError(f"{table.name} gives data row {edit.row:,} two labels. Keep one.")
+        shown = label if label == DROP else read.shown(label)
+        lines[edit.row] = _line(edit.row, read.shown(read.labels[place]), shown, texts)
     if not settled:
         reporter.warn(
             Code.NO_CORRECTIONS, f"{table.name} changes no label. Write the right ones in correct_label."
@@ -60,16 +71,12 @@ def correct(
     if len(settled) == len(rows) and set(settled.values()) == {DROP}:
         raise InputError(f"{table.name} drops every row of {rows.file}. Keep some.")
     corrected = [settled.get(number, label) for number, label in zip(rows.numbers, read.labels, strict=True)]
-    lines = [
-        {
-            "row": number,
-            "label": read.shown(read.labels[places[number]]),
-            "correct_label": label if label == DROP else read.shown(label),
-            "texts": [side[places[number]] for side in rows.sides],
-        }
-        for number, label in sorted(settled.items())
-    ]
-    return replace(rows, labels=corrected).where(settled.get(row) != DROP for row in rows.numbers), lines
+    kept = replace(rows, labels=corrected).where(settled.get(row) != DROP for row in rows.numbers)
+    return kept, [lines[row] for row in sorted(lines)]
+
+
+def _line(row: int, label: str, correct_label: str, texts: list[str]) -> dict[str, Any]:
+    return {"row": row, "label": label, "correct_label": correct_label, "texts": texts}
 
 
 def _edits(table: Table, task: str, file_rows: int) -> Iterator[Edit]:
@@ -78,14 +85,15 @@ def _edits(table: Table, task: str, file_rows: int) -> Iterator[Edit]:
     for chunk in table.chunks():
         for values in zip(*map(cells, chunk.columns), strict=True):
             line = {name: _ESCAPE.sub("", cell.strip()) for name, cell in zip(names, values, strict=True)}
-            label = line.get("correct_label") or line.get("label")
-            if label and line.get("task", task) in (task, ""):
+            explicit, listed = line.get("correct_label"), line.get(AS_LISTED, "")
+            label = explicit or line.get("label")
+            if label and (explicit or label != listed) and line.get("task", task) in (task, ""):
                 texts = [line[name] for name in ("text", "text_2") if name in line]
-                yield Edit(_row(line, table.name, file_rows), label, texts, bool(line.get("correct_label")))
+                yield Edit(_row(line, table.name, file_rows), label, listed, texts, bool(explicit))
 
 
 def _row(line: Mapping[str, str], file: str, file_rows: int) -> int:
-    digits = re.sub(r"[ ,.'\xa0\u202f](?=\d{3}\b)", "", labels.label_key(line["row"]))
+    digits = labels.label_key(re.sub(r"[ ,.'\xa0\u202f](?=\d{3}\b)", "", line["row"]))
     if not (digits.isdecimal() and len(digits) < 20 and 1 <= int(digits) <= file_rows):
         raise InputError(
             f"{file}, column 'row': {line['row'][:40]!r} is not a data row from 1 to {file_rows:,}. "
@@ -95,10 +103,10 @@ def _row(line: Mapping[str, str], file: str, file_rows: int) -> int:
 
 
 def _check_text(edit: Edit, texts: list[str], file: str, data_file: str) -> None:
-    """By plain letters and digits, which a spreadsheet leaves as they are."""
+    """By letters and digits, which a spreadsheet leaves as they are."""
 
     def gist(text: str) -> str:
-        return re.sub(r"[^A-Za-z0-9]", "", text).lower()[:_CHARACTERS_COMPARED]
+        return re.sub(r"\W", "", name_key(text))[:_CHARACTERS_COMPARED]
 
     if any(given and gist(given) != gist(text) for given, text in zip(edit.texts, texts, strict=False)):
         raise InputError(

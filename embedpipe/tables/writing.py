@@ -54,9 +54,12 @@ def table_writer(
 
 
 def write_for_people(table: pa.Table, path: Path) -> None:
-    """A CSV file that is meant for a spreadsheet, so that none of its cells may run."""
+    """A CSV file that is meant for a spreadsheet, so that none of its cells may run.
+
+    Excel needs the byte order mark to read it as UTF-8.
+    """
     with _delimited(
-        path.open("w", encoding="utf-8", newline=""), table.schema, ",", True, Reporter()
+        path.open("w", encoding="utf-8-sig", newline=""), table.schema, ",", True, Reporter()
     ) as write:
         write(table)
 

@@ -26,7 +26,7 @@ def verdict(task: Mapping[str, Any]) -> Verdict:
         f"always predicting the {BASELINES[task['kind']]}",
     )
     score, baseline, interval = task["metrics"][metric], task["baseline"][metric], task["intervals"][metric]
-    is_good = task["over_baseline"]["interval"][0] > 0
+    is_good, rival = task["over_baseline"]["is_clear"], task["over_baseline"]["rival"]
     reasons = [f"Its {METRIC_NAMES[metric]} on {rows:,} held-out rows is {_shown(score)}"]
     reasons[0] += (
         f", and most likely between {_shown(interval[0])} and {_shown(interval[1])}." if interval else "."
@@ -38,7 +38,7 @@ def verdict(task: Mapping[str, Any]) -> Verdict:
     if rows < _FEW_VALID_ROWS:
         reasons.append("So few rows give only a rough idea. Test on more before you rely on it.")
     return Verdict(
-        is_good, f"This model is {'clearly' if is_good else 'not clearly'} better than {guess}.", reasons
+        is_good, f"This model is {'clearly' if is_good else 'not clearly'} better than {rival}.", reasons
     )
 
 

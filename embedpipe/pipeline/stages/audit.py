@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from embedpipe.config.settings import Linear
 from embedpipe.evaluation.metrics import Aim
 from embedpipe.evaluation.projection import project
-from embedpipe.features.blocks import assemble, assemble_sparse, take
+from embedpipe.features.blocks import assemble, assemble_sparse
 from embedpipe.files import read_json, write_json
 from embedpipe.heads.linear import fit_linear
 from embedpipe.heads.problem import Problem
@@ -25,6 +25,7 @@ from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, ShownRows, load_sources
 from embedpipe.pipeline.stages.fit import load_problem
 from embedpipe.pipeline.targets import shown_labels
+from embedpipe.tables.splits import RARE_CLASS_ROWS
 from embedpipe.trust.calibration import Calibrator
 from embedpipe.trust.suspects import suspicion
 
@@ -46,7 +47,10 @@ def build(job: Job) -> None:
     if len(some):
         decision = tune(decision, aim, problem.targets[some], calibrator(held_out[some]))
     train, classes = ShownRows.load(job.inputs["rows"]), read_json(job.inputs["summary"])["classes"]
-    suspects = _suspects(train, rows, problem.targets, calibrator(held_out), decision, classes)
+    held_out = calibrator(held_out)
+    if aim.kind == "classify":
+        rows = np.union1d(rows, _as_if_held_out(problem, held_out))
+    suspects = _suspects(train, rows, problem.targets, held_out, decision, classes)
     valid, curve = job.inputs_under("valid"), []
     if len(truths := Labels.load(valid["labels"]).targets):
         sources = load_sources(valid)
@@ -69,6 +73,15 @@ def build(job: Job) -> None:
     listed = ranked[: min(max(disputed, _LEAST_SUSPECTS), _MOST_SUSPECTS)]
     write_json(job.out / "suspects.json", listed)
     write_json(job.out / "audit.json", {"learning_curve": curve, "map": _map(job, problem)})
+
+
+def _as_if_held_out(problem: Problem, outputs: Outputs) -> NDArray[np.int64]:
+    """The rows of a class too rare for folds, such as a typo. Without them it would have no chance."""
+    targets = problem.targets.astype(np.int64)
+    rows = np.flatnonzero((problem.folds < 0) & (np.bincount(targets)[targets] < RARE_CLASS_ROWS))
+    outputs[rows, targets[rows]] = 0
+    outputs[rows] /= np.maximum(outputs[rows].sum(axis=1, keepdims=True), 1e-12)
+    return rows
 
 
 def _suspects(
@@ -108,12 +121,8 @@ def _learning_curve(job: Job, problem: Problem, score: Callable[[Head], float | 
 def _map(job: Job, problem: Problem) -> dict[str, Any]:
     """A pair stands where the difference of its two vectors does."""
     rows = np.random.default_rng(0).permutation(len(problem.targets))[:_MAPPED_ROWS]
-    name, path = next(iter(job.inputs_under("vectors").items()))
-    sample = take({name: np.load(path, mmap_mode="r")}, rows)
-    vectors, targets = (
-        assemble([f"{name}.{'absdiff' if len(sample[name]) == 2 else 'vector'}"], sample)[0],
-        problem.targets[rows],
-    )
+    sides, targets = np.load(job.inputs["mapped"], mmap_mode="r")[:, rows], problem.targets[rows]
+    vectors = np.abs(sides[0] - sides[1]) if len(sides) == 2 else sides[0]
     if targets.ndim == 2:  # a row is shown by its commonest label
         targets = np.where(targets.any(axis=1), (targets * problem.targets.sum(axis=0)).argmax(axis=1), -1)
     with threadpool_limits(1):

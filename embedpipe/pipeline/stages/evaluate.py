@@ -1,6 +1,6 @@
 """Evaluate: the stored heads and their blend, on the valid rows."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,24 +42,30 @@ def _measure(job: Job, blend: Blend, sources: Sources, aim: Aim, summary: Any) -
     np.savez(job.out / "alone.npz", allow_pickle=False, **alone)
     commonest = Decision.plain(np.ones((1, len(classes)))) if aim.kind == "multilabel" else Decision()
     baseline = commonest.answers(aim, truths, np.tile(summary["mean"], (len(truths), 1)))
-    _check_gain(job, model, baseline)
     return {
         "metrics": model.metrics,
         "intervals": model.intervals,
         "heads": {name: blend.decision.answers(aim, truths, alone[name]).metrics for name in blend.weights},
         "baseline": baseline.metrics,
         "baseline_intervals": baseline.intervals,
-        "over_baseline": asdict(model.against(baseline)),
+        "over_baseline": _judge(job, model, baseline),
         "calibration_error": curves.reliability(model)["error"] if classes else None,
         "per_class": class_table(truths, model.predictions, classes) if classes else [],
     }
 
 
-def _check_gain(job: Job, model: Answers, baseline: Answers) -> None:
-    if not (comparison := model.against(baseline)).is_clear_gain:
-        job.warn(
-            Code.NO_BETTER_THAN_BASELINE,
-            f"{job.name}: on the valid rows, the model is not clearly better than always predicting the "
-            f"{BASELINES[model.aim.kind]}. Its gain in {comparison.metric} is {comparison}. Check the text "
-            "and label columns, or add rows.",
-        )
+def _judge(job: Job, model: Answers, baseline: Answers) -> dict[str, Any]:
+    """A constant has a poor F1, which even guesses beat, so there the model must beat guesses too."""
+    rivals = {f"always predicting the {BASELINES[model.aim.kind]}": baseline}
+    if "f1" in model.aim.metric:
+        shuffled = model.take(np.random.default_rng(0).permutation(len(model.truths)))
+        rivals["its own answers in a random order"] = replace(shuffled, truths=model.truths)
+    for rival, answers in rivals.items():
+        if not (comparison := model.against(answers)).is_clear_gain:
+            job.warn(
+                Code.NO_BETTER_THAN_BASELINE,
+                f"{job.name}: on the valid rows, the model is not clearly better than {rival}. Its gain in "
+                f"{comparison.metric} is {comparison}. Check the text and label columns, or add rows.",
+            )
+            return {"is_clear": False, "rival": rival}
+    return {"is_clear": True, "rival": next(iter(rivals))}

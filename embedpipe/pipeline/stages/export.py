@@ -25,6 +25,7 @@ from embedpipe.model.manifest import (
 )
 from embedpipe.pipeline.blend import Blend
 from embedpipe.pipeline.jobs import Job
+from embedpipe.tables.corrections import AS_LISTED
 from embedpipe.tables.writing import write_for_people
 
 _CHARACTERS_LISTED = 30_000  # a spreadsheet's cell holds little more
@@ -114,6 +115,7 @@ def _list_suspects(job: Job, pipeline: Pipeline, path: Path) -> str:
     lines = [
         {
             "task": task,
+            AS_LISTED: line["label"],
             **line,
             **dict(
                 zip(("text", "text_2"), (text[:_CHARACTERS_LISTED] for text in line["texts"]), strict=False)
@@ -123,8 +125,13 @@ def _list_suspects(job: Job, pipeline: Pipeline, path: Path) -> str:
         for task in pipeline.tasks
         for line in read_json(job.inputs[f"tasks/{task}/{part}"])
     ]
-    names = ["task"] * (len(pipeline.tasks) > 1) + ["row", "label", "suggested_label", "correct_label"]
-    names += ["suspicion", "text"] + ["text_2"] * any(task.pair for task in pipeline.tasks.values())
+    names = ["suspicion", *["task"] * (len(pipeline.tasks) > 1), "row", "label", "suggested_label"]
+    names += [
+        "correct_label",
+        "text",
+        *["text_2"] * any(task.pair for task in pipeline.tasks.values()),
+        AS_LISTED,
+    ]
     cells = {name: pa.array([_cell(line.get(name, "")) for line in lines], pa.string()) for name in names}
     write_for_people(pa.table(cells), path)
     return digest_file(path)
