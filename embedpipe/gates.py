@@ -142,7 +142,7 @@ def _valid_rows(run: Run, name: str, reader: Candidate, new: Candidate) -> Label
         raise InputError(
             "The old one has another kind of task. Train without --only-if-better to replace it."
         )
-    task, prepared = run.pipeline.tasks[name], run.graph.prepared[name]
+    task, prepared = run.pipeline.tasks[name], run.graph.read[name]
     order, role = run.order(prepared, download=False), "valid" if task.valid else "train"
     assert order
     table = open_tables(task, {role: order.paths[role]}, Reporter())[role]

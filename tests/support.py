@@ -6,6 +6,7 @@ import random
 import string
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -162,4 +163,45 @@ def make_encoder(folder, family="bert", seed=0, width=32, **changes):
                 parameter += 0.1 * torch.randn_like(parameter)
     network.save_pretrained(folder)
     BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    return Path(folder)
+
+
+def make_writer(folder, family="gpt2", chances=None):
+    """A tiny random language model. With `chances`, a GPT-2 whose every next token has those."""
+    import torch
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
+
+    words = (
+        [f"w{number}" for number in range(len(chances))] if chances else [*FILLERS, *chain(*TOPICS.values())]
+    )
+    ids = {word: number for number, word in enumerate([*words, "<end>", "<unk>"])}
+    tokenizer = Tokenizer(models.WordLevel(ids, "<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>", unk_token="<unk>").save_pretrained(
+        folder
+    )
+    common = {"vocab_size": len(ids), "eos_token_id": ids["<end>"], "bos_token_id": ids["<end>"]}
+    torch.manual_seed(0)
+    if family == "t5":
+        sizes = {
+            "d_model": 16,
+            "d_kv": 8,
+            "d_ff": 32,
+            "num_layers": 1,
+            "num_heads": 2,
+            "initializer_factor": 3.0,
+        }
+        starts = dict.fromkeys(("decoder_start_token_id", "pad_token_id"), ids["<unk>"])
+        network = AutoModelForSeq2SeqLM.from_config(AutoConfig.for_model("t5", **common, **sizes, **starts))
+    else:
+        sizes = {"n_embd": 16, "n_layer": 1, "n_head": 2, "n_positions": 64, "initializer_range": 0.5}
+        network = AutoModelForCausalLM.from_config(AutoConfig.for_model("gpt2", **common, **sizes))
+    if chances:
+        with torch.no_grad():
+            network.transformer.ln_f.weight.zero_()
+            network.transformer.ln_f.bias.zero_()[0] = 1
+            network.lm_head.weight[:, 0] = torch.tensor([*chances, 1e-20, 1e-20]).log()
+    network.generation_config.repetition_penalty = 5.0  # which no strategy may pick up
+    network.save_pretrained(folder)
     return Path(folder)

@@ -178,7 +178,7 @@ def test_one_nan_in_the_weights_is_an_error_before_anything_is_cached(
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("config.json", None, "is not an encoder"),
+        ("config.json", None, "is not a model"),
         ("config.json", "{", "is damaged"),
         ("model.safetensors", None, "lacks the weight"),
         ("model.safetensors", "cut", "is damaged"),

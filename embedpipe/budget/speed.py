@@ -43,7 +43,8 @@ def training_speed(folder: Path, encoder: Encoder, sides: Sides, runtime: Runtim
     """Rows a second, from a few real steps. It takes no more of them after `patience` seconds."""
     assert encoder.finetune
     device, checkpoint = choose_device(runtime.device, runtime.threads), Checkpoint(folder)
-    spec = checkpoint.spec(encoder.pooling, encoder.max_length, encoder.known_prefix, fastest_float(device))
+    precision = fastest_float(device) if encoder.finetune.precision == "auto" else encoder.finetune.precision
+    spec = checkpoint.spec(encoder.pooling, encoder.max_length, encoder.known_prefix, precision)
     backbone, sample = Backbone(checkpoint, spec), _sample(sides, _ROWS_TOKENISED)
     features = feature_names(len(sides) == 2, encoder.cross, encoder.finetune.pair)
     tokens = [backbone.tokenize(side) for side in encoder_inputs(sample, features == ["joint"])]

@@ -2,12 +2,13 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from embedpipe import __version__
-from embedpipe.cli import apply, cache, demo, stages, sweep, test, train
+from embedpipe.cli import apply, cache, demo, generate, plan, stages, sweep, test, tokenizer, train
 from embedpipe.cli.command import command
 
 
@@ -33,11 +34,29 @@ def build_app() -> typer.Typer:
         app.command(rich_help_panel="Stages")(command(whole))
     for name, (stage, purpose) in stages.stage_commands().items():
         app.command(name, help=purpose, rich_help_panel="Stages")(command(stage))
-    upkeep = typer.Typer(help="Inspect, verify, compact or prune the embedding cache.", no_args_is_help=True)
-    for chore in cache.info, cache.verify, cache.compact, cache.prune:
-        upkeep.command()(command(chore))
+    upkeep = _group(
+        "Inspect, verify, compact or prune the embedding cache.",
+        cache.info,
+        cache.verify,
+        cache.compact,
+        cache.prune,
+    )
     app.add_typer(upkeep, name="cache", rich_help_panel="Cache")
+    app.command(rich_help_panel="Toolbox")(command(generate.generate))
+    tokenizers = _group("Train a tokenizer, or see how one fits a file.", tokenizer.train, tokenizer.inspect)
+    app.add_typer(tokenizers, name="tokenizer", rich_help_panel="Toolbox")
+    plans = _group(
+        "Work out sizes, losses, compute budgets and run times.", plan.size, plan.loss, plan.optimal, plan.run
+    )
+    app.add_typer(plans, name="plan", rich_help_panel="Toolbox")
     return app
+
+
+def _group(purpose: str, *functions: Callable[..., None]) -> typer.Typer:
+    group = typer.Typer(help=purpose, no_args_is_help=True)
+    for function in functions:
+        group.command()(command(function))
+    return group
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from embedpipe.cli.options import Artifacts
-from embedpipe.cli.quantities import BYTES, SECONDS, quantity
+from embedpipe.cli.quantities import BYTES, SECONDS, in_bytes, quantity
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
@@ -22,8 +22,10 @@ def info(terminal: Terminal, artifacts: Artifacts = Path("artifacts")) -> None:
     encoders = list(describe(cache_root(artifacts)))
     totals = {key: sum(encoder[key] for encoder in encoders) for key in ("rows", "parts", "bytes")}
     keys = "encoder", "pooling", "precision", "rows", "parts", "last_used"
-    rows = [[*(str(encoder.get(key, "?")) for key in keys), _size(encoder["bytes"])] for encoder in encoders]
-    total = f"{cache_root(artifacts)}: {counted(totals['rows'], 'vector')}, {_size(totals['bytes'])}"
+    rows = [
+        [*(str(encoder.get(key, "?")) for key in keys), in_bytes(encoder["bytes"])] for encoder in encoders
+    ]
+    total = f"{cache_root(artifacts)}: {counted(totals['rows'], 'vector')}, {in_bytes(totals['bytes'])}"
     terminal.result(
         {"encoders": encoders, **totals}, [*(aligned([[*keys, "size"], *rows]) if rows else ()), total]
     )
@@ -72,11 +74,7 @@ def prune(
         cache_root(artifacts), seconds, quantity("--max-size", max_size, BYTES, "10GB"), dry_run
     )
     size = sum(part.size for part in removed)
-    line = f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'part')}, {_size(size)}"
+    line = f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'part')}, {in_bytes(size)}"
     if older_than is None and max_size is None:
         terminal.note("Without --older-than or --max-size, only damaged and unfinished parts go.")
     terminal.result({"removed": len(removed), "bytes": size}, [line])
-
-
-def _size(size: int) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

@@ -11,10 +11,11 @@ import tomli_w
 from pydantic import ValidationError
 
 from embedpipe.config.defaults import with_default_ensemble
-from embedpipe.config.settings import FORMAT, Encoder, Pipeline, Section
+from embedpipe.config.settings import FORMAT, Augment, Encoder, Pipeline, Section
 from embedpipe.errors import InputError, suggest
 
 Settings = TypeVar("Settings", bound=Section)
+Named = TypeVar("Named", Encoder, Augment)
 _PATH_KEYS = "data_dir", "train", "valid", "corrections", "model", "file"
 
 
@@ -22,21 +23,9 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
     """The pipeline in `path` after each `KEY=VALUE` override, with absolute paths."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a pipeline file, such as {path / 'pipeline.toml'}.")
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        raise InputError(
-            f"{path} does not exist. Check the path, or write one with `embedpipe init`."
-        ) from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save the pipeline file as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        hint = (
-            " Put a path with backslashes in single quotes."
-            if "\\" in str(error) or "hex" in str(error)
-            else ""
-        )
-        raise InputError(f"{path} is not a valid TOML pipeline file: {error}.{hint}") from None
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path, or write one with `embedpipe init`.")
+    document = read_toml(path, "pipeline file")
     if isinstance(version := document.get("version"), int) and version > FORMAT:
         raise InputError(
             f"{path} has version {version}, and this embedpipe reads up to {FORMAT}. Upgrade embedpipe."
@@ -46,17 +35,32 @@ def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
     )
 
 
+def read_toml(path: Path, kind: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the {kind} as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        has_escape = "\\" in str(error) or "hex" in str(error)
+        hint = " Put a path with backslashes in single quotes." * has_escape
+        raise InputError(f"{path} is not a valid TOML {kind}: {error}.{hint}") from None
+
+
 def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Sequence[str] = ()) -> Pipeline:
     """Check the settings, and anchor the paths in them at `folder`."""
-    pipeline = _checked(Pipeline, with_default_ensemble(document, partial(_overridden, overrides)), origin)
+    pipeline = checked(Pipeline, with_default_ensemble(document, partial(_overridden, overrides)), origin)
     encoders = {name: _anchored(encoder, folder) for name, encoder in pipeline.encoders.items()}
     data_dir = os.path.realpath(folder / Path(pipeline.data_dir).expanduser())
-    return pipeline.model_copy(update={"data_dir": data_dir, "encoders": encoders})
+    tasks = {
+        name: task.model_copy(update={"augment": task.augment and _anchored(task.augment, folder)})
+        for name, task in pipeline.tasks.items()
+    }
+    return pipeline.model_copy(update={"data_dir": data_dir, "encoders": encoders, "tasks": tasks})
 
 
 def frozen_encoder(keys: dict[str, Any], overrides: Sequence[str]) -> Encoder:
     """One encoder's settings, outside any pipeline."""
-    encoder = _checked(Encoder, _overridden(overrides, keys), "--set")
+    encoder = checked(Encoder, _overridden(overrides, keys), "--set")
     if encoder.finetune or encoder.adapt or encoder.cross:
         raise InputError(
             "--set finetune, adapt and cross are for pipelines. Run `embedpipe train`, and use its encoder."
@@ -72,17 +76,17 @@ def _overridden(overrides: Sequence[str], document: dict[str, Any]) -> dict[str,
     return document
 
 
-def _checked(section: type[Settings], document: dict[str, Any], origin: str) -> Settings:
+def checked(section: type[Settings], document: dict[str, Any], origin: str) -> Settings:
     try:
         return section.model_validate(document)
     except ValidationError as error:
         raise InputError(f"{origin}: {_first_fault(error, document)}") from None
 
 
-def _anchored(encoder: Encoder, folder: Path) -> Encoder:
-    path = folder / Path(encoder.model).expanduser()
-    is_path = path.is_dir() or encoder.model.startswith((".", "~"))
-    return encoder.model_copy(update={"model": os.path.realpath(path)}) if is_path else encoder
+def _anchored(named: Named, folder: Path) -> Named:
+    path = folder / Path(named.model).expanduser()
+    is_path = path.is_dir() or named.model.startswith((".", "~"))
+    return named.model_copy(update={"model": os.path.realpath(path)}) if is_path else named
 
 
 def dumps(pipeline: Pipeline) -> str:

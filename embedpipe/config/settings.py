@@ -82,6 +82,20 @@ class Reading(Section):
     sheet: str = ""
 
 
+class Augment(Section):
+    model: Annotated[str, Field(min_length=1)] = "google/flan-t5-base"
+    revision: str = "main"
+    below: Count = 20
+    copies: Annotated[Count, Field(le=100)] = 2
+    prompt: str = "Write a sentence that means the same in other words: {text}"
+
+    @model_validator(mode="after")
+    def _has_place_for_text(self) -> Self:
+        if "{text}" not in self.prompt:
+            raise ValueError("prompt has no {text}. Put that where the row's text goes")
+        return self
+
+
 class Task(Reading):
     train: str
     valid: str = ""
@@ -104,6 +118,7 @@ class Task(Reading):
     time: str = ""
     valid_share: Share = 0.2
     tuning_share: Share = 0.1
+    augment: Annotated[Augment | None, Switchable] = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -113,6 +128,8 @@ class Task(Reading):
             raise ValueError(f"pair takes two columns, not {len(self.pair)}")
         if self.kind == "multilabel" and self.class_weights != "none":
             raise ValueError('class_weights needs one class a row. Set metric = "macro_f1" instead')
+        if self.augment and self.pair:
+            raise ValueError("augment is for single texts. Remove it")
         if self.group and self.time:
             raise ValueError("group and time are two ways to split. Give one of them")
         return self
@@ -141,6 +158,7 @@ class Adapt(Reading, EncoderLoop):
     text: Names = []
     mask_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
     next_sentence: bool = False
+    new_words: Annotated[int, Field(ge=0, le=100_000)] = 0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -75,7 +75,7 @@ class Checkpoint:
         self.config: dict[str, Any] = self._settings("config.json")
         if "model_type" not in self.config:
             raise InputError(
-                f"{folder} is not an encoder: it has no config.json with a model_type. "
+                f"{folder} is not a model: it has no config.json with a model_type. "
                 "Give a folder saved by transformers or sentence-transformers."
             )
         self.tokenizer_config = self._settings("tokenizer_config.json")
@@ -101,6 +101,11 @@ class Checkpoint:
     @property
     def first_position(self) -> int:
         return 2 if self.config["model_type"] in _POSITIONS_START_AT_TWO else 0
+
+    @property
+    def most_tokens(self) -> int:
+        positions = self.config.get("max_position_embeddings") or self.config.get("n_positions") or 512
+        return positions - self.first_position
 
     def spec(
         self,
@@ -130,8 +135,7 @@ class Checkpoint:
         return (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
 
     def _length_limit(self, asked: int | str) -> int:
-        positions = self.config.get("max_position_embeddings") or self.config.get("n_positions") or 512
-        most = positions - self.first_position
+        most = self.most_tokens
         if isinstance(asked, str):
             own = self.sentence_config.get("max_seq_length") or self.tokenizer_config.get("model_max_length")
             return int(min(own or most, most))

@@ -24,11 +24,8 @@ def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
 
 def locate_offline(model: str, revision: str, pins: Path) -> Path | None:
     """The folder of `model` if it is a path, or a pinned name whose download is still there."""
-    path = Path(model)
-    if path.is_dir():
-        return path
-    if path.is_absolute() or path.exists() or model.startswith(".") or len(path.parts) > 2:
-        raise InputError(f"The encoder {model} is not a folder. Give a model's folder or a Hub name.")
+    if _is_folder(model):
+        return Path(model)
     if not (pin_file := _pin_file(pins, model, revision)).exists():
         return None
     pin = read_json(pin_file)
@@ -36,30 +33,50 @@ def locate_offline(model: str, revision: str, pins: Path) -> Path | None:
     return folder if all((folder / name).exists() for name in pin["files"]) else None
 
 
+def locate_config(model: str) -> Path:
+    """A folder with at least the model's config. No weights are fetched, and nothing is pinned."""
+    return Path(model) if _is_folder(model) else _fetch(model, "main", ["*config.json", "modules.json"])
+
+
+def locate_tokenizer(model: str) -> Path:
+    return Path(model) if _is_folder(model) else _fetch(model, "main", _SMALL_FILES)
+
+
+def _is_folder(model: str) -> bool:
+    path = Path(model)
+    if not path.is_dir() and (
+        path.is_absolute() or path.exists() or model.startswith(".") or len(path.parts) > 2
+    ):
+        raise InputError(f"The model {model} is not a folder. Give a model's folder or a Hub name.")
+    return path.is_dir()
+
+
 def _pin_file(pins: Path, model: str, revision: str) -> Path:
     return pins / f"{quote(f'{model}@{revision}', safe='@')}.json"
 
 
 def _download(model: str, revision: str) -> Path:
+    folder = _fetch(model, revision, [*_SMALL_FILES, "*model*.safetensors"])
+    return folder if any(folder.glob("*.safetensors")) else _fetch(model, revision, ["*pytorch_model*.bin"])
+
+
+def _fetch(model: str, revision: str, wanted: list[str]) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HFValidationError
-
-    def fetch(name: str, weights: str) -> Path:
-        wanted = [*_SMALL_FILES, weights]
-        return Path(
-            snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES)
-        )
 
     # People know sentence-transformers' models by their short names, as that library takes them.
     names = [model] if "/" in model else [model, f"sentence-transformers/{model}"]
     for name in names:
         try:
-            folder = fetch(name, "*model*.safetensors")
-            return folder if any(folder.glob("*.safetensors")) else fetch(name, "*pytorch_model*.bin")
+            return Path(
+                snapshot_download(
+                    name, revision=revision, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES
+                )
+            )
         except (OSError, HFValidationError) as error:
             if getattr(error, "errno", None):  # the disk, not the Hub
                 raise
     raise InputError(
-        f"The encoder {model!r} is not a folder, and could not be fetched from the Hugging Face Hub. "
+        f"The model {model!r} is not a folder, and could not be fetched from the Hugging Face Hub. "
         "Check the name, the network and, for a private model, HF_TOKEN."
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,38 +29,43 @@ def hushed() -> Iterator[None]:
 
 
 @contextmanager
-def _loading(checkpoint: Checkpoint) -> Iterator[None]:
+def loading(folder: Path) -> Iterator[None]:
     try:
         with hushed():
             yield
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(
-            f"The encoder in {checkpoint.folder} does not load ({cause}). Download or save it again."
+            f"The model in {folder} does not load ({cause}). Download or save it again."
         ) from error
+
+
+def load_whole(kind: Any, checkpoint: Checkpoint) -> Any:
+    """transformers fills a missing weight with random numbers, and says so only in a log."""
+    with loading(checkpoint.transformer):
+        model, found = kind.from_pretrained(
+            checkpoint.transformer, dtype=torch.float32, output_loading_info=True
+        )
+    missing = sorted(found["missing_keys"])
+    if lost := [name for name in missing if not name.startswith("pooler.")]:
+        raise InputError(f"The model in {checkpoint.folder} lacks the weight {lost[0]}. Save it again.")
+    if missing:
+        model.pooler = None
+    return model
 
 
 def load_model(checkpoint: Checkpoint, needs_pooler: bool) -> Any:
     """The model in fp32, with fused attention wherever its architecture has it."""
-    with _loading(checkpoint):
-        model, loading = AutoModel.from_pretrained(
-            checkpoint.transformer, dtype=torch.float32, output_loading_info=True
-        )
-    # transformers fills a missing weight with random numbers, and says so only in a log.
-    missing = sorted(loading["missing_keys"])
-    if lost := [name for name in missing if not name.startswith("pooler.")]:
-        raise InputError(f"The encoder in {checkpoint.folder} lacks the weight {lost[0]}. Save it again.")
-    if missing:
-        model.pooler = None
+    model = load_whole(AutoModel, checkpoint)
     if needs_pooler and getattr(model, "pooler", None) is None:
         raise checkpoint.no_pooler()
     return model.get_encoder() if model.config.is_encoder_decoder else model
 
 
-def load_tokenizer(checkpoint: Checkpoint) -> Any:
-    with _loading(checkpoint):
-        tokenizer = AutoTokenizer.from_pretrained(checkpoint.transformer)
+def load_tokenizer(folder: Path) -> Any:
+    with loading(folder):
+        tokenizer = AutoTokenizer.from_pretrained(folder)
     # With no vocabulary file, transformers builds a tokenizer that knows only its special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise InputError(f"The encoder in {checkpoint.folder} has no tokenizer. Save one into that folder.")
+        raise InputError(f"The model in {folder} has no tokenizer. Save one into that folder.")
     return tokenizer

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Encoding, Tokenizer, normalizers
+from tokenizers import AddedToken, Encoding, Tokenizer, normalizers
 
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
 from embedpipe.errors import InputError
@@ -61,6 +61,9 @@ class TextTokenizer:
         limit = spec.max_length + (spec.windows - 1) * self._room
         self._tokenizer.enable_truncation(limit)
         self._first_clip = limit * _CHARACTERS_PER_TOKEN + _LONGEST_WORD
+
+    def add(self, words: list[AddedToken]) -> None:
+        self._tokenizer.add_tokens(words)
 
     @property
     def prefix_length(self) -> int:
@@ -126,7 +129,7 @@ def _load(checkpoint: Checkpoint) -> Tokenizer:
     else:
         from embedpipe.encoder.pretrained import load_tokenizer
 
-        tokenizer = load_tokenizer(checkpoint).backend_tokenizer
+        tokenizer = load_tokenizer(checkpoint.transformer).backend_tokenizer
     # Where the two files disagree, transformers believes tokenizer_config.json.
     normalizer, config = tokenizer.normalizer, checkpoint.tokenizer_config
     if isinstance(normalizer, normalizers.BertNormalizer):

@@ -131,7 +131,7 @@ class FitGraph:
 
     def _combine(self, task: str) -> Node:
         prepared = self._prepared[task]
-        inputs = {"labels": prepared / "train-labels.safetensors", "folds": prepared / "folds.npy"}
+        inputs = {"labels": prepared / "train-labels.safetensors", "judged": prepared / "judged.npy"}
         inputs |= {"aim": prepared / "aim.json"}
         inputs |= {f"heads/{name}": head for name, head in self.heads[task].items()}
         for encoder in self._pipeline.trained_on(task):

@@ -23,7 +23,8 @@ class Graph:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         encoders = [name for name in pipeline.encoders if pipeline.readers_of(name)]
-        self.prepared = {task: self._prepare(task) for task in pipeline.tasks}
+        self.read = {task: self._prepare(task) for task in pipeline.tasks}
+        self.prepared = {task: self._augment(task) for task in pipeline.tasks}
         self.trained = {name: list(self._training(name)) for name in encoders}
         self.frozen = {name: self._freeze(name) for name in encoders}
         self.embedded = {task: dict(self._embeddings(task)) for task in pipeline.tasks}
@@ -38,7 +39,7 @@ class Graph:
         embedded = (node for nodes in self.embedded.values() for node in nodes.values())
         earlier = chain(self.prepared.values(), *self.trained.values(), self.frozen.values(), embedded)
         unbiased = chain(self._untrained.values(), (node for _, node in self._unbiased.values()))
-        yield from ([node] for node in dict.fromkeys(chain(earlier, unbiased)))
+        yield from ([node] for node in dict.fromkeys(chain(self.read.values(), earlier, unbiased)))
         yield from filter(None, self.fit.groups())
         yield from ([node] for node in self.evaluated.values())
         yield from ([node] for checks in self._checks.values() for node in checks)
@@ -54,11 +55,22 @@ class Graph:
         task = self._pipeline.tasks[name]
         paths = {"train": task.train, "valid": task.valid, "corrections": task.corrections}
         files = {role: self._file(path) for role, path in paths.items() if path or role == "train"}
-        settings = task.model_dump(exclude={"encoders", "heads", "calibrate"}) | {
+        settings = task.model_dump(exclude={"encoders", "heads", "calibrate", "augment"}) | {
             role: file.path.name for role, file in files.items()
         }
         splits = {"split_seed": self._pipeline.split_seed, "folds": self._pipeline.folds_of(name)}
         return Node("prepare", name, {"task": settings, **splits}, files)
+
+    def _augment(self, task: str) -> Node:
+        if not (augment := self._pipeline.tasks[task].augment):
+            return self.read[task]
+        settings = {"task": task, "writer": Path(augment.model).name, "seed": self._pipeline.seed}
+        inputs: dict[str, Output | Source] = {
+            "prepared": self.read[task] / "",
+            "model": EncoderSource(augment.model, augment.revision),
+        }
+        keys = augment.model_dump(exclude={"model", "revision"})
+        return Node("augment", f"{task}.augment", settings | {"augment": keys}, inputs)
 
     def _source(self, name: str) -> EncoderSource:
         encoder = self._pipeline.encoders[name]
@@ -203,6 +215,7 @@ class Graph:
             "record": combined / "record.safetensors",
             "seen": prepared / "seen.safetensors",
             "examples": prepared / "train-rows.parquet",
+            **({"written": prepared / "model-written.csv"} if prepared.step == "augment" else {}),
             **{f"usual/{name}": node / "usual" for name, node in usual},
             **{f"windows/{name}": node / "windows.json" for name, node in self.embedded[task].items()},
         }

@@ -12,6 +12,7 @@ STAGES = ("prepare", "adapt", "finetune", "embed", "fit", "evaluate", "export")
 # What only a model folder needs belongs to export, so that a sweep does not pay for it.
 _STEPS = {
     "prepare": ("prepare", 2),
+    "augment": ("prepare", 1),
     "adapt": ("adapt", 1),
     "finetune": ("finetune", 1),
     "freeze": ("embed", 1),

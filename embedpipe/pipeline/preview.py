@@ -8,7 +8,7 @@ from embedpipe.pipeline.stages.prepare import open_tables, prepare
 
 def preview(run: Run, name: str) -> dict[str, Any]:
     task, reporter = run.pipeline.tasks[name], run.runtime.reporter
-    order = run.order(run.graph.prepared[name], download=False)
+    order = run.order(run.graph.read[name], download=False)
     assert order  # prepare waits for nothing
     tables = open_tables(task, order.paths, reporter)
     prepared = prepare(name, task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter)

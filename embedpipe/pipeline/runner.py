@@ -50,11 +50,15 @@ class Run:
                 Code.HEAD_SKIPPED, "heads.finetuned is left out: no task reads an encoder that learnt it."
             )
         for nodes in self.steps(last_stage):
-            orders = {node: self.order(node, download=True) for node in nodes if node not in self.outcomes}
-            missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
-            for node, outcome in self._build(list(missing), list(missing.values())):
-                self._record(node, outcome)
+            self.build(nodes)
         return self
+
+    def build(self, nodes: Sequence[Node]) -> None:
+        """One group of `steps`, after the earlier ones."""
+        orders = {node: self.order(node, download=True) for node in nodes if node not in self.outcomes}
+        missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
+        for node, outcome in self._build(list(missing), list(missing.values())):
+            self._record(node, outcome)
 
     def order(self, node: Node, download: bool) -> Order | None:
         """The node with its inputs found and digested, unless one is not there yet."""
@@ -102,15 +106,19 @@ class Run:
             self.runtime.reporter.note(self.read(node, DESCRIPTION))
 
     def _pinned(self) -> Pipeline:
+        def pinned(named: Any) -> Any:
+            commit = EncoderSource(named.model, named.revision).commit(self.runtime)
+            return named.model_copy(update={"revision": commit})
+
         encoders = {
-            name: encoder.model_copy(
-                update={"revision": EncoderSource(encoder.model, encoder.revision).commit(self.runtime)}
-            )
-            if name in self.graph.frozen
-            else encoder
+            name: pinned(encoder) if name in self.graph.frozen else encoder
             for name, encoder in self.pipeline.encoders.items()
         }
-        return self.pipeline.model_copy(update={"encoders": encoders})
+        tasks = {
+            name: task.model_copy(update={"augment": task.augment and pinned(task.augment)})
+            for name, task in self.pipeline.tasks.items()
+        }
+        return self.pipeline.model_copy(update={"encoders": encoders, "tasks": tasks})
 
     def folder(self, node: Node) -> Path:
         return self.outcomes[node].result.folder

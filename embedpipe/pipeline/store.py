@@ -11,7 +11,7 @@ from embedpipe.files import commit_folder, files_under, read_json, write_json
 from embedpipe.reporting import Code, Notice
 
 FORMAT = 1
-_RECORD = "node.json"
+RECORD = "node.json"
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class Result:
     warnings: list[Notice]
     seconds: float  # that it took to build
 
+    @property
+    def bytes(self) -> int:
+        return sum((self.folder / name).stat().st_size for name in self.outputs)
+
     def digests(self, folder: str) -> dict[str, str]:
         prefix = f"{folder}/"
         return {
@@ -46,7 +50,8 @@ class Result:
         }
 
     def digest(self, path: str) -> str:
-        return self.outputs.get(path) or digest_value(self.digests(path))
+        """Of a file or a folder; "" is the whole result."""
+        return self.outputs.get(path) or digest_value(self.digests(path) if path else self.outputs)
 
 
 class Store:
@@ -61,7 +66,7 @@ class Store:
         """The node's result if it is there and whole. A damaged one is as good as none."""
         folder = self.folder(recipe)
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            record = read_json(folder / _RECORD)
+            record = read_json(folder / RECORD)
             is_whole = record.pop("checksum") == digest_value(record)
             if is_whole and all(
                 self._digest(folder / name) == digest for name, digest in record["outputs"].items()
@@ -75,13 +80,13 @@ class Store:
         spoken = [[notice.code, notice.message] for notice in warnings]
         record = {"format": FORMAT, "recipe": asdict(recipe), "outputs": outputs, "warnings": spoken}
         record["seconds"] = seconds
-        write_json(draft / _RECORD, record | {"checksum": digest_value(record)})
+        write_json(draft / RECORD, record | {"checksum": digest_value(record)})
         commit_folder(draft, self.folder(recipe))
         return Result(self.folder(recipe), outputs, warnings, seconds)
 
     def siblings(self, recipe: Recipe) -> Iterator[Recipe]:
         """The recipes of this node's other results, newest first."""
-        records = self.folder(recipe).parent.glob(f"*/{_RECORD}")
+        records = self.folder(recipe).parent.glob(f"*/{RECORD}")
         for path in sorted(records, key=lambda path: -path.stat().st_mtime):
             with suppress(OSError, ValueError, LookupError, TypeError):
                 yield Recipe(**read_json(path)["recipe"])

@@ -14,12 +14,11 @@ from embedpipe.model.manifest import Manifest, StoredTask, read_manifest
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.files import rereadable_file
 from embedpipe.scoring.score import how_to_read
 from embedpipe.tables import labels, multilabel
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.labelled import LabelledRows, read_labelled, usable
-from embedpipe.tables.reading import open_table
+from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.repeats import load_hashes, row_hashes
 from embedpipe.tables.table import ReadOptions
 

@@ -12,7 +12,7 @@ from embedpipe.digests import digest_file
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.reading import is_stream, open_table, rereadable
+from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.table import ReadOptions, Table, name_key
 from embedpipe.tables.writing import format_of
 
@@ -46,15 +46,6 @@ class Target:
                 Code.COLUMN_RENAMED, f"The input already has {clashes}, so the new columns end in {suffix}."
             )
         return pa.schema([*kept, *(field.with_name(field.name + suffix) for field in added)])
-
-
-@contextmanager
-def rereadable_file(file: Path) -> Iterator[tuple[Path, str]]:
-    """Where to read it, and what to call it."""
-    if not is_stream(file) and not file.is_file():
-        raise InputError(f"{file} {'is a folder' if file.exists() else 'does not exist'}. Check the path.")
-    with rereadable(file) as path:
-        yield path, "standard input" if str(file) == "-" else str(file)
 
 
 @contextmanager

@@ -60,3 +60,12 @@ def rereadable(path: Path) -> Iterator[Path]:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as source, copy.open("wb") as target:
             shutil.copyfileobj(source, target)
         yield copy
+
+
+@contextmanager
+def rereadable_file(file: Path) -> Iterator[tuple[Path, str]]:
+    """Where to read it, and what to call it."""
+    if not is_stream(file) and not file.is_file():
+        raise InputError(f"{file} {'is a folder' if file.exists() else 'does not exist'}. Check the path.")
+    with rereadable(file) as path:
+        yield path, "standard input" if str(file) == "-" else str(file)

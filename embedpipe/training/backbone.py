@@ -1,8 +1,12 @@
 """The trainable encoder, and saving it so that transformers and sentence-transformers load it."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
+from tokenizers import AddedToken
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,6 +18,7 @@ from embedpipe.encoder.hardware import DTYPES
 from embedpipe.encoder.pooling import Pooling
 from embedpipe.encoder.pretrained import hushed, load_model, load_tokenizer
 from embedpipe.encoder.tokens import TextTokenizer, Tokens
+from embedpipe.encoder.vocabulary import BrokenWord
 from embedpipe.encoder.weights import arrange, check_finite, is_bert_family
 from embedpipe.files import write_json
 from embedpipe.training.kernels import TrainingKernels
@@ -39,6 +44,24 @@ class Backbone(nn.Module):
     def words(self) -> Tensor:
         return self.model.get_input_embeddings().weight
 
+    @cached_property
+    def tokenizer(self) -> Any:
+        """transformers' own, which knows the special tokens and is what gets saved."""
+        return load_tokenizer(self.checkpoint.transformer)
+
+    @torch.no_grad()
+    def add_words(self, words: Sequence[BrokenWord]) -> None:
+        """Each becomes one token, whose vector starts as the mean of its old pieces'."""
+        ids_of = self.tokenizer.convert_tokens_to_ids
+        means = [self.words[ids_of(word.pieces)].mean(0) for word in words]
+        tokens = [AddedToken(word.word, single_word=True, lstrip=True, normalized=True) for word in words]
+        self.tokenizer.add_tokens(tokens)
+        self.tokenize.add(tokens)
+        with hushed():
+            self.model.resize_token_embeddings(max(len(self.tokenizer), len(self.words)), mean_resizing=False)
+        for word, mean in zip(words, means, strict=True):
+            self.words[ids_of(word.word)] = mean
+
     def forward(self, tokens: Tokens) -> Tensor:
         """The vectors that the saved encoder will give."""
         batch = Batch.pack(tokens, self.words.device)
@@ -63,7 +86,7 @@ class Backbone(nn.Module):
         """A Dense module is left out: it was fitted to the old weights."""
         with hushed(), writing_tensors():
             self.model.save_pretrained(folder)
-            load_tokenizer(self.checkpoint).save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
         spec, source = self._spec, self.checkpoint
         paths = {"Transformer": "", "Pooling": "1_Pooling"}
         if source.normalizes:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -18,6 +19,11 @@ _SHARPNESS = 10
 
 def has_few_labels(rows: int, classes: int) -> bool:
     return rows <= _FEW_ROWS_A_CLASS * classes
+
+
+def is_contrastive(setting: bool | str, tasks: int, targets: NDArray[Any], classes: int, sides: int) -> bool:
+    is_wanted = tasks == 1 and has_few_labels(len(targets), classes) if setting == "auto" else setting
+    return bool(is_wanted and classes and targets.ndim == sides == 1)
 
 
 def texts_an_epoch(rows: int) -> int:

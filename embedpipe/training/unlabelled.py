@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
-from embedpipe.encoder.pretrained import load_tokenizer
 from embedpipe.encoder.tokens import Tokens
 from embedpipe.encoder.weights import plain_name, read_tensors
 from embedpipe.errors import InputError
@@ -33,7 +32,7 @@ class MaskedTokens(Task):
 
     def __init__(self, rows: tuple[Examples, Examples], backbone: Backbone, share: float) -> None:
         super().__init__("masked_tokens", *rows)
-        tokenizer, (vocabulary, width) = load_tokenizer(backbone.checkpoint), backbone.words.shape
+        tokenizer, (vocabulary, width) = backbone.tokenizer, backbone.words.shape
         if tokenizer.mask_token_id is None:
             raise InputError(
                 f"The encoder in {backbone.checkpoint.folder} has no mask token. Remove its adapt table."
@@ -50,10 +49,11 @@ class MaskedTokens(Task):
         tensors = {plain_name(name): t for name, t in read_tensors(backbone.checkpoint.transformer).items()}
         for dense, norm, bias in _PRETRAINED_HEADS:
             if bias in tensors:
+                new_words, usual = len(self.bias) - len(tensors[bias]), float(tensors[bias].median())
                 self.load_state_dict(
                     {f"dense.{part}": tensors[f"{dense}.{part}"] for part in ("weight", "bias")}
                     | {f"norm.{part}": tensors[f"{norm}.{part}"] for part in ("weight", "bias")}
-                    | {"bias": tensors[bias]}
+                    | {"bias": functional.pad(tensors[bias], (0, new_words), value=usual)}
                 )
 
     @staticmethod

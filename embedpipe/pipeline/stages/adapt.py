@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.config.settings import Adapt, Reading
 from embedpipe.encoder.checkpoint import Text
-from embedpipe.errors import InputError
+from embedpipe.encoder.vocabulary import words_worth_adding
+from embedpipe.errors import InputError, counted, listing
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, load_texts
 from embedpipe.pipeline.training import begin, load_backbone, train
+from embedpipe.reporting import Reporter
 from embedpipe.tables.documents import TextColumns, read_sides
 from embedpipe.tables.reading import open_table
 from embedpipe.tables.table import ReadOptions
@@ -33,6 +36,11 @@ def build(job: Job) -> None:
             "Check its file, text and tasks."
         )
     backbone, settings = load_backbone(job, settings, device)
+
+    if settings.new_words:
+        backbone.add_words(words := words_worth_adding(texts, backbone.tokenizer, settings.new_words))
+        examples = f", such as {listing(word.word for word in words[:5])}" * bool(words)
+        job.describe(f"{job.name}: {counted(len(words), 'word')} added to the vocabulary{examples}")
 
     def rows(inputs: Sequence[Text], targets: NDArray[np.float64]) -> tuple[Examples, Examples]:
         tuning_rows = min(int(_TUNING_SHARE * len(inputs)), _MOST_TUNING_ROWS)
@@ -62,8 +70,12 @@ def _texts(job: Job, settings: Adapt) -> Iterator[str]:
     for task in settings.tasks:
         yield from chain(*load_texts(job.inputs[f"{task}/train-texts.parquet"]))
     if settings.file:
-        options = ReadOptions(**settings.model_dump(include=set(Reading.model_fields)))
-        table = open_table(job.inputs["file"], settings.file, options, settings.text, job.findings)
-        columns = TextColumns(settings.text, is_pair=False).locate(table)
-        for chunk in table.chunks():
-            yield from read_sides(chunk, columns)[0]
+        yield from file_texts(job.inputs["file"], settings, job.findings)
+
+
+def file_texts(path: Path, settings: Adapt, reporter: Reporter) -> Iterator[str]:
+    options = ReadOptions(**settings.model_dump(include=set(Reading.model_fields)))
+    table = open_table(path, settings.file, options, settings.text, reporter)
+    columns = TextColumns(settings.text, is_pair=False).locate(table)
+    for chunk in table.chunks():
+        yield from read_sides(chunk, columns)[0]

@@ -38,6 +38,9 @@ Outputs = NDArray[Any]
 def build(job: Job) -> None:
     probe, aim = job.inputs["probe"], Aim(**read_json(job.inputs["aim"]))
     problem, blocks = load_problem(job, job.inputs, read_json(probe / "blocks.json"))
+    train, classes = ShownRows.load(job.inputs["rows"]), read_json(job.inputs["summary"])["classes"]
+    if len(train.numbers) < len(problem.targets):  # the others are model-written
+        problem = problem.take(np.arange(len(train.numbers)))
     held_out, rows = np.load(probe / "held-out.npy"), np.flatnonzero(problem.folds >= 0)
     some = np.random.default_rng(0).permutation(rows)[:_ROWS_FOR_DECISION]
     calibrator, decision = (
@@ -46,7 +49,6 @@ def build(job: Job) -> None:
     )
     if len(some):
         decision = tune(decision, aim, problem.targets[some], calibrator(held_out[some]))
-    train, classes = ShownRows.load(job.inputs["rows"]), read_json(job.inputs["summary"])["classes"]
     held_out = calibrator(held_out)
     if aim.kind == "classify":
         rows = np.union1d(rows, _as_if_held_out(problem, held_out))

@@ -60,7 +60,7 @@ def _track_record(decision: Decision, truths: NDArray[Any], outputs: NDArray[Any
 
 def _held_out(job: Job, folders: Mapping[str, Path], labels: Labels) -> Outputs:
     """Each head's outputs for the training rows that it never saw, and NaN for the others."""
-    outputs, is_held = {}, np.load(job.inputs["folds"]) >= 0
+    outputs, is_held = {}, np.load(job.inputs["judged"])
     for name in dict.fromkeys(name for name in (*_MOST_TRUSTED_FIRST, *folders) if name in folders):
         folder = folders[name]
         if _is_finetuned(name):

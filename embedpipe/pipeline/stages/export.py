@@ -77,6 +77,8 @@ def _store_task(name: str, task: Task, job: Job) -> StoredTask:
         lambda head: store(inputs[f"heads/{head}"] / "head.safetensors", f"heads/{name}/{head}.safetensors")
     )
     blocks, is_bare = blend.every_block, job.settings["for_serving"]
+    if "written" in inputs and not is_bare:
+        store(inputs["written"], f"evidence/{name}/model-written.csv")
     usual = {encoder: inputs[f"usual/{encoder}"] / "usual.safetensors" for encoder in encoders_of(blocks)}
     watcher = [encoder for encoder in usual if usual[encoder].exists()][:1]  # one is enough to notice drift
     return StoredTask(

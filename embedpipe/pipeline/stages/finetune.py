@@ -12,7 +12,7 @@ from embedpipe.pipeline.rows import Labels, load_texts
 from embedpipe.pipeline.stages.fit import save_head
 from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.training.backbone import Backbone
-from embedpipe.training.contrastive import Contrastive, has_few_labels
+from embedpipe.training.contrastive import Contrastive, is_contrastive
 from embedpipe.training.conversion import stored_head
 from embedpipe.training.readers import TextReader
 from embedpipe.training.supervised import HeadShape, Supervised, correlation, supervised
@@ -52,9 +52,7 @@ def _task(name: str, job: Job, settings: Finetune, backbone: Backbone) -> tuple[
     rows = Examples(sides, labels.targets, labels.weights).split(labels.is_tuning)
     reader = TextReader(features, backbone.width, backbone.checkpoint.normalizes)
     shape = HeadShape(0 if settings.hidden == "none" else settings.hidden, settings.dropout, settings.init)
-    is_few = len(settings.tasks) == 1 and has_few_labels(len(labels.targets), classes)
-    is_wanted = is_few if settings.contrastive == "auto" else settings.contrastive
-    if is_wanted and classes and labels.targets.ndim == len(texts) == 1:
+    if is_contrastive(settings.contrastive, len(settings.tasks), labels.targets, classes, len(texts)):
         return Contrastive(name, rows, reader, shape, classes, job.settings["seed"]), features
     is_a_scale = classes <= 2 and labels.targets.ndim == 1
     direction = _direction(backbone, rows[0]) if len(sides) == 2 and is_a_scale else 0

@@ -82,6 +82,7 @@ class Prepared:
             )
         save_texts(self.train.rows.where(self.train.labels.is_tuning).sides, folder / "tuning-texts.parquet")
         np.save(folder / "folds.npy", self.folds)
+        np.save(folder / "judged.npy", self.folds >= 0)
         np.save(folder / "audit-folds.npy", self.audit_folds)
         save_hashes(self.hashes, folder / "seen.safetensors")
         write_json(folder / "corrections.json", self.corrections)
@@ -146,13 +147,13 @@ def prepare(
     return Prepared(
         train=part(train, Labels(targets.train, is_tuning, weights)),
         valid=part(valid, valid_labels),
-        folds=np.where(is_tuning, 0, -1) if folds == "tuning" else dealt,
+        folds=(held := np.where(is_tuning, 0, -1) if folds == "tuning" else dealt),
         audit_folds=dealt,
         hashes=hashes,
         corrections=corrections,
         extras=extras,
         aim=aim,
-        summary=summary | {"tuning_rows": int(is_tuning.sum())},
+        summary=summary | {"tuning_rows": int(is_tuning.sum()), "folds": int(held.max()) + 1},
     )
 
 

@@ -1,0 +1,139 @@
+"""WordPiece's speed, whether new words and paraphrases help, and how far off `plan run` is."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+from harness import arguments, embedpipe, print_machine, print_table
+from public_sets import SETS
+
+_FINETUNE = "encoders.main.finetune.epochs=1"
+_FOREST = "stacking.trees_read=vectors", "tasks.label.heads=forest"
+PLANS = {
+    "SMS": ("SMS", ()),
+    "BBC": ("BBC", ()),
+    "MRPC": ("MRPC", ()),
+    "SST, a forest on vectors": ("SST", _FOREST),
+    "PhraseBank, fine-tuned": ("PhraseBank", (_FINETUNE,)),
+    "Banking77": ("Banking77", ()),
+}
+
+
+def settings(*overrides: str) -> list[str]:
+    return [word for override in overrides for word in ("--set", override)]
+
+
+def tokenizers(data: Path, work: Path) -> None:
+    SETS["GoEmotions"].write(data, work)
+    rows = []
+    for algorithm in "wordpiece", "bpe", "byte-bpe":
+        options = "--text", "a", "--algorithm", algorithm, "--vocab-size", 8000, "--out", work / algorithm
+        trained = embedpipe("tokenizer", "train", work / "train.csv", *options)
+        fit = embedpipe(
+            "tokenizer", "inspect", work / "valid.csv", "--text", "a", "--encoder", work / algorithm
+        )
+        rows.append(
+            [
+                algorithm,
+                f"{trained['wall']:.1f}",
+                f"{fit['tokens_per_word']:.2f}",
+                f"{fit['unknown_share']:.2%}",
+            ]
+        )
+    print_table(["", "Seconds", "Tokens a word", "Unknown"], rows)
+
+
+def compared(models: dict[str, Path], valid: Path, metric: str) -> list[str]:
+    tested = embedpipe("test", *models.values(), "--on", valid, "--metric", metric)
+    gains = ("{:+.3f} to {:+.3f}".format(*each["interval"]) for each in tested["comparisons"])
+    return [*(f"{model['metrics'][metric]:.3f}" for model in tested["models"]), *gains]
+
+
+def new_words(data: Path, work: Path) -> None:
+    (public := SETS["PhraseBank"]).write(data, work)
+    models = {}
+    for count in 0, 500:
+        models[f"{count} new words"] = out = work / f"model-{count}"
+        overrides = settings(
+            "encoders.main.adapt.epochs=1",
+            f"encoders.main.adapt.new_words={count}",
+            "encoders.main.finetune.epochs=2",
+        )
+        embedpipe(
+            "train",
+            *public.options(work),
+            "--finetune",
+            *overrides,
+            "--out",
+            out,
+            "--artifacts",
+            work / "artifacts",
+        )
+    fits = (
+        embedpipe(
+            "tokenizer", "inspect", work / "valid.csv", "--text", "a", "--encoder", out / "encoders/main"
+        )
+        for out in models.values()
+    )
+    rows = [
+        ["Accuracy", *compared(models, work / "valid.csv", "accuracy")],
+        ["Tokens a word", *(f"{fit['tokens_per_word']:.2f}" for fit in fits), ""],
+    ]
+    print_table(["", *models, "Gain, 95%"], rows)
+
+
+def paraphrases(data: Path, work: Path) -> None:
+    """Every fourth class of Banking77 keeps 5 rows, and the others 25."""
+    rows = []
+    for seed in range(2):
+        (public := SETS["Banking77"]).write(data, work, rows_a_class=25, seed=seed)
+        train, valid = (pd.read_csv(work / f"{part}.csv") for part in ("train", "valid"))
+        rare = sorted(set(train.label))[seed::4]
+        train[~train.label.isin(rare) | (train.groupby("label").cumcount() < 5)].to_csv(
+            work / "train.csv", index=False
+        )
+        valid[valid.label.isin(rare)].to_csv(work / "rare.csv", index=False)
+        models = {}
+        for name, override in ("Plain", "tasks.label.augment=none"), ("Augmented", "tasks.label.augment={}"):
+            models[name] = work / name
+            embedpipe(
+                "train",
+                *public.options(work),
+                *settings(override),
+                "--out",
+                work / name,
+                "--artifacts",
+                work / "artifacts",
+            )
+        rows.append([f"Seed {seed}, all classes", *compared(models, work / "valid.csv", "accuracy")])
+        rows.append([f"Seed {seed}, rare classes", *compared(models, work / "rare.csv", "accuracy")])
+    print_table(["Accuracy", *models, "Gain, 95%"], rows)
+
+
+def plans(data: Path, work: Path) -> None:
+    rows = []
+    for title, (name, overrides) in PLANS.items():
+        shutil.rmtree(work, ignore_errors=True)
+        SETS[name].write(data, work)
+        embedpipe("init", *SETS[name].options(work), "--out", work / "pipeline.toml")
+        options = work / "pipeline.toml", *settings(*overrides), "--artifacts", work / "artifacts"
+        plan, real = embedpipe("plan", "run", *options), embedpipe("run", *options)
+        seconds = [f"{each:.0f}" for each in (plan["wall"], plan["seconds"], real["wall"])]
+        memory = f"{plan['memory'] / 2**20:,.0f} and {real['megabytes']:,.0f}"
+        rows.append([title, *seconds, f"{plan['seconds'] / real['wall'] - 1:+.0%}", memory])
+    print_table(["", "Probe, s", "Planned, s", "Real, s", "Error", "Peak MB, planned and real"], rows)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (tokenizers, new_words, paraphrases, plans)}
+    parser = arguments(__doc__)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--parts", nargs="+", default=list(parts), choices=parts)
+    given = parser.parse_args()
+    for name in given.parts:
+        parts[name](given.data, given.work / name)
+    print_machine()
+
+
+if __name__ == "__main__":
+    main()

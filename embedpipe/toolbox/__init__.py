@@ -1,0 +1,1 @@
+"""Tokenizers, decoders, and the arithmetic of transformers."""
