@@ -84,29 +84,18 @@ def new_words(data: Path, work: Path) -> None:
 
 def paraphrases(data: Path, work: Path) -> None:
     """Every fourth class of Banking77 keeps 5 rows, and the others 25."""
-    rows = []
-    for seed in range(2):
-        (public := SETS["Banking77"]).write(data, work, rows_a_class=25, seed=seed)
-        train, valid = (pd.read_csv(work / f"{part}.csv") for part in ("train", "valid"))
-        rare = sorted(set(train.label))[seed::4]
-        train[~train.label.isin(rare) | (train.groupby("label").cumcount() < 5)].to_csv(
-            work / "train.csv", index=False
-        )
-        valid[valid.label.isin(rare)].to_csv(work / "rare.csv", index=False)
-        models = {}
-        for name, override in ("Plain", "tasks.label.augment=none"), ("Augmented", "tasks.label.augment={}"):
-            models[name] = work / name
-            embedpipe(
-                "train",
-                *public.options(work),
-                *settings(override),
-                "--out",
-                work / name,
-                "--artifacts",
-                work / "artifacts",
-            )
-        rows.append([f"Seed {seed}, all classes", *compared(models, work / "valid.csv", "accuracy")])
-        rows.append([f"Seed {seed}, rare classes", *compared(models, work / "rare.csv", "accuracy")])
+    (public := SETS["Banking77"]).write(data, work, rows_a_class=25)
+    train, valid = (pd.read_csv(work / f"{part}.csv") for part in ("train", "valid"))
+    rare = sorted(set(train.label))[::4]
+    is_kept = ~train.label.isin(rare) | (train.groupby("label").cumcount() < 5)
+    train[is_kept].to_csv(work / "train.csv", index=False)
+    valid[valid.label.isin(rare)].to_csv(work / "rare.csv", index=False)
+    models = {"Plain": work / "plain", "Augmented": work / "augmented"}
+    for out, value in zip(models.values(), ("none", "{below=10}"), strict=True):
+        places = "--out", out, "--artifacts", work / "artifacts"
+        embedpipe("train", *public.options(work), *settings(f"tasks.label.augment={value}"), *places)
+    files = {"All classes": "valid.csv", "The rare ones": "rare.csv"}
+    rows = [[title, *compared(models, work / file, "accuracy")] for title, file in files.items()]
     print_table(["Accuracy", *models, "Gain, 95%"], rows)
 
 

@@ -36,7 +36,6 @@ class EncoderWork:
         self._real, self._read, self._stand_in, self._runtime = real, read, stand_in, runtime
         self._pipeline = real.pipeline
         self._sizes = {name: Size.of(self._folder(name)) for name in stand_in.graph.frozen}
-        # Before the rehearsal puts more of the texts into the cache.
         due = [node for node in chain(*real.graph.groups_before_export()) if node not in real.outcomes]
         self.encodings = {node: self._encoding(node) for node in due if node.step == "embed"}
 
@@ -93,7 +92,7 @@ class EncoderWork:
         spec = EncoderSpec(**self._stand_in.read(graph.frozen[name], "spec.json"), windows=windows)
         digests, runtime = (
             digest_files(checkpoint.folder, checkpoint.files),
-            replace(self._runtime, use_cache=use_cache),
+            replace(self._real.runtime, use_cache=use_cache),
         )
         return Embedder(name, checkpoint, digests, spec, runtime, fills_cache=False)
 

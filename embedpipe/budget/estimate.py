@@ -12,7 +12,6 @@ from embedpipe.config.settings import Pipeline
 from embedpipe.files import files_under
 from embedpipe.pipeline.nodes import Node
 from embedpipe.pipeline.runner import Run
-from embedpipe.pipeline.status import forecast
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime, cache_root
 
@@ -23,12 +22,11 @@ _COPIES_OF_FEATURES = 4  # that a head holds at once, over its folds
 def estimate(pipeline: Pipeline, runtime: Runtime, start_up: float) -> list[Needs]:
     """For each node that has no result. It adds nothing to the artifacts but the pins of Hub names."""
     real = Run(pipeline, replace(runtime, reporter=Reporter()))
-    forecast(real)
-    if not (
-        groups := list(
-            filter(None, ([node for node in nodes if node not in real.outcomes] for nodes in real.steps()))
-        )
-    ):
+
+    def is_due(node: Node) -> bool:
+        return not ((order := real.order(node, download=False)) and real.reuse(node, order))
+
+    if not (groups := [due for nodes in real.steps() if (due := list(filter(is_due, nodes)))]):
         return []
     for source in real.graph.sources():
         source.locate(runtime, download=True)

@@ -116,4 +116,4 @@ def _lines(data: Mapping[str, Any]) -> Iterator[str]:
         yield from aligned([["next token", "before", "after"], *rows])
         yield f"  The strategy keeps {counted(data['kept'], 'token')}"
     for text in data["texts"]:  # a model's text cannot send codes to the terminal
-        yield "".join(each if each.isprintable() or each in "\n\t" else " " for each in text)
+        yield "".join(each if each.isprintable() or each in "\n\t" else " " for each in text.rstrip())

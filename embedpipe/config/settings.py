@@ -87,7 +87,7 @@ class Augment(Section):
     revision: str = "main"
     below: Count = 20
     copies: Annotated[Count, Field(le=100)] = 2
-    prompt: str = "Write a sentence that means the same in other words: {text}"
+    prompt: str = "Rewrite this in different words, and keep its meaning.\nText: {text}\nRewritten:"
 
     @model_validator(mode="after")
     def _has_place_for_text(self) -> Self:
