@@ -1,6 +1,7 @@
 """WordPiece's speed, whether new words and paraphrases help, and how far off `plan run` is."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -99,9 +100,10 @@ def paraphrases(data: Path, work: Path) -> None:
     print_table(["Accuracy", *models, "Gain, 95%"], rows)
 
 
-def plans(data: Path, work: Path) -> None:
+def plans(data: Path, work: Path, titles: list[str]) -> None:
     rows = []
-    for title, (name, overrides) in PLANS.items():
+    for title in titles:
+        name, overrides = PLANS[title]
         shutil.rmtree(work, ignore_errors=True)
         SETS[name].write(data, work)
         embedpipe("init", *SETS[name].options(work), "--out", work / "pipeline.toml")
@@ -118,7 +120,9 @@ def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=parts)
+    parser.add_argument("--plans", nargs="+", default=list(PLANS), choices=PLANS)
     given = parser.parse_args()
+    parts["plans"] = partial(plans, titles=given.plans)
     for name in given.parts:
         parts[name](given.data, given.work / name)
     print_machine()

@@ -106,6 +106,15 @@ def test_impossible_values(known, options, cause):
     assert cause in embedpipe("generate", "w0", "--model", known, *options, code=2)
 
 
+def test_a_long_prompt_in_a_file_is_cut_and_counted(known):
+    file = write_csv("prompts.csv", ["prompt"], [["w1 " * 100], ["w2"]])
+    result = embedpipe(
+        "generate", file, "--text", "prompt", "--out", "out.csv", "--model", known, "--max-tokens", "2"
+    )
+    assert result["texts"] == ["w0 w0"] * 2
+    assert "1 of 2 prompts were cut to 62" in result["warnings"][0]["message"]
+
+
 def test_an_encoder_cannot_write(encoder):
     assert "encoder-only" in embedpipe("generate", "herd", "--model", encoder, code=2)
 
@@ -118,7 +127,16 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
     )
     augment = f"tasks.label.augment={{model='{make_writer('writer')}', below=30, prompt='{{text}}'}}"
     monkeypatch.setattr("embedpipe.pipeline.stages.augment._MOST_TOKENS", 20)
-    options = "--set", augment, "--set", "tasks.label.tuning_share=0.3", "--extra", "size"
+    options = (
+        "--set",
+        augment,
+        "--set",
+        "tasks.label.tuning_share=0.3",
+        "--extra",
+        "size",
+        "--set",
+        "tasks.label.class_weights=balanced",
+    )
     data = write_csv("data.csv", ["text", "label", "size"], [[*row, len(row[0])] for row in rows])
     counts = train(data, *options)["tasks"]["label"]["rows"]
     run = Run(load(Path("model/pipeline.toml")), Runtime()).complete()
@@ -141,6 +159,8 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
         np.load(after / "folds.npy"),
         [texts.index(rows[int(row["source_row"]) - 1][0]) for row in written],
     )
+    extended = Labels.load(after / "train-labels.safetensors")
+    assert np.ptp(np.bincount(extended.targets.astype(int), extended.weights)) < 1e-9
     assert list(folds[len(texts) :]) == list(folds[sources])
     assert np.isnan(np.load(run.folder(run.graph.fit.combined["label"]) / "losses.npy")[len(texts) :]).all()
     assert "model-written paraphrases" in Path("model/report.html").read_text()

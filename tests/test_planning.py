@@ -45,6 +45,12 @@ def test_a_size_is_that_of_the_loaded_model(family):
     )
 
 
+@pytest.mark.parametrize("config", [{"model_type": "vit"}, {"model_type": "bert", "num_attention_heads": 0}])
+def test_a_config_that_is_no_text_model(config):
+    Path("config.json").write_text(json.dumps(config))
+    assert "not that of a text model" in embedpipe("plan", "size", ".", code=2)
+
+
 def test_the_lecture_s_checks():
     assert embedpipe("plan", "loss", "--parameters", "70e9", "--tokens", "1.4T")["loss"] == pytest.approx(
         1.9366, abs=1e-4
@@ -117,3 +123,6 @@ def test_a_plan_counts_only_what_is_left(data, encoder):
     assert 3 * tokens < nodes["finetune"]["tokens"] < 5 * tokens
     assert 0.5 * tokens < nodes["adapt"]["tokens"] < tokens
     assert contents("artifacts") == before
+    embedpipe("run", *options, *trained[:2])
+    due = embedpipe("plan", "run", *options, *trained[:2], "--set", "tasks.label.metric=macro_f1")["nodes"]
+    assert not {"finetune", "embed"} & {node["stage"] for node in due}

@@ -14,7 +14,7 @@ from support import FAMILIES, codes, embedpipe, encode, labelled_rows, make_enco
 from transformers import AutoModel, AutoTokenizer
 
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.vocabulary import words_worth_adding
+from embedpipe.encoder.vocabulary import words_of, words_worth_adding
 from embedpipe.toolbox.wordpiece import Merger, spelt
 from embedpipe.training.backbone import Backbone
 
@@ -134,6 +134,13 @@ def test_a_new_word_starts_as_the_mean_of_its_pieces(family):
     tokens = backbone.tokenize(["KIWI", "kiwis"])
     assert tokens.lengths.tolist() == [3, 7]
     torch.testing.assert_close(backbone.words[tokens.ids[1]], old)
+
+
+def test_a_word_keeps_its_vowel_signs_and_a_piece_its_vector():
+    assert list(words_of(["हिन्दी, w2 x"])) == ["हिन्दी"]
+    tokenizer = trained(["xoffs"] * 3 + ["yoffs"] * 3, "byte-bpe", 260)[0]
+    assert "offs" in tokenizer.get_vocab()
+    assert [each.word for each in words_worth_adding(["offs kiwi"] * 3, tokenizer, 10)] == ["kiwi"]
 
 
 def test_an_encoder_with_new_words_trains_and_loads_in_transformers(train):

@@ -1,6 +1,7 @@
 """What the nodes that run an encoder need, from its measured speed on a sample of their own texts."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, compress
@@ -31,16 +32,17 @@ _SECONDS_TO_START_TRAINING, _BYTES_SAVED_A_SECOND = 4, 500e6  # importing transf
 
 
 class EncoderWork:
-    def __init__(self, real: Run, read: Run, stand_in: Run, runtime: Runtime) -> None:
-        """`read` has the tasks' rows, and `stand_in` the encoders as they are before any training."""
-        self._real, self._read, self._stand_in, self._runtime = real, read, stand_in, runtime
+    def __init__(self, real: Run, stand_in: Run, runtime: Runtime) -> None:
+        """`real` has the tasks' rows, and `stand_in` the encoders as they are before any training."""
+        self._real, self._stand_in, self._runtime = real, stand_in, runtime
         self._pipeline = real.pipeline
         self._sizes = {name: Size.of(self._folder(name)) for name in stand_in.graph.frozen}
+        self._counted: dict[Node, set[Text]] = defaultdict(set)  # by encoder; a later task finds them cached
         due = [node for node in chain(*real.graph.groups_before_export()) if node not in real.outcomes]
         self.encodings = {node: self._encoding(node) for node in due if node.step == "embed"}
 
     def rows_encoded_in(self, seconds: float, task: str) -> float:
-        summary = self._read.read(self._read.graph.read[task], "summary.json")
+        summary = self._real.read(self._real.graph.read[task], "summary.json")
         whole = sum(
             needs.encoder_seconds for node, needs in self.encodings.items() if node.settings["task"] == task
         )
@@ -64,14 +66,18 @@ class EncoderWork:
             for side in encoder_inputs(self._texts(task, part), node.settings["joint"])
             for text in side
         ]
-        sample = _sample(distinct := list(dict.fromkeys(inputs)), _TEXTS_COUNTED)
+        counted = self._counted[node.inputs["encoder"].node]  # type: ignore[union-attr]
+        sample = _sample(
+            distinct := [text for text in dict.fromkeys(inputs) if text not in counted], _TEXTS_COUNTED
+        )
+        counted.update(distinct)
         is_trained = bool(self._real.graph.trained[name]) and node is self._real.graph.embedded[task].get(
             name
         )
         started = time.perf_counter()
         embedder = self._embedder(task, name, use_cache=not is_trained)
         loading, missing = time.perf_counter() - started, embedder.prepare(sample)
-        lengths, scale = missing.tokens.lengths, len(distinct) / len(sample)
+        lengths, scale = missing.tokens.lengths, len(distinct) / max(len(sample), 1)
         tokens, disk = (
             int(lengths.sum() * scale),
             4 * embedder.width * (len(inputs) + int(len(lengths) * scale)),
@@ -96,7 +102,7 @@ class EncoderWork:
         )
         return Embedder(name, checkpoint, digests, spec, runtime, fills_cache=False)
 
-    def training(self, node: Node, needs: Needs) -> Needs:
+    def training(self, node: Node) -> Needs:
         name = node.name.partition(".")[0]
         size, is_adapting = self._sizes[name], node.step == "adapt"
         settings = (Adapt if is_adapting else Finetune).model_validate(node.settings[node.step])
@@ -125,13 +131,14 @@ class EncoderWork:
             seconds += settings.epochs * rows / speed * (1 + guessing / forward)
             longest = max(longest, int(np.percentile(lengths, 99)))
         saving = 16 * size.parameters * settings.epochs / _BYTES_SAVED_A_SECOND
-        return replace(
-            needs,
+        return Needs(
+            node.stage,
+            node.name,
             tokens=int(tokens),
             flops=flops,
             seconds=seconds + saving + _SECONDS_TO_START_TRAINING,
             encoder_seconds=seconds,
-            memory=needs.memory + size.memory(settings.batch_size, longest)["training"],
+            memory=size.memory(settings.batch_size, longest)["training"],
             disk=20 * size.parameters,  # the trained weights, and a checkpoint on the way
         )
 
@@ -147,7 +154,7 @@ class EncoderWork:
         for task in settings.tasks:
             sides, labels = self._fit_texts(task)
             classes, rows = (
-                len(self._read.read(self._read.graph.read[task], "summary.json")["classes"]),
+                len(self._real.read(self._real.graph.read[task], "summary.json")["classes"]),
                 len(sides[0]),
             )
             if is_contrastive(settings.contrastive, len(settings.tasks), labels.targets, classes, len(sides)):
@@ -156,11 +163,11 @@ class EncoderWork:
         return found
 
     def _fit_texts(self, task: str) -> tuple[Sides, Labels]:
-        labels = Labels.load(self._read.folder(self._read.graph.read[task]) / "train-labels.safetensors")
+        labels = Labels.load(self._real.folder(self._real.graph.read[task]) / "train-labels.safetensors")
         return [list(compress(side, ~labels.is_tuning)) for side in self._texts(task, "train")], labels
 
     def _texts(self, task: str, part: str) -> list[list[str]]:
-        return load_texts(self._read.folder(self._read.graph.read[task]) / f"{part}-texts.parquet")
+        return load_texts(self._real.folder(self._real.graph.read[task]) / f"{part}-texts.parquet")
 
     def _folder(self, encoder: str) -> Path:
         return self._stand_in.folder(self._stand_in.graph.frozen[encoder]) / "encoder"

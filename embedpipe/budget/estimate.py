@@ -10,8 +10,10 @@ from embedpipe.budget.needs import Needs
 from embedpipe.budget.rehearsal import Rehearsal, side_by_side
 from embedpipe.config.settings import Pipeline
 from embedpipe.files import files_under
+from embedpipe.pipeline.jobs import build
 from embedpipe.pipeline.nodes import Node
 from embedpipe.pipeline.runner import Run
+from embedpipe.pipeline.sources import EncoderSource
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime, cache_root
 
@@ -22,57 +24,54 @@ _COPIES_OF_FEATURES = 4  # that a head holds at once, over its folds
 def estimate(pipeline: Pipeline, runtime: Runtime, start_up: float) -> list[Needs]:
     """For each node that has no result. It adds nothing to the artifacts but the pins of Hub names."""
     real = Run(pipeline, replace(runtime, reporter=Reporter()))
-
-    def is_due(node: Node) -> bool:
-        return not ((order := real.order(node, download=False)) and real.reuse(node, order))
-
-    if not (groups := [due for nodes in real.steps() if (due := list(filter(is_due, nodes)))]):
-        return []
-    for source in real.graph.sources():
-        source.locate(runtime, download=True)
-    runtime.reporter.note("Probing this machine")
     with TemporaryDirectory(prefix="embedpipe-") as folder:
-        aside = replace(runtime, artifacts=_mirror(runtime, Path(folder)), reporter=Reporter())
+        aside = replace(real.runtime, artifacts=Path(folder))
+
+        def is_due(node: Node) -> bool:
+            """Files are read aside, as what they give decides whether the later nodes have results."""
+            if (order := real.order(node, download=False)) and real.reuse(node, order):
+                return False
+            if order and node.step == "prepare":
+                real.outcomes[node] = build(order, aside)
+            return True
+
+        if not (groups := [due for nodes in real.steps() if (due := list(filter(is_due, nodes)))]):
+            return []
+        for name in real.graph.frozen:
+            encoder = pipeline.encoders[name]
+            EncoderSource(encoder.model, encoder.revision).locate(runtime, download=True)
+        runtime.reporter.note("Probing this machine")
+        _mirror(runtime, Path(folder))
         probe = _Probe(real, aside)
-        needs = [each for nodes in groups for each in probe.needs_of(nodes)]
+        first, *rest = (each for nodes in groups for each in probe.needs_of(nodes))
     if any(node.step == "augment" for node in chain(*groups)):
         runtime.reporter.warn(
             Code.NOT_ESTIMATED, "The estimate leaves out augment, and the rows that it adds."
         )
-    return [
-        replace(needs[0], seconds=needs[0].seconds + start_up + probe.rehearsal.cold.idle_seconds),
-        *needs[1:],
-    ]
+    return [replace(first, seconds=first.seconds + start_up + probe.rehearsal.cold.idle_seconds), *rest]
 
 
-def _mirror(runtime: Runtime, folder: Path) -> Path:
-    """Artifacts that can read the real cache and pins, and do not add to them."""
+def _mirror(runtime: Runtime, folder: Path) -> None:
+    """Let artifacts in `folder` read the real cache and pins, without adding to them."""
     for shared in cache_root(runtime.artifacts), runtime.pins:
         for name in files_under(shared):
             (link := folder / shared.name / name).parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to((shared / name).resolve())
-    return folder
 
 
 class _Probe:
     def __init__(self, real: Run, runtime: Runtime) -> None:
         self._real, self._runtime = real, runtime
-        self._read = Run(real.pipeline, runtime)
-        for node in self._read.graph.read.values():
-            self._read.build([node])
-        summaries = {
-            task: self._read.read(node, "summary.json") for task, node in self._read.graph.read.items()
-        }
-        self._summaries = summaries
+        self._summaries = {task: real.read(node, "summary.json") for task, node in real.graph.read.items()}
         self.rehearsal = Rehearsal(
-            real.pipeline, summaries, runtime
+            real.pipeline, self._summaries, runtime
         )  # first, so that it pays for the imports
         self._base_memory = _peak_memory()
         from embedpipe.budget.encoder_work import EncoderWork
 
-        self._work = EncoderWork(real, self._read, self.rehearsal.cold.run, runtime)
+        self._work = EncoderWork(real, self.rehearsal.cold.run, runtime)
         self.rehearsal.grow(
-            {task: self._work.rows_encoded_in(_SECONDS_TO_ENCODE, task) for task in summaries}
+            {task: self._work.rows_encoded_in(_SECONDS_TO_ENCODE, task) for task in self._summaries}
         )
 
     def needs_of(self, nodes: list[Node]) -> list[Needs]:
@@ -85,11 +84,12 @@ class _Probe:
     def _alone(self, node: Node) -> Needs:
         needs = Needs(node.stage, node.name, 0, memory=self._base_memory)
         if node.step in ("adapt", "finetune"):
-            return self._work.training(node, needs)
+            training = self._work.training(node)
+            return replace(training, memory=training.memory + _peak_memory())  # now with transformers loaded
         if node.step == "embed":
             return replace(self._work.encodings[node], memory=needs.memory)
         if node.step == "prepare":
-            done = self._read.outcomes[self._read.graph.read[node.name]].result
+            done = self._real.outcomes[node].result
             return replace(needs, seconds=done.seconds, disk=done.bytes)
         if node.step == "freeze":  # what it was trained from is as large
             return replace(

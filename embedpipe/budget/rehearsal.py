@@ -12,8 +12,16 @@ from embedpipe.pipeline.runner import Run
 from embedpipe.runtime import Runtime
 
 _TINY_ROWS, _TINY_ROWS_A_CLASS, _SHARE_SAMPLED, _LEAST_SAMPLED, _MOST_SAMPLED = 40, 3, 0.15, 400, 3000
-# How a step's time grows with the rows. The linear head's is partly that of its weights, which stop growing.
-_GROWTH = {"linear": 0.75, "probe": 0.75, "audit": 0.75, "diagnose": 0.5, "usual": 0.5, "export": 0.0}
+# The power of the rows that a step's time grows with. Trees deepen; a linear head's weights stop growing.
+_GROWTH = {
+    "forest": 1.4,
+    "linear": 0.75,
+    "probe": 0.75,
+    "audit": 0.75,
+    "diagnose": 0.5,
+    "usual": 0.5,
+    "export": 0.0,
+}
 Key = tuple[str, str]
 
 
@@ -50,19 +58,23 @@ class Rehearsal:
         cold, warm, sampled = (
             each.seconds.get((node.step, node.name), 0.0) for each in (self.cold, self._warm, self._sampled)
         )
-        return cold + max(sampled - warm, 0) * self._scale(node) ** growth
+        drawn = node.settings.get("forest", {}).get("max_rows", "all")
+        return cold + max(sampled - warm, 0) * self._scale(node, drawn) ** growth
 
     def bytes(self, node: Node) -> int:
         """The model counts with its encoders, as `--out` copies them."""
         tiny, sampled = (each.bytes.get((node.step, node.name), 0) for each in (self._warm, self._sampled))
         return int(tiny + max(sampled - tiny, 0) * self._scale(node))
 
-    def _scale(self, node: Node) -> float:
+    def _scale(self, node: Node, most: int | str = "all") -> float:
         """The rows that the real run has beyond the tiny one, over those that the sample has."""
         if (task := node.name.partition(".")[0]) not in self._summaries:
             task = max(self._summaries, key=self._sampled.rows.__getitem__)
         few, some = self._warm.rows[task], self._sampled.rows[task]
-        return (self._summaries[task]["rows"]["train"] - few) / max(some - few, 1)
+        every = self._summaries[task]["rows"]["train"]
+        if isinstance(most, int):  # a tree that draws so many from more rows gets fewer repeats
+            every = min(every, 2 * most)
+        return max(every - few, 0) / max(some - few, 1)
 
     def _time(self, sizes: dict[str, int]) -> Timing:
         started, run = time.perf_counter(), Run(self._stand_in(sizes), self._runtime, forced=STAGES)

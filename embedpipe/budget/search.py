@@ -21,6 +21,10 @@ def spend(pipeline: Pipeline, clock: Clock, runtime: Runtime, keep: Callable[[Pa
         raise InputError(
             "--budget compares models of one task, and needs stacking. Check what --set changes."
         )
+    if any(task.augment for task in pipeline.tasks.values()):
+        raise InputError(
+            "--budget tries samples, in which other classes are rare, so it cannot augment. Leave one out."
+        )
     (task,), reporter = pipeline.tasks, runtime.reporter
     runtime = replace(runtime, use_cache=True)  # even a temporary cache serves the later trials
     read = Run(pipeline, runtime).complete("prepare")

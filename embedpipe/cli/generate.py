@@ -101,7 +101,11 @@ def generate(
             data = {"texts": texts, "out": str(out), "rows": done.rows, "seconds": done.seconds}
             terminal.result(data, [f"Answered {counted(done.rows, 'row')} in {done.seconds:.1f} s: {out}"])
             return
-        writer = request.load(runtime)[0]
+        writer, prompt = request.load(runtime)[0], prompt.encode(errors="replace").decode()
+        if not 0 < (length := writer.lengths([prompt])[0]) <= (room := writer.room(max_tokens)):
+            raise InputError(
+                f"The prompt has {length:,} tokens, and this model has room for 1 to {room:,}. Change it."
+            )
         data = {"texts": request.answers(writer, [prompt])}
         if show_next:
             data["next"], data["kept"] = writer.next_tokens(prompt, strategy)

@@ -128,8 +128,8 @@ class Task(Reading):
             raise ValueError(f"pair takes two columns, not {len(self.pair)}")
         if self.kind == "multilabel" and self.class_weights != "none":
             raise ValueError('class_weights needs one class a row. Set metric = "macro_f1" instead')
-        if self.augment and self.pair:
-            raise ValueError("augment is for single texts. Remove it")
+        if self.augment and (self.pair or self.kind in ("regress", "multilabel")):
+            raise ValueError("augment is for classes of single texts. Remove it")
         if self.group and self.time:
             raise ValueError("group and time are two ways to split. Give one of them")
         return self

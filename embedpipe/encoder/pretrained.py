@@ -29,7 +29,7 @@ def hushed() -> Iterator[None]:
 
 
 @contextmanager
-def loading(folder: Path) -> Iterator[None]:
+def _loading(folder: Path) -> Iterator[None]:
     try:
         with hushed():
             yield
@@ -42,7 +42,7 @@ def loading(folder: Path) -> Iterator[None]:
 
 def load_whole(kind: Any, checkpoint: Checkpoint) -> Any:
     """transformers fills a missing weight with random numbers, and says so only in a log."""
-    with loading(checkpoint.transformer):
+    with _loading(checkpoint.transformer):
         model, found = kind.from_pretrained(
             checkpoint.transformer, dtype=torch.float32, output_loading_info=True
         )
@@ -63,7 +63,7 @@ def load_model(checkpoint: Checkpoint, needs_pooler: bool) -> Any:
 
 
 def load_tokenizer(folder: Path) -> Any:
-    with loading(folder):
+    with _loading(folder):
         tokenizer = AutoTokenizer.from_pretrained(folder)
     # With no vocabulary file, transformers builds a tokenizer that knows only its special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids):

@@ -1,12 +1,13 @@
 """The words that a tokenizer breaks into pieces."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_WORD = re.compile(r"\b[^\W\d_]{2,40}\b")
+import regex
+
+_WORD = regex.compile(r"\b\p{L}[\p{L}\p{M}]{1,39}\b")  # `re` would cut a word at an Indic vowel sign
 _LEAST_USES = 3  # of a new word; from fewer its vector could learn nothing
 
 
@@ -27,7 +28,7 @@ def words_of(texts: Iterable[str]) -> Iterator[str]:
 
 def broken_words(spellings: Mapping[str, int], tokenizer: Any) -> list[BrokenWord]:
     """Those that cost the most tokens come first. `tokenizer` is one of transformers'."""
-    normalizer, counts = tokenizer.backend_tokenizer.normalizer, Counter[str]()
+    normalizer, counts = tokenizer.is_fast and tokenizer.backend_tokenizer.normalizer, Counter[str]()
     for spelling, count in spellings.items():
         word = normalizer.normalize_str(spelling).strip(" \u2581") if normalizer else spelling
         counts[word] += count
@@ -43,6 +44,6 @@ def broken_words(spellings: Mapping[str, int], tokenizer: Any) -> list[BrokenWor
 
 
 def words_worth_adding(texts: Iterable[str], tokenizer: Any, most: int) -> list[BrokenWord]:
-    return [word for word in broken_words(Counter(words_of(texts)), tokenizer) if word.count >= _LEAST_USES][
-        :most
-    ]
+    """Not one that is already a piece of other words, as it would take that piece's place."""
+    pieces, broken = tokenizer.get_vocab(), broken_words(Counter(words_of(texts)), tokenizer)
+    return [each for each in broken if each.count >= _LEAST_USES and each.word not in pieces][:most]

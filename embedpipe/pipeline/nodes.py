@@ -11,7 +11,7 @@ STAGES = ("prepare", "adapt", "finetune", "embed", "fit", "evaluate", "export")
 # Each step is a module in `stages`. Raise its version when the same inputs would give other outputs.
 # What only a model folder needs belongs to export, so that a sweep does not pay for it.
 _STEPS = {
-    "prepare": ("prepare", 2),
+    "prepare": ("prepare", 3),
     "augment": ("prepare", 1),
     "adapt": ("adapt", 1),
     "finetune": ("finetune", 1),

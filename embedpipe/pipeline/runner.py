@@ -50,15 +50,11 @@ class Run:
                 Code.HEAD_SKIPPED, "heads.finetuned is left out: no task reads an encoder that learnt it."
             )
         for nodes in self.steps(last_stage):
-            self.build(nodes)
+            orders = {node: self.order(node, download=True) for node in nodes if node not in self.outcomes}
+            missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
+            for node, outcome in self._build(list(missing), list(missing.values())):
+                self._record(node, outcome)
         return self
-
-    def build(self, nodes: Sequence[Node]) -> None:
-        """One group of `steps`, after the earlier ones."""
-        orders = {node: self.order(node, download=True) for node in nodes if node not in self.outcomes}
-        missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
-        for node, outcome in self._build(list(missing), list(missing.values())):
-            self._record(node, outcome)
 
     def order(self, node: Node, download: bool) -> Order | None:
         """The node with its inputs found and digested, unless one is not there yet."""

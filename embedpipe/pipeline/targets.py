@@ -46,6 +46,12 @@ def shown_labels(targets: NDArray[Any], classes: Sequence[str], digits: int = 12
     return [classes[int(place)] for place in targets]
 
 
+def balanced_weights(targets: NDArray[Any]) -> NDArray[np.float64]:
+    """Every class weighs the same in all, and the mean stays 1."""
+    counts = np.bincount(classes := targets.astype(np.int64))
+    return (len(classes) / len(counts) / counts)[classes]
+
+
 def class_targets(
     whole: LabelledRows, train: LabelledRows, valid: LabelledRows, reporter: Reporter
 ) -> Targets:

@@ -60,13 +60,14 @@ def generate_file(
     """`keep` is handed the texts as they are written."""
     with open_source(file, options, prompts, target, runtime.reporter) as source:
         writer, folder = request.load(runtime)
+        room = writer.room(request.max_tokens)
 
         def finish(prompts: list[str], advance: Advance) -> Values:
             texts, has_text = np.full((len(prompts), request.samples), "", object), list(map(bool, prompts))
             advance(has_text.count(False))
             answers = request.answers(writer, list(compress(prompts, has_text)), advance)
             texts[has_text] = np.array(answers, object).reshape(-1, request.samples)
-            return {"texts": texts.astype(str), "cut": np.zeros(len(prompts), np.bool_)}
+            return {"texts": texts.astype(str), "cut": np.array(writer.lengths(prompts)) > room}
 
         def columns(values: Values) -> list[pa.Array]:
             keep(values["texts"].ravel().tolist())
@@ -77,6 +78,7 @@ def generate_file(
             label="Generating",
             identity=[digest_files(folder, Checkpoint(folder).files), asdict(request)],
             embedders=[],
+            cut_message=lambda cut, rows: f"{cut:,} of {rows:,} prompts were cut to {room:,} tokens.",
             prepare=lambda sides, _: sides[0],
             finish=finish,
             fields=[pa.field(name, pa.string()) for name in names],

@@ -34,6 +34,9 @@ class Work:
     fields: Sequence[pa.Field]
     columns: Callable[[Values], list[pa.Array]]
     empty_rows_get: str
+    cut_message: Callable[[int, int], str] | None = (
+        None  # from the rows that were cut, and all; else the embedders'
+    )
     conclude: Callable[[], None] = lambda: None  # once every row is done
 
 
@@ -105,6 +108,8 @@ def _computed(
         reporter.warn(
             Code.EMPTY_TEXTS, f"{name}: {counted(empty_rows, 'row')} with no text got {work.empty_rows_get}."
         )
-    if cut_rows:
+    if cut_rows and work.cut_message:
+        reporter.warn(Code.CUT_TEXTS, f"{name}: {work.cut_message(cut_rows, source.table.rows)}")
+    elif cut_rows:
         limit = min(embedder.spec.max_length * embedder.spec.windows for embedder in work.embedders)
         reporter.warn(Code.CUT_TEXTS, f"{name}: {cut_message(cut_rows, source.table.rows, limit)}")

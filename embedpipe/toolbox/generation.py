@@ -1,6 +1,7 @@
 """Writing text with a language model, such as GPT-2 or T5."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,7 @@ class Writer:
             load_tokenizer(checkpoint.transformer),
         )
         self._tokenizer.padding_side = "right" if self._has_encoder else "left"
+        self._tokenizer.truncation_side = self._tokenizer.padding_side  # a decoder goes on from the end
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._limit = checkpoint.most_tokens
         # A checkpoint's own settings, such as a penalty on repeats, would change what a strategy does.
@@ -69,7 +71,12 @@ class Writer:
 
     def room(self, max_tokens: int) -> int:
         """For a prompt's tokens."""
-        return self._limit - max_tokens * (not self._has_encoder)
+        if (room := self._limit - max_tokens * (not self._has_encoder)) < 1:
+            raise InputError(
+                f"--max-tokens {max_tokens:,} leaves no room for a prompt: this model has room for "
+                f"{self._limit:,} in all. Lower it."
+            )
+        return room
 
     def write(
         self,
@@ -79,46 +86,33 @@ class Writer:
         seed: int,
         advance: Advance = lambda prompts: None,
     ) -> list[str]:
-        """What follows each prompt."""
-        lengths, texts = self._checked_lengths(prompts, max_tokens), [""] * len(prompts)
+        """What follows each prompt. One that is too long is cut."""
+        lengths, texts = self.lengths(prompts), [""] * len(prompts)
         beams = int(strategy.value) if strategy.name == "beam" else 1
-        settings: dict[str, Any] = {
-            "max_new_tokens": max_tokens,
-            "num_beams": beams,
-            "do_sample": strategy.draws,
-        }
+        settings: dict[str, Any] = {"max_new_tokens": max_tokens, "num_beams": beams}
         if strategy.draws:  # transformers would otherwise keep only the 50 likeliest tokens
-            settings |= {"top_k": 0, "logits_processor": [lambda _, logits: cut(strategy, logits)]}
-        longest_first = sorted(range(len(prompts)), key=lambda row: -lengths[row])
+            settings |= {
+                "do_sample": True,
+                "top_k": 0,
+                "logits_processor": [lambda _, logits: cut(strategy, logits)],
+            }
         with hushed(), torch.random.fork_rng(devices=[]), torch.inference_mode():
             torch.manual_seed(int(digest_value([seed, list(prompts)])[:15], 16))
-            while longest_first:
-                fitting = min(_SEQUENCES_AT_ONCE, _TOKENS_AT_ONCE // (lengths[longest_first[0]] + max_tokens))
-                rows, longest_first = (
-                    longest_first[: (size := max(fitting // beams, 1))],
-                    longest_first[size:],
-                )
-                batch = self._batch([prompts[row] for row in rows])
-                ids = self._model.generate(**batch, **settings)[
-                    :, 0 if self._has_encoder else batch["input_ids"].shape[1] :
-                ]
-                for row, text in zip(
-                    rows,
-                    self._tokenizer.batch_decode(
-                        ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
-                    ),
-                    strict=True,
-                ):
-                    texts[row] = text
+            for rows in _batches(lengths, max_tokens, beams):
+                batch = self._batch([prompts[row] for row in rows], max_tokens)
+                start = 0 if self._has_encoder else batch["input_ids"].shape[1]
+                for row, ids in zip(rows, self._model.generate(**batch, **settings), strict=True):
+                    texts[row] = self._tokenizer.decode(
+                        ids[start:], skip_special_tokens=True, clean_up_tokenization_spaces=False
+                    )
                 advance(len(rows))
         return texts
 
     def next_tokens(self, prompt: str, strategy: Strategy) -> tuple[list[dict[str, Any]], int]:
         """The likeliest, with their chances before and after the strategy's cut; and how many it keeps."""
-        self._checked_lengths([prompt], 1)
         with hushed(), torch.inference_mode():
             step = self._model.generate(
-                **self._batch([prompt]),
+                **self._batch([prompt], 1),
                 max_new_tokens=1,
                 do_sample=False,
                 output_logits=True,
@@ -138,16 +132,19 @@ class Writer:
         ]
         return shown, int(after.count_nonzero())
 
-    def _checked_lengths(self, prompts: Sequence[str], max_tokens: int) -> list[int]:
-        lengths = self.lengths(prompts)
-        for prompt, length in zip(prompts, lengths, strict=True):
-            if not 0 < length <= self.room(max_tokens):
-                raise InputError(
-                    f"The prompt {prompt[:40]!r} has {length:,} tokens. With --max-tokens {max_tokens:,} "
-                    f"this model has room for 1 to {max(self.room(max_tokens), 0):,}. Change one of them."
-                )
-        return lengths
-
-    def _batch(self, prompts: list[str]) -> Any:
-        batch = self._tokenizer(prompts, padding=True, return_tensors="pt", return_token_type_ids=False)
+    def _batch(self, prompts: list[str], max_tokens: int) -> Any:
+        cutting = {"truncation": True, "max_length": self.room(max_tokens)}
+        batch = self._tokenizer(
+            prompts, padding=True, return_tensors="pt", return_token_type_ids=False, **cutting
+        )
         return batch.to(self._model.device)
+
+
+def _batches(lengths: Sequence[int], max_tokens: int, beams: int) -> Iterator[list[int]]:
+    """Rows of like length, as many as bound the memory. A prompt of no tokens is in none."""
+    rows, start = sorted(compress(range(len(lengths)), lengths), key=lambda row: -lengths[row]), 0
+    while start < len(rows):
+        sequences = min(_SEQUENCES_AT_ONCE, _TOKENS_AT_ONCE // (lengths[rows[start]] + max_tokens))
+        size = max(sequences // beams, 1)
+        yield rows[start : start + size]
+        start += size

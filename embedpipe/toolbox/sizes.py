@@ -10,7 +10,8 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.pretrained import loading
+from embedpipe.encoder.pretrained import hushed
+from embedpipe.errors import InputError
 
 _PARTS_BY_NAME = {
     "attention": re.compile("attention|attn", re.IGNORECASE),
@@ -32,20 +33,25 @@ class Size:
     def of(cls, folder: Path) -> "Size":
         """The model is built on torch's meta device, where a weight has a shape and no memory."""
         checkpoint = Checkpoint(folder)
-        with loading(checkpoint.transformer), torch.device("meta"):
-            config = AutoConfig.from_pretrained(checkpoint.transformer, trust_remote_code=False)
-            model = AutoModel.from_config(config, trust_remote_code=False)
-        parts, words = Counter[str](), model.get_input_embeddings().weight
+        try:
+            with hushed(), torch.device("meta"):
+                config = AutoConfig.from_pretrained(checkpoint.transformer, trust_remote_code=False)
+                model = AutoModel.from_config(config, trust_remote_code=False)
+            parts, words = Counter[str](), model.get_input_embeddings().weight
+            shape = config.hidden_size, config.num_attention_heads, len(words)
+        except Exception as error:  # each architecture has errors of its own
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+            raise InputError(
+                f"{folder / 'config.json'} is not that of a text model that transformers knows ({cause})."
+            ) from error
         for name, weight in model.named_parameters():
             owner = model.get_submodule(name.rpartition(".")[0])
             if weight is words or not name.endswith("embed_tokens.weight"):  # T5's stacks share one table
                 parts[_part(name, owner)] += weight.numel()
         if checkpoint.config.get("tie_word_embeddings") is False:
             parts["output"] += words.numel()
-        layers = config.num_hidden_layers + (getattr(config, "num_decoder_layers", 0) or 0)
-        return cls(
-            dict(parts.most_common()), layers, config.hidden_size, config.num_attention_heads, len(words)
-        )
+        decoder_layers = getattr(config, "num_decoder_layers", getattr(config, "decoder_layers", 0))
+        return cls(dict(parts.most_common()), config.num_hidden_layers + decoder_layers, *shape)
 
     @property
     def parameters(self) -> int:

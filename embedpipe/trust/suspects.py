@@ -7,10 +7,13 @@ from numpy.typing import NDArray
 
 
 def suspicion(truths: NDArray[Any], outputs: NDArray[Any]) -> NDArray[np.float64]:
-    """From 0 to 1 for labels, where over a half means that another is likelier. For a number, its error."""
+    """The chance that a label is not the right one. For a number, its error.
+
+    The margin to the likeliest class would do worse: it puts hard rows between two close classes first.
+    """
     if truths.ndim == 2:
         return np.abs(outputs - truths[:, : outputs.shape[1]]).max(axis=1)
     if outputs.shape[1] == 1:
         return np.abs(outputs[:, 0] - truths)
     is_given = truths[:, None] == np.arange(outputs.shape[1])
-    return (1 + np.where(is_given, 0, outputs).max(axis=1) - (outputs * is_given).sum(axis=1)) / 2
+    return 1 - (outputs * is_given).sum(axis=1)

@@ -71,7 +71,7 @@ def build(job: Job) -> None:
     ranked = sorted(
         (line for line in suspects if line["row"] not in settled), key=lambda line: -line["suspicion"]
     )
-    disputed = sum(line["suspicion"] > 0.5 for line in ranked) if classes else 0
+    disputed = sum(line["suggested_label"] != line["label"] for line in ranked) if classes else 0
     listed = ranked[: min(max(disputed, _LEAST_SUSPECTS), _MOST_SUSPECTS)]
     write_json(job.out / "suspects.json", listed)
     write_json(job.out / "audit.json", {"learning_curve": curve, "map": _map(job, problem)})

@@ -3,7 +3,7 @@
 It hands on all of prepare's files. The new rows come after the others, which keep their places.
 """
 
-from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from embedpipe.files import files_under, link_or_copy, read_json, write_json
 from embedpipe.pipeline.jobs import DESCRIPTION, Job
 from embedpipe.pipeline.rows import Labels, ShownRows, load_sources, save_blocks, save_texts
 from embedpipe.pipeline.store import RECORD
+from embedpipe.pipeline.targets import balanced_weights
+from embedpipe.reporting import Code
 from embedpipe.tables.table import name_key
 from embedpipe.tables.writing import write_for_people
 from embedpipe.toolbox.generation import Writer
@@ -39,9 +41,10 @@ def build(job: Job) -> None:
         return np.concatenate([values, values[sources]])
 
     save_texts([[*rows.sides[0], *(text for _, text in written)]], job.out / "train-texts.parquet")
-    replace(labels, **{name: extended(values) for name, values in vars(labels).items()}).save(
-        job.out / "train-labels.safetensors"
-    )
+    targets, weights = extended(labels.targets), extended(labels.weights)
+    if np.ptp(weights):  # they were balanced, and must be so again
+        weights = balanced_weights(targets)
+    Labels(targets, extended(labels.is_tuning), weights).save(job.out / "train-labels.safetensors")
     extras = load_sources({"blocks/extra": prepared / "train-blocks.safetensors"})
     save_blocks(
         {name: extended(block) for name, block in extras.items()}, job.out / "train-blocks.safetensors"
@@ -70,18 +73,22 @@ def build(job: Job) -> None:
 
 def _paraphrases(job: Job, settings: Augment, texts: list[str], rows: list[int]) -> list[tuple[int, str]]:
     """Each source row and new text. One that repeats any other text is left out."""
-    writer = Writer(
-        job.inputs["model"], job.settings["writer"], choose_device(job.runtime.device, job.runtime.threads)
-    )
+    if not rows:
+        return []
+    device, task = choose_device(job.runtime.device, job.runtime.threads), job.settings["task"]
+    writer = Writer(job.inputs["model"], job.settings["writer"], device)
     prompts = [settings.prompt.replace("{text}", texts[row]) for row in rows]
     lengths = writer.lengths(prompts)
-    asked = [
-        (row, prompt)
-        for row, prompt, length in zip(rows, prompts, lengths, strict=True)
-        if length <= _MOST_TOKENS
-    ] * settings.copies
-    with job.runtime.reporter.progress(f"Paraphrasing {job.settings['task']}", len(asked)) as advance:
-        most = min(2 * max(lengths, default=1), _MOST_TOKENS)
+    short = list(compress(zip(rows, prompts, strict=True), (length <= _MOST_TOKENS for length in lengths)))
+    if len(short) < len(rows):
+        job.warn(
+            Code.CUT_TEXTS,
+            f"{task}: {len(rows) - len(short):,} of {counted(len(rows), 'row')} of rare classes got no "
+            f"paraphrase, as their prompts are over {_MOST_TOKENS} tokens.",
+        )
+    asked = short * settings.copies
+    with job.runtime.reporter.progress(f"Paraphrasing {task}", len(asked)) as advance:
+        most = min(2 * max(lengths), _MOST_TOKENS)
         answers = writer.write(
             [prompt for _, prompt in asked], _STRATEGY, most, job.settings["seed"], advance
         )

@@ -140,7 +140,7 @@ def _list_suspects(job: Job, pipeline: Pipeline, path: Path) -> str:
 
 
 def _cell(value: object) -> str:
-    return f"{value:.4f}" if isinstance(value, float) else str(value)
+    return f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
 def _findings(task: str, job: Job) -> Mapping[str, Any]:

@@ -15,7 +15,13 @@ from embedpipe.features.blocks import EXTRAS, Sources
 from embedpipe.files import write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, ShownRows, save_blocks, save_texts
-from embedpipe.pipeline.targets import Targets, class_targets, label_targets, numeric_targets
+from embedpipe.pipeline.targets import (
+    Targets,
+    balanced_weights,
+    class_targets,
+    label_targets,
+    numeric_targets,
+)
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables import labels, multilabel
 from embedpipe.tables.corrections import correct, open_corrections
@@ -123,14 +129,15 @@ def prepare(
             f"{rows.file}: no rows were set aside, so the model is not measured. Add rows, or pass --valid.",
         )
     warn_of_shared_texts(valid, hashes := row_hashes(train.sides), reporter)
-    counts, weights = targets.rows_by_class(targets.train), np.ones(len(train))
+    weights = np.ones(len(train))
     is_tuning = splitter.hold_out(train, task.tuning_share, "tuning")
     if kind == "classify":
         is_tuning &= np.isin(targets.train, targets.train[~is_tuning])  # the latest rows may bring a class
-        if task.class_weights == "balanced":  # their mean stays 1
-            weights = (len(train) / len(counts) / np.array(counts))[targets.train.astype(int)]
+        if task.class_weights == "balanced":
+            weights = balanced_weights(targets.train)
     usual_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
     dealt = splitter.folds(train, folds if isinstance(folds, int) else usual_folds)
+    held = np.where(is_tuning, 0, -1) if folds == "tuning" else dealt
     extras = [
         ExtraColumn.fit(column, cells, f"{train.file}, column {column!r}", reporter)
         for column, cells in zip(task.extra, train.extras, strict=True)
@@ -147,7 +154,7 @@ def prepare(
     return Prepared(
         train=part(train, Labels(targets.train, is_tuning, weights)),
         valid=part(valid, valid_labels),
-        folds=(held := np.where(is_tuning, 0, -1) if folds == "tuning" else dealt),
+        folds=held,
         audit_folds=dealt,
         hashes=hashes,
         corrections=corrections,
