@@ -7,7 +7,7 @@ from typing import Any
 from embedpipe.evaluation import BASELINES, METRIC_NAMES
 from embedpipe.evaluation.metrics import LOSSES
 
-_FEW_VALID_ROWS, _GAIN_WORTH_LABELS = 200, 0.01
+_FEW_VALID_ROWS, _CLEAR_GAIN, _SMALL_GAIN = 200, 0.02, 0.005
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def worth_of_labels(curve: list[list[Any]], metric: str) -> str:
     before, now = (score or 0.0 for _, score in curve[-2:])
     gain = (before - now) / (before or 1) if metric in LOSSES else now - before
     change = f"took a linear head's {METRIC_NAMES[metric]} from {_shown(before)} to {_shown(now)}"
-    answer = "Probably" if gain >= _GAIN_WORTH_LABELS else "Probably not much"
+    answer = "Probably" if gain >= _CLEAR_GAIN else "A little" if gain >= _SMALL_GAIN else "Probably not"
     return f"{answer}. Going from a third of the rows to all of them {change}."
 
 
