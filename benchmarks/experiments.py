@@ -29,10 +29,8 @@ def scores(run: Run, task: str, metric: str) -> np.ndarray:
     prepared, done = (
         run.outcomes[nodes[task]].result.folder for nodes in (run.graph.prepared, run.graph.evaluated)
     )
-    truths, predictions = (
-        Labels.load(prepared / "valid-labels.safetensors").targets,
-        np.load(done / "predictions.npy"),
-    )
+    truths = Labels.load(prepared / "valid-labels.safetensors").targets
+    predictions = np.load(done / "predictions.npy")
     measure = metrics.regression if metric == "pearson" else metrics.classification
     truths, random = truths.astype(predictions.dtype), np.random.default_rng(0)
     samples = (random.integers(len(truths), size=len(truths)) for _ in range(RESAMPLES))

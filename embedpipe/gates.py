@@ -49,10 +49,8 @@ class Requirement:
         return cls(metric, bound)
 
     def failure(self, answers: Answers) -> str:
-        score, is_loss = (
-            replace(answers, aim=replace(answers.aim, metric=self.metric)).score,
-            self.metric in LOSSES,
-        )
+        score = replace(answers, aim=replace(answers.aim, metric=self.metric)).score
+        is_loss = self.metric in LOSSES
         if score is None:
             return f"--require {self.metric}={self.bound:g}: it is undefined on the valid rows."
         if score > self.bound if is_loss else score < self.bound:

@@ -17,6 +17,14 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("EMBEDPIPE_ARTIFACTS", raising=False)
 
 
+@pytest.fixture(autouse=True)
+def few_charts(request, monkeypatch):
+    """Drawing takes a third of a tiny training, so only tests with the mark `charts` do it."""
+    if not request.node.get_closest_marker("charts"):
+        for chart in "reliability", "automation", "residuals", "learning_curve", "epochs", "embedding_map":
+            monkeypatch.setattr(f"embedpipe.evaluation.report.charts.{chart}", lambda *_: "")
+
+
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
     return make_encoder(tmp_path_factory.mktemp("tiny-bert"))

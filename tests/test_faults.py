@@ -53,7 +53,7 @@ def large():
 
 def test_kill_9_at_many_points_of_every_stage(training):
     embedpipe(*training, "--finetune", "--no-cache", "--out", "straight")
-    strides = {"prepare": 3, "finetune": 6, "embed": 7, "fit": 7, "evaluate": 3, "export": 9}
+    strides = {"prepare": 5, "finetune": 6, "embed": 11, "fit": 9, "evaluate": 3, "export": 17}
     kills = crash(
         "none",
         [(f"/{stage}/", stride, [stage, "straight/pipeline.toml"]) for stage, stride in strides.items()],

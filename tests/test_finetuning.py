@@ -104,10 +104,8 @@ def test_a_prefix_used_in_finetuning_is_used_in_scoring(train, data):
         "--out",
         "v.parquet",
     )
-    theirs, texts = (
-        SentenceTransformer("model/encoders/main", device="cpu"),
-        [row["text"] for row in read_csv(valid)],
-    )
+    theirs = SentenceTransformer("model/encoders/main", device="cpu")
+    texts = [row["text"] for row in read_csv(valid)]
     np.testing.assert_allclose(embeddings("v.parquet"), theirs.encode(texts), atol=2e-5)
     np.testing.assert_allclose(
         theirs.encode(texts), theirs.encode([f"query: {t}" for t in texts], prompt=""), atol=2e-5

@@ -142,10 +142,8 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
     run = Run(load(Path("model/pipeline.toml")), Runtime()).complete()
     assert set(run.stages.values()) == {"cached"}
     before, after = (run.folder(nodes["label"]) for nodes in (run.graph.read, run.graph.prepared))
-    labels, (texts,) = (
-        Labels.load(before / "train-labels.safetensors"),
-        load_texts(before / "train-texts.parquet"),
-    )
+    labels = Labels.load(before / "train-labels.safetensors")
+    (texts,) = load_texts(before / "train-texts.parquet")
     rare_and_fit = [
         text
         for text, target, is_tuning in zip(texts, labels.targets, labels.is_tuning, strict=True)
@@ -155,10 +153,8 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
     written = read_csv("model/evidence/label/model-written.csv")
     assert (counts["train"], counts["model_written"]) == (len(texts), len(written)) != (len(texts), 0)
     assert {(row["label"], row["origin"]) for row in written} == {("mango", "model-written by writer")}
-    folds, sources = (
-        np.load(after / "folds.npy"),
-        [texts.index(rows[int(row["source_row"]) - 1][0]) for row in written],
-    )
+    folds = np.load(after / "folds.npy")
+    sources = [texts.index(rows[int(row["source_row"]) - 1][0]) for row in written]
     extended = Labels.load(after / "train-labels.safetensors")
     assert np.ptp(np.bincount(extended.targets.astype(int), extended.weights)) < 1e-9
     assert list(folds[len(texts) :]) == list(folds[sources])

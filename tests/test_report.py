@@ -9,6 +9,7 @@ import pytest
 from selenium import webdriver
 from support import noisy_rows, write_csv
 
+pytestmark = pytest.mark.charts
 ATTACK = '<script>document.title="x"</script><img src=x onerror=alert(1)>$\\x{$'
 SECTIONS = [
     "The model and its heads",

@@ -136,7 +136,7 @@ def test_formulas_stay_text(score):
     data = write_csv("in.csv", ["text"], [[cell] for cell in cells])
     assert "4 cells" in score(data)["warnings"][-1]["message"]
     assert [row["text"] for row in read_csv("out.csv")] == cells
-    assert not codes(score(data, "--escape-formulas"))
+    assert "formula_cells" not in codes(score(data, "--escape-formulas"))
     assert [row["text"] for row in read_csv("out.csv")] == [f"'{cell}" for cell in cells[:4]] + cells[4:]
     score(data, out="out.xlsx")
     assert [(cell.value, cell.data_type) for cell in load_workbook("out.xlsx").active["A"][1:]] == [

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import embedpipe, labelled_rows, read_csv, write_csv
 
+pytestmark = pytest.mark.charts
 LABELS = {
     "classify": lambda place, label: label,
     "regress": lambda place, label: place / 2,

@@ -144,10 +144,8 @@ def test_valid_labels_do_not_change_the_model(train, data):
 )
 def test_held_out_predictions_have_not_seen_their_rows(fit):
     problem = make_problem(2, rows=200, width=150)
-    problem.targets[:], problem.folds[:] = (
-        np.random.default_rng(1).permutation(problem.targets),
-        np.arange(200) % 4,
-    )
+    problem.targets[:] = np.random.default_rng(1).permutation(problem.targets)
+    problem.folds[:] = np.arange(200) % 4
     fitted = fit(problem)
     assert np.mean(fitted.held_out(problem).argmax(1) == problem.targets) < 0.62
     assert np.mean(problem.predicted_by(fitted.head).argmax(1) == problem.targets) > 0.62

@@ -67,21 +67,16 @@ class EncoderWork:
             for text in side
         ]
         counted = self._counted[node.inputs["encoder"].node]  # type: ignore[union-attr]
-        sample = _sample(
-            distinct := [text for text in dict.fromkeys(inputs) if text not in counted], _TEXTS_COUNTED
-        )
+        distinct = [text for text in dict.fromkeys(inputs) if text not in counted]
+        sample = _sample(distinct, _TEXTS_COUNTED)
         counted.update(distinct)
-        is_trained = bool(self._real.graph.trained[name]) and node is self._real.graph.embedded[task].get(
-            name
-        )
+        is_trained = bool(self._real.graph.trained[name]) and node.name == f"{task}.{name}"
         started = time.perf_counter()
         embedder = self._embedder(task, name, use_cache=not is_trained)
         loading, missing = time.perf_counter() - started, embedder.prepare(sample)
         lengths, scale = missing.tokens.lengths, len(distinct) / max(len(sample), 1)
-        tokens, disk = (
-            int(lengths.sum() * scale),
-            4 * embedder.width * (len(inputs) + int(len(lengths) * scale)),
-        )
+        tokens = int(lengths.sum() * scale)
+        disk = 4 * embedder.width * (len(inputs) + int(len(lengths) * scale))
         if not tokens:
             return Needs(node.stage, node.name, loading, disk=disk)
         seconds = tokens * _seconds_a_token(embedder, [sample[place] for place in missing.missing])
@@ -96,10 +91,8 @@ class EncoderWork:
         embedded = graph.embedded[task].get(name)
         windows = self._stand_in.read(embedded, "windows.json") if embedded else 1
         spec = EncoderSpec(**self._stand_in.read(graph.frozen[name], "spec.json"), windows=windows)
-        digests, runtime = (
-            digest_files(checkpoint.folder, checkpoint.files),
-            replace(self._real.runtime, use_cache=use_cache),
-        )
+        digests = digest_files(checkpoint.folder, checkpoint.files)
+        runtime = replace(self._real.runtime, use_cache=use_cache)
         return Embedder(name, checkpoint, digests, spec, runtime, fills_cache=False)
 
     def training(self, node: Node) -> Needs:
@@ -153,10 +146,8 @@ class EncoderWork:
         found = []
         for task in settings.tasks:
             sides, labels = self._fit_texts(task)
-            classes, rows = (
-                len(self._real.read(self._real.graph.read[task], "summary.json")["classes"]),
-                len(sides[0]),
-            )
+            classes = len(self._real.read(self._real.graph.read[task], "summary.json")["classes"])
+            rows = len(sides[0])
             if is_contrastive(settings.contrastive, len(settings.tasks), labels.targets, classes, len(sides)):
                 rows = texts_an_epoch(rows)
             found.append((sides, rows + labels.is_tuning.sum() / _BACKWARD))

@@ -79,10 +79,8 @@ class Rehearsal:
     def _time(self, sizes: dict[str, int]) -> Timing:
         started, run = time.perf_counter(), Run(self._stand_in(sizes), self._runtime, forced=STAGES)
         run.complete()
-        wall, seconds = (
-            time.perf_counter() - started,
-            {node: done.result.seconds for node, done in run.outcomes.items()},
-        )
+        wall = time.perf_counter() - started
+        seconds = {node: done.result.seconds for node, done in run.outcomes.items()}
         busy = sum(each for node, each in seconds.items() if node.step == "export")
         busy += sum(
             side_by_side([seconds[node] for node in nodes], self._runtime.threads)

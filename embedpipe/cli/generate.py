@@ -91,10 +91,8 @@ def generate(
 
         request, texts = Request(model, strategy, max_tokens, samples, seed), list[str]()
         if text and out:
-            options, keep = (
-                ReadOptions(**asdict(reading)),
-                texts.extend if terminal.as_json else lambda _: None,
-            )
+            options = ReadOptions(**asdict(reading))
+            keep = texts.extend if terminal.as_json else lambda _: None
             done = generate_file(
                 request, Path(prompt), options, TextColumns(text, False), Target(out), keep, runtime
             )

@@ -25,10 +25,8 @@ class Neighbours:
         """Each row's nearest examples and their cosines, nearest first. A pair's is the mean of its two."""
         places = np.zeros((len(predicted.has_text), self.count), np.int64)
         cosines, rows = np.zeros(places.shape), np.flatnonzero(predicted.has_text)
-        vectors, step = (
-            _joined(predicted.vectors[self._encoder]),
-            _SIMILARITIES_AT_ONCE // len(self._vectors) + 1,
-        )
+        vectors = _joined(predicted.vectors[self._encoder])
+        step = _SIMILARITIES_AT_ONCE // len(self._vectors) + 1
         for some in (slice(start, start + step) for start in range(0, len(rows), step)):
             alike = vectors[some] @ self._vectors.T
             each = np.arange(len(alike))

@@ -94,10 +94,8 @@ class Predictor:
 
     def vectors(self, encoder: str, sides: Sequence[Sequence[str]], advance: Advance) -> NDArray[np.float32]:
         """As (sides, rows, width)."""
-        embedder, texts = (
-            self.embedders[encoder],
-            list(chain(*encoder_inputs(sides, self._is_joint[encoder]))),
-        )
+        embedder = self.embedders[encoder]
+        texts = list(chain(*encoder_inputs(sides, self._is_joint[encoder])))
         parts = embedder.embed(texts, lambda done: advance(done / self._sides[encoder]))
         return np.vstack([part.vectors for part in parts]).reshape(-1, len(sides[0]), embedder.width)
 

@@ -48,6 +48,12 @@ class FitGraph:
         yield self._fed
         yield from ([node] for node in self.combined.values())
 
+    def fitted(self, task: str) -> dict[str, Output]:
+        """What predicting needs, besides vectors and the blend."""
+        heads = {f"heads/{name}": head for name, head in self.heads[task].items()}
+        lexical = self.lexical.get(task)
+        return heads | ({"lexicon": lexical / "lexicon.safetensors"} if lexical else {})
+
     def _lexical(self) -> Iterator[tuple[str, Node]]:
         for task, prepared in self._prepared.items():
             if set(self._blocks[task]) & set(blocks.LEXICAL):

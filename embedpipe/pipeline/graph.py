@@ -1,20 +1,16 @@
 """A pipeline as a graph of nodes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from embedpipe import __version__
-from embedpipe.config.pipeline_file import dumps
 from embedpipe.config.settings import Adapt, Finetune, Pipeline
 from embedpipe.features.blocks import encoders_of
-from embedpipe.pipeline.audit_graph import audit_nodes, diagnosis_node, usual_node
+from embedpipe.pipeline.export_graph import ExportGraph
 from embedpipe.pipeline.fit_graph import FitGraph, blocks_of
 from embedpipe.pipeline.nodes import Node, Output
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
-from embedpipe.reporting import Notice
 
 
 class Graph:
@@ -31,18 +27,18 @@ class Graph:
         self.fit = FitGraph(pipeline, self.prepared, self.trained, self.embedded)
         self.evaluated = {task: self._evaluate(task) for task in pipeline.tasks}
         self._untrained: dict[str, Node] = {}  # encoders as they were before fine-tuning
-        self._unbiased = {task: self._unbiased_vectors(task) for task in pipeline.tasks}
-        self._checks = {task: self._check(task) for task in pipeline.tasks}
+        self.unbiased = {task: self._unbiased_vectors(task) for task in pipeline.tasks}
+        self.export = ExportGraph(pipeline, self)
 
     def groups_before_export(self) -> Iterator[list[Node]]:
         """A node needs only those of earlier groups."""
         embedded = (node for nodes in self.embedded.values() for node in nodes.values())
         earlier = chain(self.prepared.values(), *self.trained.values(), self.frozen.values(), embedded)
-        unbiased = chain(self._untrained.values(), (node for _, node in self._unbiased.values()))
+        unbiased = chain(self._untrained.values(), (node for _, node in self.unbiased.values()))
         yield from ([node] for node in dict.fromkeys(chain(self.read.values(), earlier, unbiased)))
         yield from filter(None, self.fit.groups())
         yield from ([node] for node in self.evaluated.values())
-        yield from ([node] for checks in self._checks.values() for node in checks)
+        yield from ([node] for node in self.export.checks())
 
     def sources(self) -> list[Source]:
         needs = (need for node in chain(*self.groups_before_export()) for need in node.inputs.values())
@@ -165,14 +161,6 @@ class Graph:
             task, self._untrained.setdefault(name, untrained), ["train", "valid"], settings
         )
 
-    def _check(self, task: str) -> list[Node]:
-        pipeline, prepared, evaluated = self._pipeline, self.prepared[task], self.evaluated[task]
-        return [
-            *audit_nodes(pipeline, task, prepared, self._unbiased[task], self.fit, evaluated),
-            diagnosis_node(task, prepared, self.fit.combined[task], evaluated),
-            *(usual_node(pipeline, task, name, node) for name, node in self.embedded[task].items()),
-        ]
-
     def _evaluate(self, task: str) -> Node:
         prepared = self.prepared[task]
         inputs = {
@@ -184,39 +172,4 @@ class Graph:
             "blend": self.fit.combined[task] / "blend.json",
             **{f"vectors/{name}": node / "valid.npy" for name, node in self.embedded[task].items()},
         }
-        return Node("evaluate", task, {}, inputs | self._fitted(task))
-
-    def _fitted(self, task: str) -> dict[str, Output]:
-        heads = {f"heads/{name}": head for name, head in self.fit.heads[task].items()}
-        lexical = self.fit.lexical.get(task)
-        return heads | ({"lexicon": lexical / "lexicon.safetensors"} if lexical else {})
-
-    def export(self, pinned: Pipeline, warnings: Sequence[Notice], for_serving: bool) -> Node:
-        """It is made last, as it holds the warnings, and the commits to which Hub names were pinned."""
-        inputs: dict[str, Output] = {}
-        for name, node in self.frozen.items():
-            inputs |= {f"encoders/{name}": node / "encoder", f"specs/{name}": node / "spec.json"}
-        for node in chain(*self.trained.values(), self.fit.networks.values()):
-            inputs[f"training/{node.stage}.{node.name}"] = node / "training"
-        for task in self.evaluated:
-            inputs |= {f"tasks/{task}/{key}": need for key, need in self._exported(task).items()}
-        settings = {"pipeline": dumps(pinned), "embedpipe": __version__, "for_serving": for_serving}
-        return Node("export", "model", settings | {"warnings": list(map(asdict, warnings))}, inputs)
-
-    def _exported(self, task: str) -> dict[str, Output]:
-        prepared, combined, checks = self.prepared[task], self.fit.combined[task], self._checks[task]
-        last = {node.step: node for node in checks}
-        usual = zip(self.embedded[task], (node for node in checks if node.step == "usual"), strict=True)
-        return self._fitted(task) | {
-            **{name: prepared / f"{name}.json" for name in ("extras", "aim", "corrections")},
-            **{name: last["audit"] / f"{name}.json" for name in ("audit", "suspects")},
-            "results": self.evaluated[task] / "results.json",
-            "diagnosis": last["diagnose"] / "diagnosis.json",
-            "blend": combined / "blend.json",
-            "record": combined / "record.safetensors",
-            "seen": prepared / "seen.safetensors",
-            "examples": prepared / "train-rows.parquet",
-            **({"written": prepared / "model-written.csv"} if prepared.step == "augment" else {}),
-            **{f"usual/{name}": node / "usual" for name, node in usual},
-            **{f"windows/{name}": node / "windows.json" for name, node in self.embedded[task].items()},
-        }
+        return Node("evaluate", task, {}, inputs | self.fit.fitted(task))

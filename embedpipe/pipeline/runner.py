@@ -38,7 +38,7 @@ class Run:
         yield from (nodes for nodes in self.graph.groups_before_export() if nodes[0].stage in stages)
         if "export" in stages:
             warnings = (notice for done in self.outcomes.values() for notice in done.result.warnings)
-            yield [self.graph.export(self._pinned(), list(dict.fromkeys(warnings)), self.for_serving)]
+            yield [self.graph.export.model(self._pinned(), list(dict.fromkeys(warnings)), self.for_serving)]
 
     def complete(self, last_stage: str = "export") -> "Run":
         """Run every stage up to `last_stage`, where the store does not have its result."""

@@ -138,10 +138,8 @@ def _read(candidates: Sequence[Candidate], paper: Paper, reporter: Reporter) -> 
     with rereadable_file(paper.file) as (path, name):
         table = open_table(path, name, options, [*texts.names, label], reporter)
         for candidate, (texts, _) in zip(candidates, readings, strict=True):
-            rows, names = (
-                read_labelled(table, texts, label, "", paper.where, candidate.extras),
-                first.columns.relabel,
-            )
+            rows = read_labelled(table, texts, label, "", paper.where, candidate.extras)
+            names = first.columns.relabel
             if first.kind == "multilabel":
                 rows, names = replace(rows, labels=multilabel.tidy(rows.labels, names)), {}
             read.append(usable(rows, texts, names, reporter))

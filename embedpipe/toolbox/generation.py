@@ -53,10 +53,8 @@ class Writer:
             "is_encoder_decoder", "t5" in checkpoint.config["model_type"]
         )
         kind = AutoModelForSeq2SeqLM if self._has_encoder else AutoModelForCausalLM
-        self._model, self._tokenizer = (
-            load_whole(kind, checkpoint).to(device),
-            load_tokenizer(checkpoint.transformer),
-        )
+        self._model = load_whole(kind, checkpoint).to(device)
+        self._tokenizer = load_tokenizer(checkpoint.transformer)
         self._tokenizer.padding_side = "right" if self._has_encoder else "left"
         self._tokenizer.truncation_side = self._tokenizer.padding_side  # a decoder goes on from the end
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token

@@ -74,10 +74,8 @@ def _merged_by_frequency(trained: Trained, texts: Iterable[str], size: int, alph
 
 
 def _wordpiece(texts: Iterable[str], size: int, lowercase: bool) -> Trained:
-    normalizer, splitter = (
-        normalizers.BertNormalizer(lowercase=lowercase, strip_accents=False),
-        pre_tokenizers.BertPreTokenizer(),
-    )
+    normalizer = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=False)
+    splitter = pre_tokenizers.BertPreTokenizer()
     words = Counter(
         word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text))
     )

@@ -62,10 +62,8 @@ def residuals(points: Mapping[str, Any]) -> str:
 def confusion(counts: Sequence[Sequence[int]], classes: int) -> str:
     """For classes too many to name. They are numbered as in the page's table."""
     size = min(classes, 200)  # beyond that, neighbours share a cell
-    shares, known = (
-        np.zeros((size, size)),
-        np.array([line for line in counts if line[0] < classes], np.int64).reshape(-1, 3),
-    )
+    shares = np.zeros((size, size))
+    known = np.array([line for line in counts if line[0] < classes], np.int64).reshape(-1, 3)
     np.add.at(shares, tuple(known[:, :2].T * size // classes), known[:, 2])
     shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
     axes, edges = _axes("Predicted class", "True class", height=4.2), (0.5, classes + 0.5, classes + 0.5, 0.5)

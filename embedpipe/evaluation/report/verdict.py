@@ -20,11 +20,9 @@ class Verdict:
 def verdict(task: Mapping[str, Any]) -> Verdict:
     if not task["metrics"]:
         return Verdict(False, "This model has not been measured.", ["No rows were set aside to test it on."])
-    metric, rows, guess = (
-        task["metric"],
-        task["rows"]["valid"],
-        f"always predicting the {BASELINES[task['kind']]}",
-    )
+    metric = task["metric"]
+    rows = task["rows"]["valid"]
+    guess = f"always predicting the {BASELINES[task['kind']]}"
     score, baseline, interval = task["metrics"][metric], task["baseline"][metric], task["intervals"][metric]
     is_good, rival = task["over_baseline"]["is_clear"], task["over_baseline"]["rival"]
     reasons = [f"Its {METRIC_NAMES[metric]} on {rows:,} held-out rows is {_shown(score)}"]

@@ -43,10 +43,8 @@ def build(job: Job) -> None:
         problem = problem.take(np.arange(len(train.numbers)))
     held_out, rows = np.load(probe / "held-out.npy"), np.flatnonzero(problem.folds >= 0)
     some = np.random.default_rng(0).permutation(rows)[:_ROWS_FOR_DECISION]
-    calibrator, decision = (
-        Calibrator.fit(problem.targets[some], held_out[some]),
-        Decision.plain(problem.targets),
-    )
+    calibrator = Calibrator.fit(problem.targets[some], held_out[some])
+    decision = Decision.plain(problem.targets)
     if len(some):
         decision = tune(decision, aim, problem.targets[some], calibrator(held_out[some]))
     held_out = calibrator(held_out)

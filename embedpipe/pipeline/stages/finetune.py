@@ -42,10 +42,8 @@ def build(job: Job) -> None:
 def _task(name: str, job: Job, settings: Finetune, backbone: Backbone) -> tuple[Supervised, list[str]]:
     """The task, and the features that its head reads."""
     files = job.inputs_under(name)
-    labels, classes = (
-        Labels.load(files["train-labels.safetensors"]),
-        read_json(files["target.json"])["classes"],
-    )
+    labels = Labels.load(files["train-labels.safetensors"])
+    classes = read_json(files["target.json"])["classes"]
     texts = load_texts(files["train-texts.parquet"])
     features = feature_names(len(texts) == 2, job.settings["cross"], settings.pair)
     sides = [backbone.tokenize(side) for side in encoder_inputs(texts, features == ["joint"])]

@@ -39,10 +39,8 @@ def build(job: Job) -> None:
 
 def _networks(name: str, problem: Problem, settings: Mlp) -> list[Supervised]:
     features = Cached(problem.features, np.arange(len(problem.features)))
-    rows, reader = (
-        Examples([features], problem.targets, problem.weights),
-        CacheReader(problem.features, settings.standardize),
-    )
+    rows = Examples([features], problem.targets, problem.weights)
+    reader = CacheReader(problem.features, settings.standardize)
     shape, folds = HeadShape(settings.hidden, settings.dropout, settings.init), problem.folds.max() + 1
     names = [f"{name}.{fold + 1}" for fold in range(folds)] if folds > 1 else [name]
     return [

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.config.settings import Reading, Task
-from embedpipe.errors import InputError, counted, listing
-from embedpipe.evaluation.metrics import Aim, metrics_of
+from embedpipe.evaluation.metrics import Aim
 from embedpipe.features.blocks import EXTRAS, Sources
 from embedpipe.files import write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, ShownRows, save_blocks, save_texts
+from embedpipe.pipeline.summary import aim_of, summarise
 from embedpipe.pipeline.targets import (
-    Targets,
     balanced_weights,
     class_targets,
     label_targets,
@@ -148,9 +147,8 @@ def prepare(
     def part(rows: LabelledRows, labels: Labels) -> Part:
         return Part(rows, labels, _extra_blocks(extras, rows, reporter), targets.shown(labels.targets))
 
-    summary = _summary(
-        task, aim := _aim(task, kind, targets, rows.place), targets, extras, skipped, corrections
-    )
+    aim = aim_of(task, kind, targets, rows.place)
+    summary = summarise(task, aim, targets, extras, skipped, corrections)
     return Prepared(
         train=part(train, Labels(targets.train, is_tuning, weights)),
         valid=part(valid, valid_labels),
@@ -189,45 +187,3 @@ def _extra_blocks(columns: list[ExtraColumn], rows: LabelledRows, reporter: Repo
     blocks = {EXTRAS: reader(rows.extras)} if columns else {}
     reader.warn(rows.file, reporter)
     return blocks
-
-
-def _aim(task: Task, kind: str, targets: Targets, place: str) -> Aim:
-    known = metrics_of(kind, len(targets.classes))
-    if task.metric not in ("auto", *known):
-        raise InputError(
-            f"{place} makes a task to {_what(kind, targets)}, which has no metric {task.metric}. "
-            f"Choose from {listing(known, most=10)}."
-        )
-    counts = targets.rows_by_class(targets.train)
-    positive = labels.positive_class(targets.classes, counts) if "f1" in known else 1
-    is_free = task.metric == "auto" and task.class_weights == "none"
-    return Aim(kind, known[0] if task.metric == "auto" else task.metric, positive, is_chosen=not is_free)
-
-
-def _what(kind: str, targets: Targets) -> str:
-    if kind == "regress":
-        return "regress, a numeric target"
-    return f"{kind}, {counted(len(targets.classes), 'class' if kind == 'classify' else 'label')}"
-
-
-def _summary(
-    task: Task, aim: Aim, targets: Targets, extras: list[ExtraColumn], skipped: int, corrections: list[Any]
-) -> dict[str, Any]:
-    train, valid = targets.train, targets.valid
-    said = [
-        _what(aim.kind, targets) + " (--kind overrides this)" * (task.kind == "auto"),
-        f"{len(train):,} training and {counted(len(valid), 'valid row')}",
-        *([f"{counted(len(corrections), 'correction')} applied"] if corrections else []),
-        *([f"f1 is that of {targets.classes[aim.positive]!r}"] if aim.metric == "f1" else []),
-        *(f"{column.name!r} is a {column.kind}" for column in extras),
-    ]
-    counts = targets.rows_by_class(train)
-    return {
-        "kind": aim.kind,
-        "description": "; ".join(said),
-        "rows": {"train": len(train), "valid": len(valid), "skipped": skipped},
-        "classes": targets.classes,
-        "class_rows": {"train": counts, "valid": targets.rows_by_class(valid)},
-        "range": None if counts else [train.min(), train.max()],
-        "mean": [count / len(train) for count in counts] or [train.mean()],
-    }
