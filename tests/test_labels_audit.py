@@ -82,7 +82,7 @@ def corrected(content, **keys):
     [
         "row,label\n1,mango\n2,(drop)\n",
         "row,label,correct_label\n1,zebra, MANGO \n2,apple,(Drop)\n3,mango,\n",
-        "\ufeffRow;Label;Correct_Label;note\r\n1.0;mango;;sure\r\n2;apple;(drop);\r\n;;;\r\n",
+        "\ufeffRow;Label;Correct Label;note\r\n1.0;mango;;sure\r\n2;apple;(drop);\r\n;;;\r\n",
         "task,row,correct_label\nlabel,1,mango\nlabel,2,(drop)\nother,3,unknown\n",
     ],
 )

@@ -2,12 +2,14 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from scipy.special import logit
 from sklearn import metrics as reference
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -22,7 +24,8 @@ from embedpipe.features.lexicon import Lexicon
 from embedpipe.features.ngrams import Vocabulary
 from embedpipe.heads.boosting import fit_boosting
 from embedpipe.heads.forest import fit_forest
-from embedpipe.heads.linear import fit_linear
+from embedpipe.heads.linear import fit_linear, fit_weighted
+from embedpipe.heads.problem import Problem
 from embedpipe.model.selection import select
 from embedpipe.pipeline.stages import mlp
 from embedpipe.tables import splits
@@ -272,3 +275,20 @@ def test_an_encoder_that_is_set_on_the_command_line_is_the_only_one():
         "e5": ("auto", "query: ")
     }
     assert (pipeline.heads.forest.trees, len(pipeline.heads_of("t"))) == (7, 4)
+
+
+@pytest.mark.parametrize(("telling", "weight"), [("vectors", 0.5), ("n-grams", 1.0)])
+def test_with_few_labels_the_folds_weigh_the_n_grams(telling, weight):
+    chance, targets = np.random.default_rng(0), np.arange(120) % 10
+    noise, signal = chance.normal(size=(120, 40)), np.eye(40)[targets] + chance.normal(0, 0.4, (120, 40))
+    dense, ngrams = (signal, noise) if telling == "vectors" else (noise, signal)
+    ngrams = csr_array((ngrams / np.linalg.norm(ngrams, axis=1, keepdims=True)).astype("f4"))
+    problem = Problem(
+        dense.astype("f4"), [40], targets, 10, np.ones(120), np.arange(120) // 30, sparse=ngrams
+    )
+    fitted = fit_linear(problem, Linear())
+    assert fitted.chosen["ngram_weight"] == weight
+    halved = fit_weighted(replace(problem, sparse=ngrams * weight), fitted.chosen["penalty"], 1.0).head
+    np.testing.assert_allclose(
+        problem.predicted_by(fitted.head), halved.predict(problem.features, ngrams * weight), atol=0.02
+    )

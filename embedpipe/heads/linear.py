@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +17,33 @@ from embedpipe.heads.stored import Affine, Head, sigmoid
 _PENALTY_WITHOUT_TUNING = 0.1
 _PENALTIES_TRIED, _LEAST_GAIN, _LEAST_GAIN_A_ROW = 10, 0.005, 0.001
 _ROWS_TO_JUDGE = 1000  # held out, to pick the penalty
+_FEW_ROWS_A_CLASS, _FEW_ROWS = 32, 2500
 _SMALL = 100_000  # multiplications in a pass over the rows; below it, an exact fit costs nothing
 
 Map = Callable[..., Iterable[Point]]
 
 
 def fit_linear(problem: Problem, settings: Linear) -> Fitted:
-    basis = _Basis(problem)
+    """From a few rows of many classes, n-grams are learnt by heart. So the folds may halve their weight."""
+    is_few = len(problem.targets) <= min(_FEW_ROWS_A_CLASS * problem.classes, _FEW_ROWS)
+    if not (is_few and problem.sparse is not None and problem.splits and settings.penalty == "auto"):
+        return fit_weighted(problem, settings.penalty, 1.0)
+    truths = (
+        problem.targets
+        if problem.link == "sigmoid"
+        else problem.targets[:, None] == np.arange(problem.classes)
+    )
+    fits = (fit_weighted(problem, "auto", ngram_weight) for ngram_weight in (1.0, 0.5))
+    return min(fits, key=lambda fit: np.square(fit.held_out(problem) - truths)[problem.folds >= 0].sum())
+
+
+def fit_weighted(problem: Problem, penalty: float | Literal["auto"], ngram_weight: float) -> Fitted:
+    basis, is_tuned = _Basis(problem, ngram_weight), penalty == "auto"
     rotated = replace(problem, features=basis.rotate(problem.features), targets=basis.targets(problem))
+    if problem.sparse is not None and ngram_weight != 1:
+        rotated = replace(rotated, sparse=problem.sparse * np.float32(ngram_weight))
     splits, link = problem.splits, problem.link
-    penalty = _PENALTY_WITHOUT_TUNING if settings.penalty == "auto" else settings.penalty
+    strength = _PENALTY_WITHOUT_TUNING if penalty == "auto" else penalty
     found: list[Point] = []
 
     def loss_on(rows: Rows | None) -> _Loss:
@@ -33,15 +51,19 @@ def fit_linear(problem: Problem, settings: Linear) -> Fitted:
 
     def solve(rows: Rows | None) -> Point:
         """No fold starts from another's answer, which has seen its rows."""
-        return loss_on(rows).solve(penalty, found[0] if found and rows is None else None)
+        return loss_on(rows).solve(strength, found[0] if found and rows is None else None)
 
     with ThreadPoolExecutor(problem.threads) as threads:
         each: Map = threads.map if problem.threads > 1 else map  # Ctrl-C need not wait for a thread
-        if settings.penalty == "auto" and splits:
+        if is_tuned and splits:
             enough = 1 + np.searchsorted(np.cumsum([len(held) for _, held in splits]), _ROWS_TO_JUDGE)
-            penalty, found = _tune([(loss_on(fit), loss_on(held)) for fit, held in splits[:enough]], each)
+            strength, found = _tune([(loss_on(fit), loss_on(held)) for fit, held in splits[:enough]], each)
         final, *rest = each(solve, [None, *(fit for fit, _ in splits[len(found) :])])
-    return Fitted(basis.head(final), list(map(basis.head, found + rest)), {"penalty": penalty})
+    return Fitted(
+        basis.head(final),
+        list(map(basis.head, found + rest)),
+        {"penalty": strength, "ngram_weight": ngram_weight},
+    )
 
 
 def _tune(folds: list[tuple["_Loss", "_Loss"]], each: Map) -> tuple[float, list[Point]]:
@@ -66,7 +88,8 @@ class _Basis:
     Each block first gets the same total variance, so that a lone cosine counts as much as a wide block.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, ngram_weight: float) -> None:
+        self._ngram_weight = np.float32(ngram_weight)
         self._mean, self._link, self._classes = problem.features.mean(axis=0), problem.link, problem.classes
         parts = np.array_split(problem.features, -(-len(problem.features) // 4096))  # no copy of the whole
         squares = sum(((part - self._mean) ** 2).sum(axis=0) for part in parts) / len(problem.features)
@@ -94,7 +117,9 @@ class _Basis:
 
     def head(self, point: Point) -> Head:
         edge = self._axes.shape[1]
-        weights = np.vstack([self._axes @ point[:edge], point[edge:-1]]) * np.float32(self._unit)
+        weights = np.vstack([self._axes @ point[:edge], self._ngram_weight * point[edge:-1]]) * np.float32(
+            self._unit
+        )
         offset = self._centre + self._unit * point[-1].astype(np.float64)
         offset -= self._mean.astype(np.float64) @ weights[: len(self._mean)]
         if self._link == "softmax" and self._classes == 2:

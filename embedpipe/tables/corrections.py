@@ -80,8 +80,12 @@ def _line(row: int, label: str, correct_label: str, texts: list[str]) -> dict[st
 
 
 def _edits(table: Table, task: str, file_rows: int) -> Iterator[Edit]:
-    names = list(map(name_key, table.schema.names))
-    table.find("row"), table.find("label" if "label" in names else "correct_label")
+    names = [re.sub("[ -]", "_", name_key(name)) for name in table.schema.names]
+    for needed in ["row"], ["correct_label", "label"]:
+        if not set(needed) & set(names):
+            raise InputError(
+                f"{table.name} has no column {needed[0]!r}. Keep the header of suspect-labels.csv."
+            )
     for chunk in table.chunks():
         for values in zip(*map(cells, chunk.columns), strict=True):
             line = {name: _ESCAPE.sub("", cell.strip()) for name, cell in zip(names, values, strict=True)}

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from embedpipe.config.settings import Linear
 from embedpipe.evaluation.metrics import Aim
 from embedpipe.evaluation.projection import project
 from embedpipe.features.blocks import assemble, assemble_sparse
 from embedpipe.files import read_json, write_json
-from embedpipe.heads.linear import fit_linear
+from embedpipe.heads.linear import fit_weighted
 from embedpipe.heads.problem import Problem
 from embedpipe.heads.stored import Head
 from embedpipe.model.decision import Decision, tune
@@ -105,13 +104,13 @@ def _suspects(
 
 def _learning_curve(job: Job, problem: Problem, score: Callable[[Head], float | None]) -> list[list[Any]]:
     """The same head on nested samples of the rows."""
-    settings = Linear(**read_json(job.inputs["probe"] / "chosen.json"))
+    chosen = read_json(job.inputs["probe"] / "chosen.json")
     order = np.random.default_rng(0).permutation(len(problem.targets))
     sizes = [size for share in _SHARES_OF_ROWS if (size := int(share * len(order))) >= _LEAST_ROWS]
 
     def fit(size: int) -> Head:
         sample = replace(problem.take(np.sort(order[:size])), folds=np.full(size, -1), threads=1)
-        return fit_linear(sample, settings).head
+        return fit_weighted(sample, **chosen).head
 
     with threadpool_limits(1), ThreadPoolExecutor(problem.threads) as threads:
         scores = list(threads.map(lambda size: score(fit(size)), sizes))
