@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from embedpipe.config.defaults import merged
@@ -51,7 +51,10 @@ class Rehearsal:
         for name, summary in self._summaries.items():
             wanted = min(max(_SHARE_SAMPLED * summary["rows"]["train"], _LEAST_SAMPLED), _MOST_SAMPLED)
             sizes[name] = max(2 * self._tiny[name], int(min(wanted, affordable_rows[name])))
-        self._warm, self._sampled = self._time(self._tiny), self._time(sizes)
+        # Twice, as a worker that has had no head yet pays for its imports.
+        first, second = self._time(self._tiny), self._time(self._tiny)
+        quicker = {key: min(seconds, second.seconds[key]) for key, seconds in first.seconds.items()}
+        self._warm, self._sampled = replace(first, seconds=quicker), self._time(sizes)
 
     def seconds(self, node: Node) -> float:
         growth = _GROWTH.get(node.settings["head"] if node.step == "fit" else node.step, 1.0)
