@@ -16,12 +16,14 @@ Encode = Callable[[list[str]], np.ndarray]
 
 
 def embedpipe(folder: Path, work: Path, variant: str, device: str) -> Encode:
-    from embedpipe.embedding import Embedder
+    from embedpipe.embedding import CachedEmbedder
     from embedpipe.encoder.checkpoint import Checkpoint
     from embedpipe.runtime import Runtime
 
     checkpoint, runtime = Checkpoint(folder), Runtime(work, device, use_cache=False)
-    embedder = Embedder("", checkpoint, {}, checkpoint.spec(precision=variant), runtime, fills_cache=False)
+    embedder = CachedEmbedder(
+        "", checkpoint, {}, checkpoint.spec(precision=variant), runtime, fills_cache=False
+    )
     print(f"{variant} runs in {embedder.spec.precision}", file=sys.stderr)
     return lambda texts: np.concatenate([entries.vectors for entries in embedder.embed(texts)])
 

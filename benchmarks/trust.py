@@ -168,6 +168,7 @@ def suspects(folder: Path) -> list[list[str]]:
 
 def drift(folder: Path, other: pd.DataFrame) -> list[list[str]]:
     """In this process, as there are hundreds of files."""
+    from embedpipe.model.manifest import SavedTask
     from embedpipe.runtime import Runtime
     from embedpipe.scoring.columns import Asked
     from embedpipe.scoring.files import Target
@@ -177,7 +178,9 @@ def drift(folder: Path, other: pd.DataFrame) -> list[list[str]]:
     def fires(rows: pd.DataFrame) -> bool:
         rows.to_csv(file := folder / "sample.csv", index=False)
         runtime, target = Runtime(folder / "artifacts"), Target(folder / "scored.csv")
-        score_file(folder / "model", None, file, ReadOptions(), None, target, Asked(), runtime)
+        score_file(
+            SavedTask.open(folder / "model", None), file, ReadOptions(), None, target, Asked(), runtime
+        )
         return "drift" in [notice.code for notice in runtime.reporter.warnings]
 
     own = read(folder.parent / "valid.csv")

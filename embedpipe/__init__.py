@@ -1,6 +1,44 @@
 """From a labelled table of texts or text pairs to a trustworthy model and a scored file."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from embedpipe.errors import EmbedpipeError, GateError, InputError
 
+if TYPE_CHECKING:
+    from embedpipe.api.embedder import Embedder
+    from embedpipe.api.estimators import TextClassifier, TextRegressor
+    from embedpipe.api.models import load
+    from embedpipe.api.pipelines import run
+
 __version__ = "0.1.0"
-__all__ = ["EmbedpipeError", "GateError", "InputError"]
+__all__ = [
+    "Embedder",
+    "EmbedpipeError",
+    "GateError",
+    "InputError",
+    "TextClassifier",
+    "TextRegressor",
+    "load",
+    "run",
+]
+
+# Each is imported on first use, so that the command line starts without pandas, torch or scikit-learn.
+_HOMES = {
+    "Embedder": "embedder",
+    "TextClassifier": "estimators",
+    "TextRegressor": "estimators",
+    "load": "models",
+    "run": "pipelines",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'embedpipe' has no attribute {name!r}")
+        return getattr(import_module(f"embedpipe.api.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +12,8 @@ from numpy.typing import NDArray
 from embedpipe.cache.parts import Entries, keys_of
 from embedpipe.cache.upkeep import DESCRIPTION
 from embedpipe.cache.vectors import VectorCache
-from embedpipe.digests import digest_value
+from embedpipe.digests import digest_files, digest_value
+from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
 from embedpipe.encoder.engine import ENGINE_VERSION, Encoder
 from embedpipe.encoder.hardware import choose_device
@@ -22,6 +25,9 @@ from embedpipe.files import read_json, write_json
 from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime, cache_root
 from embedpipe.threads import prefetch
+
+if TYPE_CHECKING:
+    from embedpipe.config.settings import Encoder as EncoderSettings
 
 _TEXTS_PER_PART = 4_000  # the most work that a kill can lose
 
@@ -36,7 +42,7 @@ class Pending:
     entry_of_text: NDArray[np.int64]
 
 
-class Embedder:
+class CachedEmbedder:
     def __init__(
         self,
         name: str,
@@ -47,7 +53,7 @@ class Embedder:
         fills_cache: bool,
     ) -> None:
         self._encoder = _load(checkpoint, digests, spec, runtime)
-        self._name, self._checkpoint, spec = name, checkpoint, self._encoder.spec
+        self.name, self.checkpoint, self.digests, spec = name, checkpoint, dict(digests), self._encoder.spec
         self.spec, self.width, self.encoded = spec, self._encoder.width, 0
         self._cache, self._fills_cache = None, fills_cache
         if runtime.use_cache:
@@ -57,6 +63,19 @@ class Embedder:
             if fills_cache and not (folder / DESCRIPTION).exists():
                 write_json(folder / DESCRIPTION, {"encoder": name, **spec.identity})
             self._cache = VectorCache(folder, self.width, runtime.reporter)
+
+    @classmethod
+    def from_settings(cls, settings: "EncoderSettings", runtime: Runtime) -> "CachedEmbedder":
+        """A frozen encoder, outside any pipeline."""
+        checkpoint = Checkpoint(hub.locate(settings.model, settings.revision, runtime.pins, runtime.reporter))
+        spec = checkpoint.spec(
+            settings.pooling, settings.max_length, settings.known_prefix, settings.precision
+        )
+        spec, digests = (
+            replace(spec, windows=int(settings.windows)),
+            digest_files(checkpoint.folder, checkpoint.files),
+        )
+        return cls(PurePath(settings.model).name, checkpoint, digests, spec, runtime, fills_cache=True)
 
     def prepare(self, texts: Sequence[Text]) -> Pending:
         """The steps before the encoder. They may run in a thread while `finish` does the last chunk."""
@@ -85,10 +104,10 @@ class Embedder:
 
     def check_language(self, texts: Sequence[str], place: str, reporter: Reporter) -> None:
         tokenize = self._encoder.tokenize
-        if is_english(self._checkpoint, tokenize) and (share := foreign_share(texts, tokenize)) > 0.5:
+        if is_english(self.checkpoint, tokenize) and (share := foreign_share(texts, tokenize)) > 0.5:
             reporter.warn(
                 Code.NOT_ENGLISH,
-                f"{place}: about {share:.0%} of the texts do not look English, and {self._name} knows only "
+                f"{place}: about {share:.0%} of the texts do not look English, and {self.name} knows only "
                 "English. Try --encoder sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
             )
 

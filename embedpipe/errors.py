@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class EmbedpipeError(Exception):
@@ -14,6 +15,13 @@ class InputError(EmbedpipeError):
 
 class GateError(EmbedpipeError):
     """A condition that the caller set did not hold."""
+
+
+def require_extra(feature: str, package: str, extra: str) -> None:
+    if not find_spec(package):
+        raise InputError(
+            f'{feature} needs the package {package}. Install the extra: pip install "embedpipe[{extra}]".'
+        )
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -147,6 +147,8 @@ def _valid_rows(run: Run, name: str, reader: Candidate, new: Candidate) -> Label
     has_columns = {*map(name_key, reader.task.columns.names)} <= {*map(name_key, table.schema.names)}
     texts = TextColumns((reader if has_columns else new).task.columns.names, new.task.columns.is_pair)
     shown = ShownRows.load(run.folder(prepared) / "valid-rows.parquet")
-    rows = read_labelled(table, texts, task.label, "", {}, reader.extras).take([n - 1 for n in shown.numbers])
+    rows = read_labelled(table, texts, task.label, "", {}, reader.extra_columns).take(
+        [n - 1 for n in shown.numbers]
+    )
     is_multilabel = new.task.kind == "multilabel"
     return replace(rows, labels=multilabel.tidy(shown.labels, {}, "|") if is_multilabel else shown.labels)

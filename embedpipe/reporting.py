@@ -54,6 +54,8 @@ class Notice:
 class Reporter:
     """Collects warnings and shows nothing. The command line has a subclass that prints."""
 
+    draws_bars = False
+
     def __init__(self) -> None:
         self.warnings: list[Notice] = []
 
@@ -71,4 +73,5 @@ class Reporter:
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
         """Track `total` units of work. Call the yielded function with each number of units done."""
+        self.note(label)
         yield lambda units: None

@@ -7,10 +7,12 @@ from pathlib import Path
 from embedpipe.reporting import Reporter
 from embedpipe.threads import usable_cores
 
+ARTIFACTS, ARTIFACTS_VARIABLE = Path("artifacts"), "EMBEDPIPE_ARTIFACTS"
+
 
 @dataclass(frozen=True)
 class Runtime:
-    artifacts: Path = Path("artifacts")
+    artifacts: Path = ARTIFACTS
     device: str = "auto"
     threads: int = field(default_factory=usable_cores)
     use_cache: bool = True

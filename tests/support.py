@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import socket
 import string
 import subprocess
 import sys
@@ -55,6 +56,11 @@ def finish(process, code=0):
     assert process.returncode == code, stderr
     assert "Traceback" not in stderr, stderr
     return stderr if code else json.loads(stdout)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def codes(result):

@@ -25,10 +25,11 @@ from support import (
 from embedpipe.encoder import padded
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.tokens import Tokens
 from embedpipe.pipeline.rows import Labels, load_texts
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.conversion import stored_head
-from embedpipe.training.kernels import dropout
+from embedpipe.training.dropout import Dropout
 from embedpipe.training.loop import Optimization, Trainer
 from embedpipe.training.readers import Cached, CacheReader
 from embedpipe.training.schedule import Schedule
@@ -93,7 +94,11 @@ def test_the_padding_free_pass_has_the_gradients_of_transformers(family):
 
 def test_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
-    values = dropout(torch.ones(999, 101), 0.3)
+    ids, lengths = np.arange(999, dtype=np.int32), np.array([333] * 3)
+    dropout = Dropout(Batch.pack(Tokens(ids, ids, lengths, lengths < 0), torch.device("cpu")))
+    values = dropout.of_states(torch.ones(999, 101), 0.3)
+    assert not torch.equal(values[:333], values[333:666])
+    assert not torch.equal(values, dropout.of_states(torch.ones(999, 101), 0.3))
     assert (values == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
     assert values.mean().item() == pytest.approx(1, abs=0.01)
 

@@ -13,7 +13,7 @@ from embedpipe.budget.needs import Needs
 from embedpipe.budget.speed import Sides, training_speed
 from embedpipe.config.settings import Adapt, Finetune
 from embedpipe.digests import digest_files
-from embedpipe.embedding import Embedder
+from embedpipe.embedding import CachedEmbedder
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
 from embedpipe.encoder.tokens import TextTokenizer
 from embedpipe.features.blocks import assemble, encoder_inputs, encoders_of
@@ -86,14 +86,14 @@ class EncoderWork:
             node.stage, node.name, loading + seconds, tokens, flops, disk=disk, encoder_seconds=seconds
         )
 
-    def _embedder(self, task: str, name: str, use_cache: bool) -> Embedder:
+    def _embedder(self, task: str, name: str, use_cache: bool) -> CachedEmbedder:
         graph, checkpoint = self._stand_in.graph, Checkpoint(self._folder(name))
         embedded = graph.embedded[task].get(name)
         windows = self._stand_in.read(embedded, "windows.json") if embedded else 1
         spec = EncoderSpec(**self._stand_in.read(graph.frozen[name], "spec.json"), windows=windows)
         digests = digest_files(checkpoint.folder, checkpoint.files)
         runtime = replace(self._real.runtime, use_cache=use_cache)
-        return Embedder(name, checkpoint, digests, spec, runtime, fills_cache=False)
+        return CachedEmbedder(name, checkpoint, digests, spec, runtime, fills_cache=False)
 
     def training(self, node: Node) -> Needs:
         name = node.name.partition(".")[0]
@@ -164,7 +164,7 @@ class EncoderWork:
         return self._stand_in.folder(self._stand_in.graph.frozen[encoder]) / "encoder"
 
 
-def _seconds_a_token(embedder: Embedder, texts: Sequence[Text]) -> float:
+def _seconds_a_token(embedder: CachedEmbedder, texts: Sequence[Text]) -> float:
     """On more and more texts, until they take long enough to time."""
     count = 8
     while True:

@@ -12,7 +12,7 @@ from embedpipe.config.settings import Encoder
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import choose_device, fastest_float
 from embedpipe.features.blocks import encoder_inputs, feature_names
-from embedpipe.model.manifest import read_manifest
+from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
@@ -29,12 +29,11 @@ _CHARACTERS_SCORED, _ROWS_TOKENISED, _STEPS_TIMED = 30_000, 1000, 5
 
 def scoring_speed(model: Path, task: str, sides: Sides, runtime: Runtime) -> float:
     """Rows a second, once the model is loaded, with no cache."""
-    manifest = read_manifest(model)
-    predictor = Predictor(model, manifest, task, replace(runtime, use_cache=False, reporter=Reporter()))
+    predictor = Predictor(SavedTask.open(model, task), replace(runtime, use_cache=False, reporter=Reporter()))
     characters = sum(len(text) for side in sides for text in side)
     sample = _sample(sides, max(4, len(sides[0]) * _CHARACTERS_SCORED // characters))
     for some in _sample(sample, 2), sample:  # the first call loads compiled code
-        started, gaps = time.perf_counter(), [[""] * len(some[0])] * len(manifest.tasks[task].extras)
+        started, gaps = time.perf_counter(), [[""] * len(some[0])] * len(predictor.task.extras)
         predictor.predict(some, gaps)
     return len(sample[0]) / (time.perf_counter() - started)
 

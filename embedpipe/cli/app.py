@@ -9,7 +9,9 @@ import typer
 
 from embedpipe import __version__
 from embedpipe.cli import apply, cache, demo, generate, plan, stages, sweep, test, tokenizer, train
-from embedpipe.cli.command import command
+from embedpipe.cli.command import MISTAKE, command
+from embedpipe.cli.terminal import Terminal
+from embedpipe.errors import InputError
 
 
 def _show_version(asked: bool) -> None:
@@ -60,8 +62,23 @@ def _group(purpose: str, *functions: Callable[..., None]) -> typer.Typer:
 
 
 def main() -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty() or "--quiet" in sys.argv:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    build_app()(prog_name="embedpipe")
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        _under_torchrun()
+    else:
+        build_app()(prog_name="embedpipe")
+
+
+def _under_torchrun() -> None:
+    from embedpipe.pipeline import torchrun
+
+    is_first = torchrun.join()
+    try:
+        build_app()(prog_name="embedpipe") if is_first else torchrun.assist()
+    except InputError as error:
+        Terminal().error(str(error))
+        sys.exit(MISTAKE)
+    finally:
+        torchrun.leave()

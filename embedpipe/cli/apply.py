@@ -1,17 +1,29 @@
 """`score` and `encode`: from one file to another."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from embedpipe.cli.options import DataFile, EncoderName, Keep, Machine, NoCache, Reading, TaskName, Texts
+from embedpipe import s3
+from embedpipe.cli.options import (
+    MACHINE_PANEL,
+    DataFile,
+    EncoderName,
+    Keep,
+    Machine,
+    NoCache,
+    Reading,
+    TaskName,
+    Texts,
+)
 from embedpipe.cli.terminal import Terminal
-from embedpipe.errors import counted
+from embedpipe.errors import InputError, counted
 
 if TYPE_CHECKING:
+    from embedpipe.scoring.engines import OnRay
     from embedpipe.scoring.stream import Streamed
 
 
@@ -23,6 +35,34 @@ class Precision(StrEnum):
     INT8 = "int8"
 
 
+class EngineName(StrEnum):
+    LOCAL = "local"
+    RAY = "ray"
+
+
+@dataclass(frozen=True)
+class Engines:
+    engine: Annotated[
+        EngineName, Option(help="ray spreads the work over a cluster.", rich_help_panel=MACHINE_PANEL)
+    ] = EngineName.LOCAL
+    address: Annotated[
+        str | None,
+        Option(
+            metavar="A",
+            help="A Ray cluster's HOST:PORT, or auto.",
+            show_default="start one here",
+            rich_help_panel=MACHINE_PANEL,
+        ),
+    ] = None
+
+    def ray(self) -> "OnRay | None":
+        from embedpipe.scoring.engines import OnRay
+
+        if self.address and self.engine is EngineName.LOCAL:
+            raise InputError("--address names a Ray cluster. Add --engine ray, or leave it out.")
+        return OnRay(self.address) if self.engine is EngineName.RAY else None
+
+
 def score(
     model: Annotated[Path, Argument(metavar="MODEL_DIR", help="A folder that `train` wrote.")],
     file: DataFile,
@@ -31,6 +71,7 @@ def score(
     ],
     texts: Texts,
     reading: Reading,
+    engines: Engines,
     machine: Machine,
     terminal: Terminal,
     task: TaskName = None,
@@ -60,6 +101,7 @@ def score(
     The text columns default to those of training. Example: embedpipe score model new.csv --out scored.csv
     """
     with machine.runtime(terminal, no_cache) as runtime:
+        from embedpipe.model.manifest import SavedTask
         from embedpipe.scoring.columns import Asked
         from embedpipe.scoring.files import Target
         from embedpipe.scoring.score import score_file
@@ -67,7 +109,9 @@ def score(
 
         options, asked = ReadOptions(**asdict(reading)), Asked(top_k, coverage, target_accuracy, explain)
         target = Target(out, keep or (), escape_formulas)
-        done = score_file(model, task, file, options, texts.columns(), target, asked, runtime)
+        with s3.local_copy(model) as folder:
+            saved = SavedTask.open(folder, task)
+            done = score_file(saved, file, options, texts.columns(), target, asked, runtime, engines.ray())
     _show("Scored", done, out, terminal)
 
 
@@ -76,6 +120,7 @@ def encode(
     text: Annotated[list[str], Option(metavar="COL", help="The text column. Repeat it to join fields.")],
     out: Annotated[Path, Option(metavar="FILE.parquet", help="The input's columns and `embedding`.")],
     reading: Reading,
+    engines: Engines,
     machine: Machine,
     terminal: Terminal,
     encoder: EncoderName = None,
@@ -108,10 +153,12 @@ def encode(
             {"precision": precision.value} | ({"model": encoder} if encoder else {}), overrides or ()
         )
         columns, target = TextColumns(text, is_pair=False), Target(out, keep or ())
-        done = encode_file(file, ReadOptions(**asdict(reading)), columns, settings, target, runtime)
+        done = encode_file(
+            file, ReadOptions(**asdict(reading)), columns, settings, target, runtime, engines.ray()
+        )
     _show("Encoded", done, out, terminal)
 
 
 def _show(verb: str, done: "Streamed", out: Path, terminal: Terminal) -> None:
-    line = f"{verb} {counted(done.rows, 'row')} in {done.seconds:.1f} s: {out}"
-    terminal.result({"out": str(out), **asdict(done)}, [] if terminal.quiet else [line])
+    line = f"{verb} {counted(done.rows, 'row')} in {done.seconds:.1f} s: {s3.shown(out)}"
+    terminal.result({"out": s3.shown(out), **asdict(done)}, [] if terminal.quiet else [line])

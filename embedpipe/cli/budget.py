@@ -4,7 +4,7 @@ from pathlib import Path
 
 from embedpipe.budget.clock import Clock
 from embedpipe.budget.search import spend
-from embedpipe.cli.summaries import run_data, run_lines, scores
+from embedpipe.cli.summaries import run_lines, scores
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.config.settings import Pipeline
 from embedpipe.gates import Gates
@@ -32,6 +32,6 @@ def train_within(
         board.append({"name": trial.name, "metrics": metrics, **costs, "kept": is_kept})
         shown = f"{trial.rows_a_second:,.0f}", f"{trial.seconds:,.0f} s"
         rows.append([trial.name, *scores(metrics), *shown, "kept" * is_kept])
-    data = run_data(best, out, contest.runs) | {"leaderboard": board}
+    data = best.summary(out, contest.runs) | {"leaderboard": board}
     title = "Leaderboard (scores of the valid rows; held-out training rows chose the model):"
     terminal.result(data, [title, *aligned(rows), *run_lines(data)])

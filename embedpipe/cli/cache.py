@@ -1,6 +1,5 @@
 """`cache info`, `verify`, `compact` and `prune`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -10,13 +9,16 @@ from embedpipe.cli.quantities import BYTES, SECONDS, in_bytes, quantity
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
-from embedpipe.runtime import cache_root
+from embedpipe.runtime import ARTIFACTS, cache_root
 
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
 
 
-def info(terminal: Terminal, artifacts: Artifacts = Path("artifacts")) -> None:
-    """Show what the embedding cache holds for each encoder."""
+def info(terminal: Terminal, artifacts: Artifacts = ARTIFACTS) -> None:
+    """Show what the embedding cache holds for each encoder.
+
+    Example: embedpipe cache info
+    """
     from embedpipe.cache.upkeep import describe
 
     encoders = list(describe(cache_root(artifacts)))
@@ -31,8 +33,11 @@ def info(terminal: Terminal, artifacts: Artifacts = Path("artifacts")) -> None:
     )
 
 
-def verify(terminal: Terminal, artifacts: Artifacts = Path("artifacts"), dry_run: DryRun = False) -> None:
-    """Read every part against its checksums, and set damaged ones aside."""
+def verify(terminal: Terminal, artifacts: Artifacts = ARTIFACTS, dry_run: DryRun = False) -> None:
+    """Read every part against its checksums, and set damaged ones aside.
+
+    Example: embedpipe cache verify
+    """
     from embedpipe.cache import upkeep
 
     if not artifacts.is_dir():  # or a mistyped name would pass the check
@@ -46,8 +51,11 @@ def verify(terminal: Terminal, artifacts: Artifacts = Path("artifacts"), dry_run
     terminal.result({"parts": parts, "damaged": list(map(str, damaged))}, [line])
 
 
-def compact(terminal: Terminal, artifacts: Artifacts = Path("artifacts"), dry_run: DryRun = False) -> None:
-    """Merge small parts."""
+def compact(terminal: Terminal, artifacts: Artifacts = ARTIFACTS, dry_run: DryRun = False) -> None:
+    """Merge small parts.
+
+    Example: embedpipe cache compact
+    """
     from embedpipe.cache import upkeep
 
     before, after = upkeep.compact(cache_root(artifacts), dry_run, terminal)
@@ -63,10 +71,13 @@ def prune(
     max_size: Annotated[
         str | None, Option(metavar="10GB", help="Remove the least recently used parts down to this size.")
     ] = None,
-    artifacts: Artifacts = Path("artifacts"),
+    artifacts: Artifacts = ARTIFACTS,
     dry_run: DryRun = False,
 ) -> None:
-    """Remove old or damaged parts. Models and running jobs do not depend on them."""
+    """Remove old or damaged parts. Models and running jobs do not depend on them.
+
+    Example: embedpipe cache prune --older-than 30d --max-size 10GB
+    """
     from embedpipe.cache import upkeep
 
     seconds = quantity("--older-than", older_than, SECONDS, "30d, 12h or 2w")

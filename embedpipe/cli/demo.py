@@ -4,17 +4,22 @@ from dataclasses import asdict
 from pathlib import Path
 
 from embedpipe.cli.options import EncoderName, Machine
-from embedpipe.cli.summaries import run_data, run_lines
+from embedpipe.cli.summaries import run_lines
 from embedpipe.cli.terminal import Terminal
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 
 
 def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> None:
-    """Train on a small sample of support tickets, and score new ones."""
+    """Train on a small sample of support tickets, and score new ones.
+
+    Example: embedpipe demo
+    """
     with machine.runtime(terminal) as runtime:
+        from embedpipe.config.one_task import one_task
         from embedpipe.config.pipeline_file import validate
         from embedpipe.model.install import install
+        from embedpipe.model.manifest import SavedTask
         from embedpipe.pipeline.runner import Run
         from embedpipe.scoring.columns import Asked
         from embedpipe.scoring.files import Target
@@ -22,14 +27,19 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
         from embedpipe.tables.table import ReadOptions
 
         task = {"train": str(SAMPLES / "tickets.csv"), "text": "text", "label": "team"}
-        document = {"tasks": {"team": task}, "encoders": {"main": {"model": encoder} if encoder else {}}}
         model, scored = runtime.artifacts / "demo" / "model", runtime.artifacts / "demo" / "scored.csv"
-        run = Run(validate(document, Path(), "The demo"), runtime).complete()
+        run = Run(validate(one_task(task, encoder), Path(), "The demo"), runtime).complete()
         install(run.model, model, terminal)
         done = score_file(
-            model, None, SAMPLES / "new-tickets.csv", ReadOptions(), None, Target(scored), Asked(), runtime
+            SavedTask.open(model, None),
+            SAMPLES / "new-tickets.csv",
+            ReadOptions(),
+            None,
+            Target(scored),
+            Asked(),
+            runtime,
         )
-    data = run_data(run, model) | {"scored": {"out": str(scored), **asdict(done)}}
+    data = run.summary(model) | {"scored": {"out": str(scored), **asdict(done)}}
     lines = [
         *run_lines(data),
         f"Scored {done.rows} new tickets: {scored}",

@@ -13,23 +13,26 @@ from typer import Argument, Option
 
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
-from embedpipe.runtime import Runtime
+from embedpipe.runtime import ARTIFACTS, ARTIFACTS_VARIABLE, Runtime
 from embedpipe.threads import usable_cores
 
 if TYPE_CHECKING:
     from embedpipe.tables.documents import TextColumns
 
-_READING, _MACHINE, _ROWS = "Reading the file", "Machine", "Rows and splits"
+_READING, MACHINE_PANEL, _ROWS = "Reading the file", "Machine", "Rows and splits"
 
 DataFile = Annotated[
     Path, Argument(help="CSV, TSV, Parquet, JSON Lines or .xlsx; gzipped or not; - for standard input.")
 ]
 Artifacts = Annotated[
     Path,
-    Option(envvar="EMBEDPIPE_ARTIFACTS", metavar="DIR", help="Where work is kept.", rich_help_panel=_MACHINE),
+    Option(
+        envvar=ARTIFACTS_VARIABLE, metavar="DIR", help="Where work is kept.", rich_help_panel=MACHINE_PANEL
+    ),
 ]
 NoCache = Annotated[
-    bool, Option("--no-cache", help="Neither read nor write the artifacts folder.", rich_help_panel=_MACHINE)
+    bool,
+    Option("--no-cache", help="Neither read nor write the artifacts folder.", rich_help_panel=MACHINE_PANEL),
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -57,11 +60,14 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Machine:
-    artifacts: Artifacts = Path("artifacts")
+    artifacts: Artifacts = ARTIFACTS
     threads: Annotated[
-        int | None, Option(min=1, help="CPU threads.", show_default="all cores", rich_help_panel=_MACHINE)
+        int | None,
+        Option(min=1, help="CPU threads.", show_default="all cores", rich_help_panel=MACHINE_PANEL),
     ] = None
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.", rich_help_panel=_MACHINE)] = "auto"
+    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.", rich_help_panel=MACHINE_PANEL)] = (
+        "auto"
+    )
 
     @contextmanager
     def runtime(self, reporter: Reporter, no_cache: bool = False) -> Iterator[Runtime]:
@@ -103,15 +109,10 @@ class Texts:
         tuple[str, str] | None, Option(metavar="COL_A COL_B", help="The two columns of a pair task.")
     ] = None
 
-    def names(self) -> list[str]:
-        if self.text and self.pair:
-            raise InputError("--text and --pair were both given. Use --text for one text, or --pair for two.")
-        return list(self.pair or self.text or ())
-
     def columns(self) -> "TextColumns | None":
         from embedpipe.tables.documents import TextColumns
 
-        return TextColumns(self.names(), is_pair=bool(self.pair)) if self.names() else None
+        return TextColumns.named(self.text or (), self.pair or ())
 
 
 @dataclass(frozen=True)

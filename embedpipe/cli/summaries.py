@@ -16,21 +16,8 @@ _MOST_CLASSES_SHOWN = 30
 
 
 def show_run(run: "Run", model: Path | None, terminal: Terminal) -> None:
-    data = run_data(run, model)
+    data = run.summary(model)
     terminal.result(data, run_lines(data))
-
-
-def run_data(run: "Run", model: Path | None, others: Sequence["Run"] = ()) -> dict[str, Any]:
-    """`others` are runs of the same call, whose work counts too."""
-    runs = [run, *(other for other in others if other is not run)]
-    ran = {stage: state for each in runs for stage, state in each.stages.items() if state == "ran"}
-    return {
-        "model": model and str(model),
-        "report": model and str(model / "report.html"),
-        "encoded": sum(each.encoded for each in runs),
-        "stages": run.stages | ran,
-        "tasks": run.tasks,
-    }
 
 
 def run_lines(data: Mapping[str, Any]) -> Iterator[str]:

@@ -34,6 +34,7 @@ class Terminal(Reporter):
 
     def __post_init__(self) -> None:
         super().__init__()
+        self.draws_bars = sys.stderr.isatty() and not self.quiet
 
     def show_warning(self, notice: Notice) -> None:
         if notice.code in (self.fail_on or ()):
@@ -46,7 +47,7 @@ class Terminal(Reporter):
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
-        if self.quiet or not sys.stderr.isatty():
+        if not self.draws_bars:
             self.note(label)
             yield lambda units: None
             return

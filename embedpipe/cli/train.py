@@ -1,8 +1,6 @@
 """`train` and `init`: from options to a pipeline."""
 
 import os
-import re
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from embedpipe import s3
 from embedpipe.budget.clock import Clock
 from embedpipe.cli.options import (
     DataFile,
@@ -73,7 +72,8 @@ def train(
     seconds = quantity("--budget", budget, SECONDS, "90s or 10m")
     clock = None if seconds is None else Clock(seconds)  # before the imports, which take a while
 
-    from embedpipe.config.pipeline_file import validate
+    from embedpipe.config.one_task import max_features_overrides
+    from embedpipe.config.pipeline_file import parse_value, validate
     from embedpipe.gates import Gates, Requirement
     from embedpipe.model.install import check_destination
     from embedpipe.pipeline.runner import Run
@@ -82,11 +82,9 @@ def train(
         check_destination(out)
     elif not dry_run:
         raise InputError("--out is missing. Name the folder to save the model in.")
-    settings, requirements = [], list(map(Requirement.parse, require or ()))
-    if max_features:  # it is a choice among many features, so the trees must exist and read the vectors
-        settings += [f"heads.{head}.max_features={max_features}" for head in ("forest", "boosting")]
-        settings += ["heads.forest.max_classes=all", "stacking.trees_read=vectors"]
-    settings += [f"seed={seed or 0}", *(overrides or ())]
+    requirements = list(map(Requirement.parse, require or ()))
+    settings = max_features_overrides(parse_value(max_features) if max_features else None)
+    settings += [("seed", seed or 0), *(overrides or ())]
     with (
         machine.runtime(terminal, no_cache) as runtime,
         _files(labelling.files(data), None if dry_run else runtime.artifacts) as files,
@@ -131,6 +129,7 @@ def init(
     from embedpipe.pipeline.runner import Run
     from embedpipe.runtime import Runtime
 
+    s3.refuse_url(out)
     if out.exists():
         raise InputError(f"{out} already exists, and is left as it is. Name another file with --out.")
 
@@ -157,35 +156,27 @@ def _document(
     encoder: str | None,
     finetune: bool,
 ) -> dict[str, Any]:
-    from embedpipe.config.defaults import merged, with_default_ensemble
+    from embedpipe.config.one_task import one_task
 
-    if not texts.names():
+    if not (columns := texts.columns()):
         raise InputError("No text column was named. Pass --text COL, or --pair COL_A COL_B.")
     task = {role: str(path) for role, path in files.items()} | labelling.task_keys() | asdict(reading)
-    task["pair" if texts.pair else "text"] = texts.names()
-    name = re.sub(r"\W+", "_", labelling.label)[:50].strip("_") or "task"
-    main: dict[str, Any] = ({"model": encoder} if encoder else {}) | (
-        {"finetune": {"contrastive": "auto"}} if finetune else {}
-    )
-    document = with_default_ensemble({"tasks": {name: task}, "encoders": {"main": main}})
-    return merged(document, {"heads": {"finetuned": {}}}) if finetune else document
+    task["pair" if columns.is_pair else "text"] = columns.names
+    return one_task(task, encoder, finetune)
 
 
 @contextmanager
 def _files(given: dict[str, Path], artifacts: Path | None) -> Iterator[dict[str, Path]]:
-    """Piped data is kept with the artifacts, so that the saved pipeline names a file."""
-    from embedpipe.digests import digest_file
-    from embedpipe.files import atomic_file
-    from embedpipe.tables.reading import is_stream, rereadable
+    """Piped or fetched data is kept with the artifacts, so that the saved pipeline names a file."""
+    from embedpipe.pipeline.sources import keep_input
+    from embedpipe.tables.reading import rereadable
 
     files = {}
     with ExitStack() as copies:
         for role, path in given.items():
             files[role] = copy = copies.enter_context(rereadable(path))
-            if artifacts and is_stream(path):
-                files[role] = artifacts / "inputs" / digest_file(copy) / copy.name
-                with atomic_file(files[role]) as draft:
-                    shutil.copyfile(copy, draft)
+            if artifacts and copy != path and copy.is_file():
+                files[role] = keep_input(copy, artifacts)
         yield files
 
 

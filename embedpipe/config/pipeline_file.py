@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,10 +16,11 @@ from embedpipe.errors import InputError, suggest
 
 Settings = TypeVar("Settings", bound=Section)
 Named = TypeVar("Named", Encoder, Augment)
+Override = str | tuple[str, Any]  # KEY=VALUE as it is typed, or a key and its value
 _PATH_KEYS = "data_dir", "train", "valid", "corrections", "model", "file"
 
 
-def load(path: Path, overrides: Sequence[str] = ()) -> Pipeline:
+def load(path: Path, overrides: Sequence[Override] = ()) -> Pipeline:
     """The pipeline in `path` after each `KEY=VALUE` override, with absolute paths."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a pipeline file, such as {path / 'pipeline.toml'}.")
@@ -46,7 +47,9 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
         raise InputError(f"{path} is not a valid TOML {kind}: {error}.{hint}") from None
 
 
-def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Sequence[str] = ()) -> Pipeline:
+def validate(
+    document: dict[str, Any], folder: Path, origin: str, overrides: Sequence[Override] = ()
+) -> Pipeline:
     """Check the settings, and anchor the paths in them at `folder`."""
     pipeline = checked(Pipeline, with_default_ensemble(document, partial(_overridden, overrides)), origin)
     encoders = {name: _anchored(encoder, folder) for name, encoder in pipeline.encoders.items()}
@@ -58,19 +61,19 @@ def validate(document: dict[str, Any], folder: Path, origin: str, overrides: Seq
     return pipeline.model_copy(update={"data_dir": data_dir, "encoders": encoders, "tasks": tasks})
 
 
-def frozen_encoder(keys: dict[str, Any], overrides: Sequence[str]) -> Encoder:
+def frozen_encoder(keys: dict[str, Any], overrides: Sequence[Override], origin: str = "--set") -> Encoder:
     """One encoder's settings, outside any pipeline."""
-    encoder = checked(Encoder, _overridden(overrides, keys), "--set")
+    encoder = checked(Encoder, _overridden(overrides, keys), origin)
     if encoder.finetune or encoder.adapt or encoder.cross:
         raise InputError(
-            "--set finetune, adapt and cross are for pipelines. Run `embedpipe train`, and use its encoder."
+            f"{origin}: finetune, adapt and cross are for pipelines. Train a model, and use its encoder."
         )
     if encoder.windows == "auto":
-        raise InputError("--set windows=auto is for pipelines. Give a number, such as 8.")
+        raise InputError(f"{origin}: windows=auto is for pipelines. Give a number, such as 8.")
     return _anchored(encoder, Path())
 
 
-def _overridden(overrides: Sequence[str], document: dict[str, Any]) -> dict[str, Any]:
+def _overridden(overrides: Sequence[Override], document: dict[str, Any]) -> dict[str, Any]:
     for override in overrides:
         _apply(override, document)
     return document
@@ -104,11 +107,33 @@ def parse_value(text: str) -> Any:
     return text if hasattr(value, "isoformat") else value  # no setting is a date
 
 
-def _apply(override: str, document: dict[str, Any]) -> None:
+def plain(value: Any) -> Any:
+    """A copy of settings from Python, in the types that a file would give. A grid search's are NumPy's."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else "none" if value is None else value
+
+
+def _parsed(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
-    *sections, name = key.strip().split(".")
-    if not equals or not name:
+    if not equals or not key.strip().rpartition(".")[2]:
         raise InputError(f"--set {override} is not KEY=VALUE. Write it like --set heads.forest.trees=300.")
+    return key, text if _is_path_here(key, text) else parse_value(text)
+
+
+def _is_path_here(key: str, value: object) -> bool:
+    """Someone who types a path means the one that their shell completed."""
+    is_path = key.strip().rpartition(".")[2] in _PATH_KEYS and isinstance(value, str)
+    return is_path and os.path.exists(str(value))  # noqa: PTH110 (a text may be too long for a path)
+
+
+def _apply(override: Override, document: dict[str, Any]) -> None:
+    key, value = _parsed(override) if isinstance(override, str) else plain(override)
+    *sections, name = key.strip().split(".")
     if sections[:1] in (["tasks"], ["encoders"]) and len(sections) > 1:
         known = document.get(sections[0]) or {}
         adds_one = name in ("train", "model")
@@ -119,9 +144,7 @@ def _apply(override: str, document: dict[str, Any]) -> None:
         table = table.setdefault(section, {})
         if not isinstance(table, dict):
             raise InputError(f"--set {key}: {section} is a value, so it has no keys. Set {section} itself.")
-    # Someone who types a path means the one that their shell completed.
-    is_path_here = name in _PATH_KEYS and text and os.path.exists(text)  # noqa: PTH110
-    table[name] = os.path.realpath(text) if is_path_here else parse_value(text)
+    table[name] = os.path.realpath(value) if _is_path_here(key, value) else value
 
 
 def _first_fault(error: ValidationError, document: dict[str, Any]) -> str:

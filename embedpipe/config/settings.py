@@ -104,6 +104,7 @@ class Task(Reading):
     pair: Names = []
     label: str
     extra: Names = []
+    weight: str = ""
     kind: Literal["auto", "classify", "regress", "multilabel"] = "auto"
     metric: Metric = "auto"
     encoders: Names = []

@@ -37,6 +37,10 @@ class EncoderSpec:
     windows: int = 1  # a longer text than `max_length` is read in up to this many pieces
 
     @property
+    def tokens_read(self) -> int:
+        return self.max_length * self.windows
+
+    @property
     def identity(self) -> dict[str, Any]:
         """What names a cache. One window is left unsaid, as caches from before windows have it."""
         return {key: value for key, value in vars(self).items() if (key, value) != ("windows", 1)}

@@ -1,5 +1,8 @@
 """Finding an encoder's folder from a path or a Hugging Face Hub name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,7 +20,8 @@ def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
         return folder
     pin = _pin_file(pins, model, revision)
     reporter.note(f"Fetching {model}")
-    folder = _download(model, read_json(pin)["commit"] if pin.exists() else revision)
+    with nullcontext() if reporter.draws_bars else _no_bars():
+        folder = _download(model, read_json(pin)["commit"] if pin.exists() else revision)
     write_json(pin, {"commit": folder.name, "folder": str(folder), "files": files_under(folder)})
     return folder
 
@@ -55,15 +59,29 @@ def _pin_file(pins: Path, model: str, revision: str) -> Path:
     return pins / f"{quote(f'{model}@{revision}', safe='@')}.json"
 
 
+@contextmanager
+def _no_bars() -> Iterator[None]:
+    utils = import_module("huggingface_hub.utils")
+    had_bars = not utils.are_progress_bars_disabled()
+    if had_bars:
+        utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if had_bars:
+            utils.enable_progress_bars()
+
+
 def _download(model: str, revision: str) -> Path:
     folder = _fetch(model, revision, [*_SMALL_FILES, "*model*.safetensors"])
     return folder if any(folder.glob("*.safetensors")) else _fetch(model, revision, ["*pytorch_model*.bin"])
 
 
 def _fetch(model: str, revision: str, wanted: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
     from huggingface_hub.errors import HFValidationError
 
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # its variable is read at an import that may be long past
     # People know sentence-transformers' models by their short names, as that library takes them.
     names = [model] if "/" in model else [model, f"sentence-transformers/{model}"]
     for name in names:

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from embedpipe import s3
 from embedpipe.digests import digest_file
 from embedpipe.errors import InputError
 from embedpipe.files import commit_folder, files_under, link_or_copy, workspace
@@ -15,6 +16,7 @@ _EDITED = "edited-labels-{}.csv"
 
 def check_destination(out: Path) -> set[str]:
     """Refuse a place that holds anything but a model. Return the files of the model that is there."""
+    s3.refuse_url(out)
     nearest = next(path for path in out.resolve().parents or [out] if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"--out {out} cannot be made: {nearest} is not a writable folder. Choose another.")

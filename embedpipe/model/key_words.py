@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -12,7 +11,6 @@ from numpy.typing import NDArray
 
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Advance
-from embedpipe.tables.extras import ExtraReader
 from embedpipe.trust.record import as_flags
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where a character stands for a word
@@ -83,8 +81,6 @@ def key_words(
     """Each row's words, joined by |, the weightiest first."""
     found, rows = [""] * len(outputs), np.flatnonzero(~np.isnan(outputs[:, 0])).tolist()
     advance(len(outputs) - len(rows))
-    predictor = copy(predictor)
-    predictor.extras = ExtraReader(predictor.task.extras)  # or each trial would count a bad cell again
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         searches = {
             row: _Search([side[row] for side in sides]) for row in rows[start : start + _ROWS_AT_ONCE]

@@ -1,7 +1,8 @@
 """`model.json`: what a model folder holds."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -98,6 +99,35 @@ class Manifest(_Record):
                 raise damaged(folder / name, "it is missing")
             if digest_file(folder / name) != digest:
                 raise damaged(folder / name, "it has changed since the model was saved")
+
+
+@dataclass(frozen=True)
+class SavedTask:
+    """One task of a model folder, before anything is loaded."""
+
+    folder: Path
+    manifest: Manifest
+    name: str
+
+    @classmethod
+    def open(cls, folder: Path, name: str | None) -> Self:
+        manifest = read_manifest(folder)
+        return cls(folder, manifest, manifest.choose_task(name, folder))
+
+    def moved_to(self, folder: Path) -> Self:
+        return replace(self, folder=folder)
+
+    @property
+    def task(self) -> StoredTask:
+        return self.manifest.tasks[self.name]
+
+    @property
+    def place(self) -> str:
+        return f"The task {self.name!r} of {self.folder}"
+
+    @property
+    def extra_columns(self) -> list[str]:
+        return [column.name for column in self.task.extras]
 
 
 def read_manifest(folder: Path) -> Manifest:

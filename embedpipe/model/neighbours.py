@@ -1,31 +1,26 @@
 """The training rows that are nearest to new ones."""
 
 import numpy as np
-import pyarrow.parquet as pq
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedpipe.model.predictor import Predicted, Predictor
-from embedpipe.reporting import Reporter
+from embedpipe.features.blocks import Sources
 
 _SHOWN, _SIMILARITIES_AT_ONCE = 3, 4_000_000
 
 
 class Neighbours:
-    """The model holds the texts alone. Their vectors come from the cache, or are made again."""
+    def __init__(self, examples: pa.Table, encoder: str, vectors: NDArray[np.float32]) -> None:
+        self.examples, self.count = examples, min(_SHOWN, len(examples))
+        self._encoder, self._vectors = encoder, _joined(vectors)
 
-    def __init__(self, predictor: Predictor, reporter: Reporter) -> None:
-        self.examples = pq.read_table(predictor.folder / predictor.task.evidence.examples)
-        self.count = min(_SHOWN, len(self.examples))
-        self._encoder = next(iter(predictor.embedders))
-        sides = [self.examples[name].to_pylist() for name in self.examples.schema.names[2:]]
-        with reporter.progress("Embedding the training rows", len(self.examples)) as advance:
-            self._vectors = _joined(predictor.vectors(self._encoder, sides, advance))
-
-    def find(self, predicted: Predicted) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    def find(
+        self, sources: Sources, has_text: NDArray[np.bool_]
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Each row's nearest examples and their cosines, nearest first. A pair's is the mean of its two."""
-        places = np.zeros((len(predicted.has_text), self.count), np.int64)
-        cosines, rows = np.zeros(places.shape), np.flatnonzero(predicted.has_text)
-        vectors = _joined(predicted.vectors[self._encoder])
+        places = np.zeros((len(has_text), self.count), np.int64)
+        cosines, rows = np.zeros(places.shape), np.flatnonzero(has_text)
+        vectors = _joined(sources[self._encoder])
         step = _SIMILARITIES_AT_ONCE // len(self._vectors) + 1
         for some in (slice(start, start + step) for start in range(0, len(rows), step)):
             alike = vectors[some] @ self._vectors.T

@@ -4,22 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from pathlib import Path, PurePosixPath
+from threading import Lock
 
 import numpy as np
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from embedpipe.embedding import Embedder, Pending
+from embedpipe.digests import digest_file
+from embedpipe.embedding import CachedEmbedder, Pending
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.errors import InputError
 from embedpipe.features.blocks import EXTRAS, Sources, encoder_inputs, encoders_of
 from embedpipe.features.lexicon import Lexicon
 from embedpipe.model.ensemble import Ensemble, load_stored
-from embedpipe.model.manifest import Manifest, read_manifest
-from embedpipe.reporting import Advance
+from embedpipe.model.manifest import SavedTask, read_manifest
+from embedpipe.model.neighbours import Neighbours
+from embedpipe.reporting import Advance, Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.tables.extras import ExtraReader
+from embedpipe.tables.extras import extra_features
 from embedpipe.tables.table import ROWS_PER_CHUNK
 from embedpipe.threads import prefetch
+from embedpipe.trust.drift import UsualTexts
+from embedpipe.trust.record import TrackRecord
 
 
 @dataclass(frozen=True)
@@ -38,17 +44,25 @@ class Predicted:
 
 
 class Predictor:
-    def __init__(self, folder: Path, manifest: Manifest, task: str, runtime: Runtime) -> None:
+    """Any number of threads may use one at once."""
+
+    def __init__(self, saved: SavedTask, runtime: Runtime, fills_cache: bool = False) -> None:
+        """A nightly job that filled the cache would fill the disk."""
+        folder, manifest, stored = saved.folder, saved.manifest, saved.task
         manifest.verify(folder)
-        self.folder, self.task = folder, (stored := manifest.tasks[task])
+        self.saved, self.task, self._folder, self._lock = saved, stored, folder.absolute(), Lock()
+        self._neighbours: Neighbours | None = None
+        if stored.evidence.record:
+            self.track_record = load_stored(TrackRecord.load, folder / stored.evidence.record)
+        self.usual_texts = {
+            encoder: load_stored(UsualTexts.load, folder / path)
+            for encoder, path in stored.evidence.usual.items()
+        }
         self._ensemble = Ensemble.load([*stored.feeders, *stored.members], stored.calibrator, folder)
         self._lexicon = load_stored(Lexicon.load, folder / stored.lexicon) if stored.lexicon else None
-        self.extras, self._outputs = ExtraReader(stored.extras), len(stored.classes) or 1
+        self._outputs = len(stored.classes) or 1
         self._is_joint = encoders_of([block for member in self._ensemble.members for block in member.blocks])
-        self.embedders = {
-            name: _load_embedder(folder, manifest, name, stored.windows.get(name, 1), runtime)
-            for name in self._is_joint
-        }
+        self.embedders = {name: _load_embedder(saved, name, runtime, fills_cache) for name in self._is_joint}
         is_pair = stored.columns.is_pair
         self._sides = {name: 2 if is_pair and not joint else 1 for name, joint in self._is_joint.items()}
         if read_manifest(folder) != manifest:  # or heads of one model could meet the encoder of another
@@ -63,7 +77,7 @@ class Predictor:
         }
         blocks = self._lexicon.blocks(sides) if self._lexicon else {}
         if extras:
-            blocks[EXTRAS] = self.extras(extras)[has_text]
+            blocks[EXTRAS] = extra_features(self.task.extras, extras)[has_text]
         return PendingRows(has_text, by_encoder, blocks)
 
     def finish(self, pending: PendingRows, advance: Advance = lambda rows: None) -> Predicted:
@@ -92,23 +106,38 @@ class Predictor:
         )
         return np.vstack([self.finish(each, advance).outputs for each in prefetch(pending)])
 
-    def vectors(self, encoder: str, sides: Sequence[Sequence[str]], advance: Advance) -> NDArray[np.float32]:
-        """As (sides, rows, width)."""
-        embedder = self.embedders[encoder]
-        texts = list(chain(*encoder_inputs(sides, self._is_joint[encoder])))
-        parts = embedder.embed(texts, lambda done: advance(done / self._sides[encoder]))
-        return np.vstack([part.vectors for part in parts]).reshape(-1, len(sides[0]), embedder.width)
+    def neighbours(self, reporter: Reporter) -> Neighbours:
+        """The model holds the texts alone. Their vectors come from the cache, or are made again, once."""
+        with self._lock:
+            if not self._neighbours:
+                examples = pq.read_table(self._unchanged(self.task.evidence.examples))
+                name, embedder = next(iter(self.embedders.items()))
+                sides = [column.to_pylist() for column in examples.columns[2:]]
+                texts = list(chain(*encoder_inputs(sides, self._is_joint[name])))
+                with reporter.progress("Embedding the training rows", len(texts)) as advance:
+                    vectors = np.vstack([part.vectors for part in embedder.embed(texts, advance)])
+                self._neighbours = Neighbours(
+                    examples, name, vectors.reshape(-1, len(examples), embedder.width)
+                )
+            return self._neighbours
+
+    def _unchanged(self, name: str) -> Path:
+        """A file that is read on first use, when another model may have taken this one's place."""
+        path = self._folder / name
+        if not path.is_file() or digest_file(path) != self.saved.manifest.files[name]:
+            raise InputError(f"{self.saved.folder} has changed since it was loaded. Load it again.")
+        return path
 
 
-def _load_embedder(folder: Path, manifest: Manifest, name: str, windows: int, runtime: Runtime) -> Embedder:
-    stored = manifest.encoders[name]
+def _load_embedder(saved: SavedTask, name: str, runtime: Runtime, fills_cache: bool) -> CachedEmbedder:
+    stored, files = saved.manifest.encoders[name], saved.manifest.files
     digests = {
-        str(path.relative_to(stored.path)): manifest.files[str(path)]
-        for path in map(PurePosixPath, manifest.files)
+        str(path.relative_to(stored.path)): files[str(path)]
+        for path in map(PurePosixPath, files)
         if path.is_relative_to(stored.path)
     }
+    windows = saved.task.windows.get(name, 1)
     spec = EncoderSpec(stored.pooling, stored.max_length, stored.prefix, stored.precision, windows)
-    # A nightly job that filled the cache would fill the disk.
-    return Embedder(
-        stored.source, Checkpoint(folder / stored.path), digests, spec, runtime, fills_cache=False
+    return CachedEmbedder(
+        stored.source, Checkpoint(saved.folder / stored.path), digests, spec, runtime, fills_cache
     )

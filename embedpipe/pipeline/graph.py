@@ -65,6 +65,7 @@ class Graph:
             "prepared": self.read[task] / "",
             "model": EncoderSource(augment.model, augment.revision),
         }
+        settings["class_weights"] = self._pipeline.tasks[task].class_weights
         keys = augment.model_dump(exclude={"model", "revision"})
         return Node("augment", f"{task}.augment", settings | {"augment": keys}, inputs)
 
@@ -87,11 +88,10 @@ class Graph:
     def _adapt(self, name: str, adapt: Adapt, start: Output | Source) -> Node:
         readers = self._pipeline.readers_of(name)
         tasks = list(dict.fromkeys(adapt.tasks or ([] if adapt.file else readers)))
-        unsaid = set() if adapt.new_words else {"new_words"}  # so that results from before that key stay good
         measured = list(dict.fromkeys([*tasks, *readers]))  # their held-out texts are kept from it
         settings = {
             "encoder": self._reading(name),
-            "adapt": adapt.model_dump(exclude=unsaid) | {"tasks": tasks, "file": Path(adapt.file).name},
+            "adapt": adapt.model_dump() | {"tasks": tasks, "file": Path(adapt.file).name},
             "measured": measured,
             "seed": self._pipeline.seed,
         }

@@ -13,8 +13,8 @@ STAGES = ("prepare", "adapt", "finetune", "embed", "fit", "evaluate", "export")
 _STEPS = {
     "prepare": ("prepare", 3),
     "augment": ("prepare", 1),
-    "adapt": ("adapt", 1),
-    "finetune": ("finetune", 1),
+    "adapt": ("adapt", 2),
+    "finetune": ("finetune", 2),
     "freeze": ("embed", 1),
     "embed": ("embed", 2),
     "lexical": ("fit", 1),

@@ -7,6 +7,7 @@ from typing import Any
 
 from embedpipe.config.settings import Pipeline
 from embedpipe.files import read_json
+from embedpipe.model.manifest import REPORT
 from embedpipe.pipeline.graph import Graph
 from embedpipe.pipeline.jobs import DESCRIPTION, Order, Outcome, build, build_in_parallel
 from embedpipe.pipeline.nodes import STAGES, Node, Output
@@ -121,6 +122,18 @@ class Run:
 
     def read(self, node: Node, name: str) -> Any:
         return read_json(self.folder(node) / name)
+
+    def summary(self, model: Path | None, others: Sequence["Run"] = ()) -> dict[str, Any]:
+        """What a user is told. `others` are runs of the same call, whose work counts too."""
+        runs = [self, *(other for other in others if other is not self)]
+        ran = {stage: state for each in runs for stage, state in each.stages.items() if state == "ran"}
+        return {
+            "model": model and str(model),
+            "report": model and str(model / REPORT),
+            "encoded": sum(each.encoded for each in runs),
+            "stages": self.stages | ran,
+            "tasks": self.tasks,
+        }
 
     @property
     def model(self) -> Path:

@@ -1,5 +1,6 @@
 """Inputs from outside: data files and encoders. Their content identifies them, not their date."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from embedpipe.digests import digest_file, digest_files, digest_value
 from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.errors import InputError
+from embedpipe.files import atomic_file
 from embedpipe.runtime import Runtime
 
 
@@ -44,3 +46,10 @@ class EncoderSource:
 
 
 Source = FileSource | EncoderSource
+
+
+def keep_input(file: Path, artifacts: Path) -> Path:
+    """A lasting copy of a temporary file, for a pipeline to name."""
+    with atomic_file(kept := artifacts / "inputs" / digest_file(file) / file.name) as draft:
+        shutil.copyfile(file, draft)
+    return kept

@@ -46,10 +46,10 @@ def shown_labels(targets: NDArray[Any], classes: Sequence[str], digits: int = 12
     return [classes[int(place)] for place in targets]
 
 
-def balanced_weights(targets: NDArray[Any]) -> NDArray[np.float64]:
+def balanced_weights(targets: NDArray[Any], weights: NDArray[np.float64]) -> NDArray[np.float64]:
     """Every class weighs the same in all, and the mean stays 1."""
-    counts = np.bincount(classes := targets.astype(np.int64))
-    return (len(classes) / len(counts) / counts)[classes]
+    totals = np.bincount(classes := targets.astype(np.int64), weights)
+    return weights * (len(classes) / len(totals) / totals)[classes]
 
 
 def class_targets(

@@ -15,11 +15,13 @@ from embedpipe.reporting import Code
 from embedpipe.training.loop import Optimization, Trainer, default_learning_rate
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.tasks import Task
+from embedpipe.training.team import Team
 from embedpipe.training.tracking import TrackedRun, tracked
 
 if TYPE_CHECKING:
     from embedpipe.training.backbone import Backbone
 
+SAVE_FILE = "state.safetensors"
 Settings = TypeVar("Settings", bound=EncoderLoop)
 
 
@@ -41,12 +43,13 @@ def train(
         return kind(**{field.name: keys[field.name] for field in fields(kind) if field.name in keys})
 
     optimization, name = given(Optimization), f"{stage}.{job.name}"
+    team = Team.current() if backbone else Team()
     reporter.note(
         f"Training {name} on {device.type} in {optimization.precision}, "
-        f"at a rate of {optimization.learning_rate:.2g}"
+        f"at a rate of {optimization.learning_rate:.2g}" + f", in {team.size} processes" * (team.size > 1)
     )
-    trainer = Trainer(backbone, tasks, given(Schedule), optimization, device)
-    save_file, steps = job.scratch / "state.safetensors", job.scratch / "steps.jsonl"
+    trainer = Trainer(backbone, tasks, given(Schedule), optimization, device, team)
+    save_file, steps = job.scratch / SAVE_FILE, job.scratch / "steps.jsonl"
     trainer.state.restore(save_file)
     if trainer.state.step:
         reporter.note(f"Resuming at step {trainer.state.step:,}")

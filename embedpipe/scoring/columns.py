@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ from numpy.typing import NDArray
 
 from embedpipe.errors import InputError, counted
 from embedpipe.model.manifest import StoredTask
+from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Code, Reporter
-from embedpipe.trust.record import TrackRecord, prediction_sets
-
-Columns = dict[str, pa.Array]
+from embedpipe.scoring.work import Columns
+from embedpipe.trust.record import prediction_sets
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ class Asked:
         for option, level in ("--coverage", self.coverage), ("--target-accuracy", self.target_accuracy):
             if level is not None and not 0 < level < 1:
                 raise InputError(f"{option} {level:g} is not a share between 0 and 1. Write it like 0.9.")
+        if self.top_k is not None and self.top_k < 1:
+            raise InputError(f"--top-k {self.top_k} asks for no class. Give 1 or more.")
         for option, value in ("--top-k", self.top_k), ("--target-accuracy", self.target_accuracy):
             if value and not task.classes:
                 raise InputError(f"{place} predicts a number, so it has no {option}. Leave it out.")
@@ -58,10 +59,10 @@ class Predictions:
     least_confidence: float | None  # of the rows that need no review
 
     @classmethod
-    def plan(cls, asked: Asked, task: StoredTask, folder: Path, reporter: Reporter) -> "Predictions":
-        margin = least = None
+    def plan(cls, asked: Asked, predictor: Predictor, reporter: Reporter) -> "Predictions":
+        task, folder, margin, least = predictor.task, predictor.saved.folder, None, None
         if asked.coverage or asked.target_accuracy:
-            record = TrackRecord.load(folder / task.evidence.record)
+            record = predictor.track_record
             rows = counted(len(record.misses), "held-out training row")
             if asked.coverage and math.isinf(margin := record.margin(asked.coverage)):
                 cause = (
@@ -83,11 +84,15 @@ class Predictions:
     def columns(self, outputs: NDArray[np.float64]) -> Columns:
         """A row of NaN, which had no text, gets empty cells."""
         columns = self._of_classes(outputs) if self.task.classes else self._of_numbers(outputs[:, 0])
-        columns = blanked(columns, has_no_text := np.isnan(outputs[:, 0]))
+        columns = blanked(columns, np.isnan(outputs[:, 0]))
         if self.least_confidence is not None:
-            is_unsure = self.task.decision.confidence(outputs) < self.least_confidence
-            columns["needs_review"] = pa.array(is_unsure | has_no_text)
+            columns["needs_review"] = pa.array(self.need_review(outputs))
         return columns
+
+    def need_review(self, outputs: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return (self.task.decision.confidence(outputs) < (self.least_confidence or 0)) | np.isnan(
+            outputs[:, 0]
+        )
 
     def _of_numbers(self, values: NDArray[np.float64]) -> dict[str, Any]:
         margin = self.margin
@@ -132,4 +137,6 @@ def explanations(values: Mapping[str, NDArray[Any]], examples: pa.Table) -> Colu
 
 
 def blanked(columns: Mapping[str, Any], is_blank: NDArray[np.bool_]) -> Columns:
+    if not is_blank.any():
+        return {name: pa.array(column) for name, column in columns.items()}
     return {name: pc.if_else(pa.array(is_blank), None, column) for name, column in columns.items()}

@@ -1,57 +1,71 @@
 """Writing the embedding of each row of a file."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from embedpipe.config.settings import Encoder
-from embedpipe.digests import digest_files
-from embedpipe.embedding import Embedder, Pending
-from embedpipe.encoder import hub
+from embedpipe.embedding import CachedEmbedder, Pending
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.files import Target, open_source
-from embedpipe.scoring.journal import Values
-from embedpipe.scoring.stream import Streamed, Work, stream
+from embedpipe.scoring.engines import OnRay, engines
+from embedpipe.scoring.files import Target, open_input
+from embedpipe.scoring.stream import Streamed, stream
+from embedpipe.scoring.work import Cargo, Cells, Columns, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.table import ReadOptions
 from embedpipe.tables.writing import format_of
 
 
+class Encoding(Work):
+    label, empty_rows_get = "Encoding", "the vector of the empty text"
+
+    def __init__(self, embedder: CachedEmbedder) -> None:
+        self._embedder, self.embedders = embedder, [embedder]
+
+    @property
+    def identity(self) -> object:
+        return [self._embedder.digests, asdict(self._embedder.spec)]
+
+    def fields(self) -> list[pa.Field]:
+        return [pa.field("embedding", pa.list_(pa.float32()))]
+
+    def prepare(self, cells: Cells) -> Pending:
+        return self._embedder.prepare(cells.sides[0])
+
+    def finish(self, pending: Pending, advance: Advance) -> Values:
+        entries = self._embedder.finish(pending, advance)
+        return {"values": entries.vectors, "cut": entries.cut}
+
+    def columns(self, values: Values) -> Columns:
+        vectors = values["values"]
+        starts = np.arange(len(vectors) + 1, dtype=np.int32) * vectors.shape[1]
+        return {"embedding": pa.ListArray.from_arrays(starts, vectors.ravel())}
+
+
 def encode_file(
-    file: Path, options: ReadOptions, texts: TextColumns, encoder: Encoder, target: Target, runtime: Runtime
+    file: Path,
+    options: ReadOptions,
+    texts: TextColumns,
+    encoder: Encoder,
+    target: Target,
+    runtime: Runtime,
+    ray: OnRay | None = None,
 ) -> Streamed:
     if format_of(target.path) == "xlsx":
         raise InputError(f"--out {target.path}: a spreadsheet cannot hold vectors. Write a .parquet file.")
-    with open_source(file, options, texts, target, runtime.reporter) as source:
-        checkpoint = Checkpoint(hub.locate(encoder.model, encoder.revision, runtime.pins, runtime.reporter))
-        spec = checkpoint.spec(encoder.pooling, encoder.max_length, encoder.known_prefix, encoder.precision)
-        spec = replace(spec, windows=int(encoder.windows))
-        digests = digest_files(checkpoint.folder, checkpoint.files)
-        embedder = Embedder(Path(encoder.model).name, checkpoint, digests, spec, runtime, fills_cache=True)
+    with open_input(file, options, texts, target, runtime.reporter) as opened, engines(ray, runtime) as start:
+        embedder = CachedEmbedder.from_settings(encoder, runtime)
+        name, digests, spec = embedder.name, embedder.digests, embedder.spec
 
-        def finish(pending: Pending, advance: Advance) -> Values:
-            entries = embedder.finish(pending, advance)
-            return {"values": entries.vectors, "cut": entries.cut}
+        def load(folder: Path, runtime: Runtime) -> Encoding:
+            return Encoding(
+                CachedEmbedder(name, Checkpoint(folder), digests, spec, runtime, fills_cache=False)
+            )
 
-        work = Work(
-            label="Encoding",
-            identity=[digests, asdict(embedder.spec)],
-            embedders=[embedder],
-            prepare=lambda sides, _: embedder.prepare(sides[0]),
-            finish=finish,
-            fields=[pa.field("embedding", pa.list_(pa.float32()))],
-            columns=lambda values: [_as_lists(values["values"])],
-            empty_rows_get="the vector of the empty text",
-        )
-        return stream(source, target, work, runtime.reporter)
-
-
-def _as_lists(vectors: NDArray[np.float32]) -> pa.Array:
-    starts = np.arange(len(vectors) + 1, dtype=np.int32) * vectors.shape[1]
-    return pa.ListArray.from_arrays(starts, vectors.ravel())
+        work, cargo = Encoding(embedder), Cargo(embedder.checkpoint.folder, list(digests), load)
+        return stream(opened, target, work, start(opened.source, work, cargo), runtime)

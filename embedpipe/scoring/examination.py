@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +11,14 @@ from numpy.typing import NDArray
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.evaluation.answers import Answers
 from embedpipe.evaluation.metrics import BY_KIND, Aim, metrics_of
-from embedpipe.model.manifest import Manifest, StoredTask, read_manifest
+from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.score import how_to_read
+from embedpipe.scoring.scorer import how_to_read
 from embedpipe.tables import labels, multilabel
 from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.extras import UnreadableCells
 from embedpipe.tables.labelled import LabelledRows, read_labelled, usable
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.repeats import load_hashes, row_hashes
@@ -24,28 +26,12 @@ from embedpipe.tables.table import ReadOptions
 
 
 @dataclass(frozen=True)
-class Candidate:
-    folder: Path
-    manifest: Manifest
-    task_name: str
-
+class Candidate(SavedTask):
     @classmethod
-    def open(cls, folder: Path, task: str | None) -> "Candidate":
-        manifest = read_manifest(folder)
-        manifest.verify(folder)
-        return cls(folder, manifest, manifest.choose_task(task, folder))
-
-    @property
-    def task(self) -> StoredTask:
-        return self.manifest.tasks[self.task_name]
-
-    @property
-    def place(self) -> str:
-        return f"The task {self.task_name!r} of {self.folder}"
-
-    @property
-    def extras(self) -> list[str]:
-        return [column.name for column in self.task.extras]
+    def open(cls, folder: Path, name: str | None) -> Self:
+        candidate = super().open(folder, name)
+        candidate.manifest.verify(folder)  # its hashes are read before it is loaded
+        return candidate
 
     def has_seen(self, rows: LabelledRows, reporter: Reporter) -> NDArray[np.bool_]:
         if not self.task.evidence.seen:
@@ -61,10 +47,10 @@ class Candidate:
         """`positive` is the class that f1 is about."""
         task, keys = self.task, list(map(labels.label_key, self.task.classes))
         truths = self._truths(rows, keys, runtime.reporter)
-        predictor = Predictor(self.folder, self.manifest, self.task_name, runtime)
+        predictor = Predictor(self, runtime)
         with runtime.reporter.progress(f"Scoring with {self.folder}", len(rows)) as advance:
             outputs = predictor.predict(rows.sides, rows.extras, advance)
-        predictor.extras.warn(rows.file, runtime.reporter)
+        UnreadableCells(task.extras).count(rows.extras).warn(rows.file, runtime.reporter)
         aim = Aim(task.kind, metric, keys.index(key) if (key := labels.label_key(positive)) in keys else 1)
         return task.decision.answers(aim, truths, outputs)
 
@@ -138,7 +124,7 @@ def _read(candidates: Sequence[Candidate], paper: Paper, reporter: Reporter) -> 
     with rereadable_file(paper.file) as (path, name):
         table = open_table(path, name, options, [*texts.names, label], reporter)
         for candidate, (texts, _) in zip(candidates, readings, strict=True):
-            rows = read_labelled(table, texts, label, "", paper.where, candidate.extras)
+            rows = read_labelled(table, texts, label, "", paper.where, candidate.extra_columns)
             names = first.columns.relabel
             if first.kind == "multilabel":
                 rows, names = replace(rows, labels=multilabel.tidy(rows.labels, names)), {}

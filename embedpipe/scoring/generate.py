@@ -14,9 +14,9 @@ from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import choose_device
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.files import Target, open_source
-from embedpipe.scoring.journal import Values
-from embedpipe.scoring.stream import Streamed, Work, stream
+from embedpipe.scoring.files import Target, open_input
+from embedpipe.scoring.stream import Streamed, stream
+from embedpipe.scoring.work import Cells, Columns, LocalEngine, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.table import ReadOptions
 from embedpipe.toolbox.generation import Writer, check_can_write
@@ -48,6 +48,42 @@ class Request:
         )
 
 
+class Generating(Work):
+    label, empty_rows_get = "Generating", "an empty cell"
+
+    def __init__(self, request: Request, keep: Callable[[list[str]], None], runtime: Runtime) -> None:
+        self._request, self._keep, (self._writer, self._folder) = request, keep, request.load(runtime)
+        self._room = self._writer.room(request.max_tokens)
+        self._names = ["generated", *(f"sample_{number}" for number in range(2, request.samples + 1))]
+
+    @property
+    def identity(self) -> object:
+        return [digest_files(self._folder, Checkpoint(self._folder).files), asdict(self._request)]
+
+    def fields(self) -> list[pa.Field]:
+        return [pa.field(name, pa.string()) for name in self._names]
+
+    def prepare(self, cells: Cells) -> list[str]:
+        return cells.sides[0]
+
+    def finish(self, pending: list[str], advance: Advance) -> Values:
+        texts, has_text = np.full((len(pending), len(self._names)), "", object), list(map(bool, pending))
+        advance(has_text.count(False))
+        answers = self._request.answers(self._writer, list(compress(pending, has_text)), advance)
+        texts[has_text] = np.array(answers, object).reshape(-1, len(self._names))
+        return {"texts": texts.astype(str), "cut": np.array(self._writer.lengths(pending)) > self._room}
+
+    def columns(self, values: Values) -> Columns:
+        samples = (pa.array(sample.tolist(), pa.string()) for sample in values["texts"].T)
+        return dict(zip(self._names, samples, strict=True))
+
+    def cut_message(self, cut: int, rows: int) -> str:
+        return f"{cut:,} of {rows:,} prompts were cut to {self._room:,} tokens."
+
+    def watch(self, cells: Cells, values: Values) -> None:
+        self._keep(values["texts"].ravel().tolist())
+
+
 def generate_file(
     request: Request,
     file: Path,
@@ -58,31 +94,6 @@ def generate_file(
     runtime: Runtime,
 ) -> Streamed:
     """`keep` is handed the texts as they are written."""
-    with open_source(file, options, prompts, target, runtime.reporter) as source:
-        writer, folder = request.load(runtime)
-        room = writer.room(request.max_tokens)
-
-        def finish(prompts: list[str], advance: Advance) -> Values:
-            texts, has_text = np.full((len(prompts), request.samples), "", object), list(map(bool, prompts))
-            advance(has_text.count(False))
-            answers = request.answers(writer, list(compress(prompts, has_text)), advance)
-            texts[has_text] = np.array(answers, object).reshape(-1, request.samples)
-            return {"texts": texts.astype(str), "cut": np.array(writer.lengths(prompts)) > room}
-
-        def columns(values: Values) -> list[pa.Array]:
-            keep(values["texts"].ravel().tolist())
-            return [pa.array(sample.tolist(), pa.string()) for sample in values["texts"].T]
-
-        names = ["generated", *(f"sample_{number}" for number in range(2, request.samples + 1))]
-        work = Work(
-            label="Generating",
-            identity=[digest_files(folder, Checkpoint(folder).files), asdict(request)],
-            embedders=[],
-            cut_message=lambda cut, rows: f"{cut:,} of {rows:,} prompts were cut to {room:,} tokens.",
-            prepare=lambda sides, _: sides[0],
-            finish=finish,
-            fields=[pa.field(name, pa.string()) for name in names],
-            columns=columns,
-            empty_rows_get="an empty cell",
-        )
-        return stream(source, target, work, runtime.reporter)
+    with open_input(file, options, prompts, target, runtime.reporter) as opened:
+        work = Generating(request, keep, runtime)
+        return stream(opened, target, work, LocalEngine(work), runtime)

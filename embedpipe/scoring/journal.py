@@ -4,19 +4,14 @@ It holds values, not output rows, so it serves every output format, and a change
 """
 
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-from numpy.typing import NDArray
 
 from embedpipe.errors import counted
 from embedpipe.files import atomic_file
 from embedpipe.reporting import Reporter
-
-Values = dict[
-    str, NDArray[Any]
-]  # each has a row for each row of a chunk; "cut" marks the texts that were cut
+from embedpipe.scoring.work import Values
 
 
 class Journal:

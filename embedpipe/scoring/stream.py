@@ -1,7 +1,7 @@
 """From an input table to an output file, chunk by chunk, with nothing lost to a kill."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,34 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from embedpipe import __version__
-from embedpipe.digests import digest_file, digest_value
-from embedpipe.embedding import Embedder, cut_message
+from embedpipe.digests import digest_value
 from embedpipe.errors import InputError, counted
-from embedpipe.files import atomic_file, workspace
-from embedpipe.reporting import Advance, Code, Reporter
-from embedpipe.scoring.files import Source, Target
-from embedpipe.scoring.journal import Journal, Values
-from embedpipe.tables.documents import read_sides
+from embedpipe.reporting import Code, Reporter
+from embedpipe.runtime import Runtime
+from embedpipe.scoring.files import InputFile, Target
+from embedpipe.scoring.journal import Journal
+from embedpipe.scoring.work import Cells, Engine, Source, Values, Work
 from embedpipe.tables.writing import table_writer
 from embedpipe.threads import prefetch
-
-
-@dataclass(frozen=True)
-class Work:
-    """What `score` or `encode` does to the texts of a chunk."""
-
-    label: str
-    identity: object  # all, besides the input, that decides the values
-    embedders: Sequence[Embedder]
-    prepare: Callable[[list[list[str]], pa.Table], Any]  # from the texts, and the chunk that they are of
-    finish: Callable[[Any, Advance], Values]
-    fields: Sequence[pa.Field]
-    columns: Callable[[Values], list[pa.Array]]
-    empty_rows_get: str
-    cut_message: Callable[[int, int], str] | None = (
-        None  # from the rows that were cut, and all; else the embedders'
-    )
-    conclude: Callable[[], None] = lambda: None  # once every row is done
 
 
 @dataclass(frozen=True)
@@ -47,69 +28,62 @@ class Streamed:
     seconds: float
 
 
-def stream(source: Source, target: Target, work: Work, reporter: Reporter) -> Streamed:
+def stream(file: InputFile, target: Target, work: Work, engine: Engine, runtime: Runtime) -> Streamed:
     """One thread reads and tokenises, this one encodes, and a third writes."""
-    started, table = time.perf_counter(), source.table
+    table, reporter = file.source.table, runtime.reporter
     kept = target.kept_columns(table)
-    schema = target.schema([table.schema.field(index) for index in kept], work.fields, reporter)
-    if not target.keep and b"pandas" in (table.schema.metadata or {}):  # its index and nullable types
-        schema = schema.with_metadata({b"pandas": table.schema.metadata[b"pandas"]})
-    out = target.path.resolve()
-    with workspace(out, reporter) as folder:
-        job = [__version__, source.digest, source.reading, work.identity]
-        journal = Journal(folder, digest_value(job), reporter)
+    schema = target.schema(table, work.fields(), reporter)
+    with target.drafted(runtime) as draft:
+        job = [__version__, file.digest, file.reading, work.identity]
+        journal = Journal(draft.parent, digest_value(job), reporter)
         with (
-            atomic_file(out, folder) as draft,
-            table_writer(target.path, draft, schema, table, target.escape_formulas, reporter) as write,
+            table_writer(target.path, draft, schema, table.rows, target.escape_formulas, reporter) as write,
             ThreadPoolExecutor(1) as writer,
-            closing(_computed(source, work, journal, reporter)) as chunks,
+            closing(computed(file.source, work, engine, reporter, journal)) as chunks,
         ):
 
             def write_chunk(chunk: pa.Table, values: Values) -> None:
-                write(pa.Table.from_arrays([*map(chunk.column, kept), *work.columns(values)], schema=schema))
+                columns = [*map(chunk.column, kept), *work.columns(values).values()]
+                write(pa.Table.from_arrays(columns, schema=schema))
 
             writing: Future[None] = writer.submit(lambda: None)
             for chunk, values in chunks:
                 writing.result()
                 writing = writer.submit(write_chunk, chunk, values)
             writing.result()
-            work.conclude()
-            if digest_file(source.path) != source.digest:
-                journal.clear()
-                raise InputError(f"{table.name} changed while it was being read. Run the command again.")
-    return Streamed(table.rows, sum(e.encoded for e in work.embedders), time.perf_counter() - started)
+        if file.has_changed():
+            journal.clear()
+            raise InputError(f"{table.name} changed while it was being read. Run the command again.")
+    return Streamed(table.rows, engine.encoded, time.perf_counter() - engine.started)
 
 
-def _computed(
-    source: Source, work: Work, journal: Journal, reporter: Reporter
+def computed(
+    source: Source, work: Work, engine: Engine, reporter: Reporter, journal: Journal | None = None
 ) -> Generator[tuple[pa.Table, Values], None, None]:
-    def prepared() -> Iterator[tuple[pa.Table, int, Any, Any]]:
-        for number, chunk in enumerate(source.table.chunks()):
-            sides = read_sides(chunk, source.sides)
-            empty = sum(not all(texts) for texts in zip(*sides, strict=True))
-            saved = journal.read(number)
-            yield chunk, empty, saved, None if saved else work.prepare(sides, chunk)
+    """Each chunk with its values. The warnings about the whole table follow the last."""
+    table, empty_rows, cut_rows = source.table, 0, 0
 
-    empty_rows = cut_rows = 0
-    with reporter.progress(work.label, source.table.rows) as advance, closing(prefetch(prepared())) as chunks:
-        for number, (chunk, empty, saved, pending) in enumerate(chunks):
-            if not number:
-                for embedder in work.embedders:
-                    embedder.check_language(read_sides(chunk, source.sides)[0], source.table.name, reporter)
-            values = saved or work.finish(pending, advance)
+    def prepared() -> Iterator[tuple[pa.Table, Cells, Any, Any]]:
+        for number, chunk in enumerate(table.chunks()):
+            cells, saved = source.cells(chunk), journal and journal.read(number)
+            yield chunk, cells, saved, None if saved else engine.prepare(number, cells)
+
+    with reporter.progress(work.label, table.rows) as advance, closing(prefetch(prepared())) as chunks:
+        for number, (chunk, cells, saved, pending) in enumerate(chunks):
+            for embedder in () if number else work.embedders:
+                embedder.check_language(cells.sides[0], table.name, reporter)
+            values = saved or engine.finish(pending, advance)
             if saved:
                 advance(len(chunk))
-            else:
+            elif journal:
                 journal.write(number, values)
-            empty_rows, cut_rows = empty_rows + empty, cut_rows + int(values["cut"].sum())
+            work.watch(cells, values)
+            empty_rows += sum(not all(texts) for texts in zip(*cells.sides, strict=True))
+            cut_rows += int(values["cut"].sum())
             yield chunk, values
-    name = source.table.name
     if empty_rows:
-        reporter.warn(
-            Code.EMPTY_TEXTS, f"{name}: {counted(empty_rows, 'row')} with no text got {work.empty_rows_get}."
-        )
-    if cut_rows and work.cut_message:
-        reporter.warn(Code.CUT_TEXTS, f"{name}: {work.cut_message(cut_rows, source.table.rows)}")
-    elif cut_rows:
-        limit = min(embedder.spec.max_length * embedder.spec.windows for embedder in work.embedders)
-        reporter.warn(Code.CUT_TEXTS, f"{name}: {cut_message(cut_rows, source.table.rows, limit)}")
+        message = f"{counted(empty_rows, 'row')} with no text got {work.empty_rows_get}."
+        reporter.warn(Code.EMPTY_TEXTS, f"{table.name}: {message}")
+    if cut_rows:
+        reporter.warn(Code.CUT_TEXTS, f"{table.name}: {work.cut_message(cut_rows, table.rows)}")
+    work.conclude(table)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from embedpipe.errors import InputError
 from embedpipe.tables.table import Table, cells
 
 
@@ -14,6 +15,14 @@ class TextColumns:
 
     names: Sequence[str]
     is_pair: bool
+
+    @classmethod
+    def named(cls, text: Sequence[str], pair: Sequence[str]) -> "TextColumns | None":
+        if text and pair:
+            raise InputError("--text and --pair were both given. Use --text for one text, or --pair for two.")
+        if pair and len(pair) != 2:
+            raise InputError(f"A pair takes two columns, not {len(pair)}. Name both.")
+        return cls(list(pair or text), is_pair=bool(pair)) if pair or text else None
 
     def locate(self, table: Table) -> list[list[int]]:
         """The positions of each side's fields."""

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -120,20 +120,23 @@ def _kind(cells: Sequence[str], unit: str) -> Literal["number", "date", "categor
     return "date" if sum(cell in dates for cell in likely) >= enough else "category"
 
 
-class ExtraReader:
-    """Reads the rows of one file, and keeps count of the cells that it could not read."""
+def extra_features(columns: Sequence[ExtraColumn], cells: Sequence[Sequence[str]]) -> NDArray[np.float32]:
+    return np.hstack([column.read(some)[0] for column, some in zip(columns, cells, strict=True)])
+
+
+class UnreadableCells:
+    """Those of one file's extra columns that hold something, and yet are read as gaps."""
 
     def __init__(self, columns: Sequence[ExtraColumn]) -> None:
         self._columns = columns
         self._unreadable: list[Counter[str]] = [Counter() for _ in columns]
 
-    def __call__(self, cells: Sequence[Sequence[str]]) -> NDArray[np.float32]:
-        features = []
+    def count(self, cells: Sequence[Sequence[str]]) -> Self:
         for column, some, counts in zip(self._columns, cells, self._unreadable, strict=True):
-            matrix, unreadable = column.read(some)
-            features.append(matrix)
-            counts.update(cell if cell in counts or len(counts) < 3 else "..." for cell in unreadable)
-        return np.hstack(features)
+            counts.update(
+                cell if cell in counts or len(counts) < 3 else "..." for cell in column.read(some)[1]
+            )
+        return self
 
     def warn(self, file: str, reporter: Reporter) -> None:
         for column, counts in zip(self._columns, self._unreadable, strict=True):

@@ -9,11 +9,10 @@ import pyarrow as pa
 
 from embedpipe.errors import InputError
 from embedpipe.tables.lines import Lines
-from embedpipe.tables.table import Table, check_width, chunked
+from embedpipe.tables.table import Table, check_width, chunked, whole_text
 
 # Marks a column whose cells are JSON source (numbers, booleans, lists), to be written back as such.
 JSON_SOURCE = {b"embedpipe": b"json"}
-_HALF_EMOJI = re.compile("[\ud800-\udfff]")  # left by tools that cut texts by UTF-16 units
 
 
 class _Number(str):
@@ -39,7 +38,7 @@ def open_jsonl(lines: Lines) -> Table:
             has_strings[key] = has_strings.get(key) or type(value) is str
         check_width(len(has_strings), lines.name)
     schema = pa.schema(
-        pa.field(_whole(key), pa.string(), metadata=None if is_text else JSON_SOURCE)
+        pa.field(whole_text(key), pa.string(), metadata=None if is_text else JSON_SOURCE)
         for key, is_text in has_strings.items()
     )
 
@@ -76,7 +75,7 @@ def _records(lines: Lines) -> Iterator[dict[str, Any]]:
 
 
 def _cell(value: Any) -> str | None:
-    return None if value is None else _whole(value if isinstance(value, str) else _source(value))
+    return None if value is None else whole_text(value if isinstance(value, str) else _source(value))
 
 
 def _source(value: Any) -> str:
@@ -85,7 +84,3 @@ def _source(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(_source, value)) + "]"
     return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
-
-
-def _whole(text: str) -> str:
-    return text if text.isascii() else _HALF_EMOJI.sub("\ufffd", text)

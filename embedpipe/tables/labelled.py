@@ -1,7 +1,7 @@
 """The rows of a table that a task can learn from."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import compress
 
@@ -9,6 +9,7 @@ from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.documents import TextColumns, read_cells, read_sides
 from embedpipe.tables.labels import label_key, relabel
+from embedpipe.tables.numbers import parse_numbers
 from embedpipe.tables.table import Table, cells, name_key
 
 
@@ -21,6 +22,7 @@ class LabelledRows:
     labels: list[str]
     split_cells: list[str]  # of the group or time column
     extras: list[list[str]]  # the cells of each extra column
+    weights: list[float] = field(default_factory=list)  # none, if all rows count alike
     skipped: int = 0
 
     def __len__(self) -> int:
@@ -41,6 +43,7 @@ class LabelledRows:
             extras=[[column[row] for row in rows] for column in self.extras],
             labels=[self.labels[row] for row in rows],
             split_cells=[self.split_cells[row] for row in rows],
+            weights=self.weights and [self.weights[row] for row in rows],
         )
 
 
@@ -97,6 +100,22 @@ def read_labelled(
     if not rows:
         raise _nothing_matches(table, where)
     return rows
+
+
+def weighted(rows: LabelledRows, table: Table, column: str) -> LabelledRows:
+    """With the weights in a column of their table. A row of weight 0 is as good as absent."""
+    position, place = table.find(column), f"{table.name}, column {column!r}"
+    typed = [cell for chunk in table.chunks() for cell in read_cells(chunk, [position])[0]]
+    values = parse_numbers((typed[number - 1] for number in rows.numbers), place)
+    weights = [values.get(typed[number - 1], -1.0) for number in rows.numbers]
+    if min(weights) < 0:
+        number = rows.numbers[weights.index(min(weights))]
+        raise InputError(
+            f"{place}, data row {number:,}: {typed[number - 1][:40]!r} is no weight. Give a number from 0."
+        )
+    if not any(weights):
+        raise InputError(f"{place}: every weight is 0. Give some rows more.")
+    return replace(rows, weights=weights).where(map(bool, weights))
 
 
 def _nothing_matches(table: Table, where: Mapping[str, Sequence[str]]) -> InputError:

@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from embedpipe import s3
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
 from embedpipe.tables.delimited import open_delimited
+from embedpipe.tables.folder import joined, table_files
 from embedpipe.tables.jsonl import is_json, open_jsonl
 from embedpipe.tables.lines import Lines
 from embedpipe.tables.parquet import open_parquet
@@ -29,6 +31,11 @@ def open_table(
     path: Path, name: str, options: ReadOptions, wanted: Sequence[str], reporter: Reporter
 ) -> Table:
     """Check the whole file and count its rows. The `wanted` columns tell the header from a title."""
+    if path.is_dir():
+        parts = [
+            open_table(path / part, f"{name}/{part}", options, wanted, reporter) for part in table_files(path)
+        ]
+        return joined(parts, name, wanted)
     with path.open("rb") as file:
         magic = file.read(8)
     for start, kind in _UNREADABLE.items():
@@ -51,9 +58,10 @@ def is_stream(path: Path) -> bool:
 
 @contextmanager
 def rereadable(path: Path) -> Iterator[Path]:
-    """`path` itself, or a temporary copy if it is standard input or a pipe."""
+    """`path` itself, or a temporary copy if it is standard input, a pipe or a URL."""
     if not is_stream(path):
-        yield path
+        with s3.local_copy(path) as copy:
+            yield copy
         return
     with TemporaryDirectory(prefix="embedpipe-") as folder:
         copy = Path(folder) / "stdin"
@@ -65,7 +73,7 @@ def rereadable(path: Path) -> Iterator[Path]:
 @contextmanager
 def rereadable_file(file: Path) -> Iterator[tuple[Path, str]]:
     """Where to read it, and what to call it."""
-    if not is_stream(file) and not file.is_file():
-        raise InputError(f"{file} {'is a folder' if file.exists() else 'does not exist'}. Check the path.")
     with rereadable(file) as path:
-        yield path, "standard input" if str(file) == "-" else str(file)
+        if not path.exists():
+            raise InputError(f"{s3.shown(file)} does not exist. Check the path.")
+        yield path, "standard input" if str(file) == "-" else s3.shown(file)

@@ -1,6 +1,7 @@
 """A table that has been checked and counted, and that can be read in chunks."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from embedpipe.errors import InputError, listing, suggest
 
+_HALF_EMOJI = re.compile("[\ud800-\udfff]")  # left by tools that cut texts by UTF-16 units
 MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 64_000_000
 ROWS_PER_CHUNK = 4_000
@@ -101,6 +103,10 @@ def cells(column: pa.ChunkedArray) -> list[str]:
     if pa.types.is_floating(column.type):  # Arrow gives the shortest spelling of a float32 too
         return ["" if cell in (None, "nan") else cell for cell in column.cast(pa.string()).to_pylist()]
     return [as_text(value) for value in column.to_pylist()]
+
+
+def whole_text(text: str) -> str:
+    return text if text.isascii() else _HALF_EMOJI.sub("\ufffd", text)
 
 
 def as_text(value: Any) -> str:

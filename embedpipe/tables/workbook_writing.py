@@ -12,7 +12,7 @@ from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 
 from embedpipe.errors import InputError
-from embedpipe.tables.table import FLAG, Table, cells
+from embedpipe.tables.table import FLAG, cells
 from embedpipe.tables.workbook import DATES, NUMBERS
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS = 1_048_575, 16_384, 32_767
@@ -21,8 +21,8 @@ _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 @contextmanager
-def workbook_writer(draft: Path, schema: pa.Schema, source: Table) -> Iterator[Callable[[pa.Table], None]]:
-    if source.rows > _MOST_ROWS or len(schema) > _MOST_COLUMNS:
+def workbook_writer(draft: Path, schema: pa.Schema, rows: int) -> Iterator[Callable[[pa.Table], None]]:
+    if rows > _MOST_ROWS or len(schema) > _MOST_COLUMNS:
         raise _too_much(f"{_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Sheet1")

@@ -13,10 +13,11 @@ from typing import TextIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from embedpipe import s3
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.jsonl import JSON_SOURCE
-from embedpipe.tables.table import FLAG, Table, as_text, cells, name_key
+from embedpipe.tables.table import FLAG, as_text, cells, name_key
 
 Write = Callable[[pa.Table], None]
 
@@ -32,20 +33,20 @@ def format_of(out: Path) -> str:
     for ending, name in _FORMATS.items():
         if out.name.lower().endswith(ending):
             return name
-    raise InputError(f"--out {out} names no format. End it with one of {', '.join(_FORMATS)}.")
+    raise InputError(f"--out {s3.shown(out)} names no format. End it with one of {', '.join(_FORMATS)}.")
 
 
 def table_writer(
-    out: Path, draft: Path, schema: pa.Schema, source: Table, escape_formulas: bool, reporter: Reporter
+    out: Path, draft: Path, schema: pa.Schema, rows: int, escape_formulas: bool, reporter: Reporter
 ) -> AbstractContextManager[Write]:
-    """Write to `draft` what will become `out`, with one row for each row of `source`."""
+    """Write to `draft` what will become `out`, and will have so many rows."""
     kind = format_of(out)
     if kind == "parquet":
         return _parquet(draft, schema)
     if kind == "xlsx":
         from embedpipe.tables.workbook_writing import workbook_writer
 
-        return workbook_writer(draft, schema, source)
+        return workbook_writer(draft, schema, rows)
     opener = gzip.open if out.suffix.lower() == ".gz" else open
     file: TextIO = opener(draft, "wt", encoding="utf-8", newline="")
     if kind == "jsonl":

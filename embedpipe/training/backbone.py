@@ -79,7 +79,7 @@ class Backbone(nn.Module):
                 self._word_gradient = torch.empty_like(self.words)
             self.words.grad = self._word_gradient.zero_()
         weights = arrange(dict(self.model.named_parameters()), self.checkpoint, device)
-        kernels = TrainingKernels(self.dtype, self.checkpoint.config, drops=self.training)
+        kernels = TrainingKernels(self.dtype, self.checkpoint.config, batch, drops=self.training)
         return PackedTransformer(weights, kernels)(batch)
 
     def save(self, folder: Path) -> None:

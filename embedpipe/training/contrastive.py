@@ -44,6 +44,10 @@ class Contrastive(Classification):
     ) -> None:
         super().__init__(name, (_paired(rows[0], seed), rows[1]), reader, shape, classes)
 
+    @property
+    def needs_whole_batch(self) -> bool:
+        return True
+
     def forward(self, backbone: Any, examples: Examples) -> tuple[Tensor, Tensor]:
         if len(examples.sides) == 1:  # tuning rows
             return super().forward(backbone, examples)

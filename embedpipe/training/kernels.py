@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,11 +10,13 @@ from torch.nn import functional
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.kernels import Kernels, padded_attention
 from embedpipe.encoder.weights import Affine, Weights
+from embedpipe.training.dropout import Dropout
 
 
 class TrainingKernels(Kernels):
-    def __init__(self, dtype: torch.dtype, config: Mapping[str, Any], drops: bool) -> None:
+    def __init__(self, dtype: torch.dtype, config: Mapping[str, Any], batch: Batch, drops: bool) -> None:
         super().__init__(dtype)
+        self._dropout = Dropout(batch)
         self._state_dropout = drops * config.get("hidden_dropout_prob", config.get("dropout", 0.1))
         self._attention_dropout = drops * config.get(
             "attention_probs_dropout_prob", config.get("attention_dropout", 0.1)
@@ -23,25 +24,18 @@ class TrainingKernels(Kernels):
 
     def embed(self, weights: Weights, ids: Tensor, context: Tensor) -> Tensor:
         words = functional.embedding(ids, weights.words, sparse=ids.is_cpu)
-        return dropout(super().add_norm(words, context, weights.norm, weights.epsilon), self._state_dropout)
+        return self._dropout.of_states(
+            super().add_norm(words, context, weights.norm, weights.epsilon), self._state_dropout
+        )
 
     def attention(self, qkv: Tensor, batch: Batch, heads: int, bias: Tensor | None) -> Tensor:
         return padded_attention(qkv.float() if qkv.is_cpu else qkv, batch, heads, bias, self._attend)
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:
-        return super().add_norm(dropout(update, self._state_dropout), residual, norm, epsilon)
+        return super().add_norm(self._dropout.of_states(update, self._state_dropout), residual, norm, epsilon)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
         if not (query.is_cpu and self._attention_dropout):  # the CPU's fused attention has no dropout
             return functional.scaled_dot_product_attention(query, key, value, bias, self._attention_dropout)
         scores = torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5)
-        return dropout(scores.softmax(-1), self._attention_dropout) @ value
-
-
-def dropout(values: Tensor, share: float) -> Tensor:
-    """On a CPU, torch spends a tenth of a training step on drawing its masks. 16 raw bits each are enough."""
-    if not (values.is_cpu and share):
-        return functional.dropout(values, share)
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(values.numel() // 4 + 1)
-    is_kept = bits.view(np.uint16)[: values.numel()] >= round(share * 2**16)
-    return values * torch.from_numpy(is_kept * np.float32(1 / (1 - share))).view(values.shape)
+        return self._dropout.of_attention(scores.softmax(-1), self._attention_dropout) @ value

@@ -17,6 +17,7 @@ from embedpipe.reporting import Reporter
 from embedpipe.training.schedule import History, Schedule, Step
 from embedpipe.training.state import TrainingState
 from embedpipe.training.tasks import Examples, Task
+from embedpipe.training.team import Team
 
 SECONDS_BETWEEN_SAVES = 120.0
 _TOKENS_PER_PASS = 8192  # a batch of long texts goes through in parts, which bounds memory
@@ -58,7 +59,9 @@ class Trainer:
         schedule: Schedule,
         optimization: Optimization,
         device: torch.device,
+        team: Team | None = None,
     ) -> None:
+        self._team = team or Team()
         self._backbone, self._tasks = backbone, {task.name: task for task in tasks}
         self._schedule, self._optimization = schedule, optimization
         # Seeding every kind of device takes as long as a step of an MLP.
@@ -67,8 +70,9 @@ class Trainer:
         alone = {f"{place}.": [task.name] for place, task in enumerate(tasks, 1)}
         self._parts = {"": list(self._tasks)} if backbone else alone
         network = nn.ModuleList([backbone or nn.Identity(), *tasks]).to(device)
-        matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1]
-        biases_and_norms = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
+        self._parameters = list(network.parameters())
+        matrices = [parameter for parameter in self._parameters if parameter.ndim > 1]
+        biases_and_norms = [parameter for parameter in self._parameters if parameter.ndim <= 1]
         groups: list[dict[str, Any]] = [
             {"params": matrices, "weight_decay": optimization.weight_decay},
             {"params": biases_and_norms, "weight_decay": 0.0},
@@ -80,7 +84,7 @@ class Trainer:
         """Go on from `state`. Leave the best epoch's weights in place, and return a record of each epoch."""
         state, schedule = self.state, self._schedule
         lengths = {name: task.fit.lengths for name, task in self._tasks.items()}
-        saved_at = time.monotonic()
+        saved_at, keeps_state = time.monotonic(), self._team.rank == 0
         if not state.step:
             self._settle()
         for epoch in range(len(state.history), schedule.epochs):
@@ -92,13 +96,13 @@ class Trainer:
                     measured = self.step(step, schedule.rate_factor(number, schedule.epochs * len(steps)))
                     log(state.step, measured)
                     advance(1)
-                    if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
+                    if keeps_state and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
                         state.save(save_file)
                         saved_at = time.monotonic()
             record = self._end_epoch(steps)
             log(state.step, _epoch_metrics(record))
             reporter.note(_describe(record))
-            if epoch + 1 < schedule.epochs:
+            if keeps_state and epoch + 1 < schedule.epochs:
                 state.save(save_file)
                 saved_at = time.monotonic()
         state.network.load_state_dict(state.best_weights)
@@ -114,13 +118,14 @@ class Trainer:
         self._seed(self._schedule.seed * 2**32 + state.step + 1)
         losses: dict[str, list[float]] = {}
         shares = [settings.loss_weights.get(name, 1.0) / len(step) for name, _ in step]
-        for (name, rows), share in zip(step, shares, strict=True):
-            losses.setdefault(name, []).append(self._backward(self._tasks[name], rows, share))
+        own = [self._backward(step, batch, share) for batch, share in enumerate(shares)]
+        for (name, _), loss in zip(step, self._team.add_up(self._parameters, own), strict=True):
+            losses.setdefault(name, []).append(self._finite(loss))
         for group in state.optimizer.param_groups:
             group["lr"] = rate = settings.learning_rate * rate_factor
         state.scaler.unscale_(state.optimizer)
         if settings.clip_norm != "none":  # the limit is weighted too, or clipping would undo the weights
-            nn.utils.clip_grad_norm_(state.network.parameters(), settings.clip_norm * sum(shares))
+            nn.utils.clip_grad_norm_(self._parameters, settings.clip_norm * sum(shares))
         state.scaler.step(state.optimizer)
         state.scaler.update()
         state.optimizer.zero_grad()
@@ -129,17 +134,22 @@ class Trainer:
             state.losses.setdefault(name, []).extend(values)
         return {"learning_rate": rate} | {f"{name}/loss": fmean(values) for name, values in losses.items()}
 
-    def _backward(self, task: Task, rows: Any, share: float) -> float:
-        total = 0.0
-        for _, loss, _ in self._passes(task, task.fit.take(rows)):
+    def _backward(self, step: Step, batch: int, share: float) -> float:
+        """This process's part of a batch's mean loss."""
+        task, rows, total = self._tasks[step[batch][0]], step[batch][1], 0.0
+        own = self._team.part(rows, batch, is_whole=task.needs_whole_batch)
+        for _, loss, _ in self._passes(task, task.fit.take(own)):
             self.state.scaler.scale(loss * (share / len(rows))).backward()
             total += loss.item()
-        if not np.isfinite(total):
+        return total / len(rows)
+
+    def _finite(self, loss: float) -> float:
+        if not np.isfinite(loss):
             raise InputError(
                 f"Training diverged at step {self.state.step + 1}: the loss is not finite. "
                 f"Lower learning_rate{', or train in fp32' * (self._optimization.precision != 'fp32')}."
             )
-        return total / len(rows)
+        return loss
 
     def _passes(self, task: Task, examples: Examples) -> Iterator[tuple[Any, Tensor, Tensor]]:
         for rows in by_length(examples.lengths, _TOKENS_PER_PASS):
@@ -151,6 +161,7 @@ class Trainer:
         self.state.network.eval()
         for task in self._tasks.values():
             task.settle(self._backbone)
+            self._team.agree(task.parameters())
 
     @torch.no_grad()
     def _end_epoch(self, steps: Sequence[Step]) -> dict[str, Any]:

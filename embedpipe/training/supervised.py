@@ -45,6 +45,10 @@ class Supervised(Task):
         self.reader, self.head, self.is_linear = reader, head, len(head) == 1
         self.ranking = 0  # 1 or -1: the encoder learns from the ranking loss, with targets of this sign
 
+    @property
+    def needs_whole_batch(self) -> bool:
+        return bool(self.ranking)
+
     def forward(self, backbone: Any, examples: Examples) -> tuple[Tensor, Tensor]:
         vectors = self.reader.vectors(backbone, examples.sides)
         targets, weights = (

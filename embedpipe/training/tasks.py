@@ -50,6 +50,11 @@ class Task(nn.Module):
         super().__init__()
         self.name, self.fit, self.tuning = name, fit, tuning
 
+    @property
+    def needs_whole_batch(self) -> bool:
+        """Whether its loss compares a batch's rows, so that processes cannot each take some."""
+        return False
+
     def forward(self, backbone: Any, examples: Examples) -> tuple[Tensor, Tensor]:
         """The loss, summed over rows so that the parts of a batch add up, and a prediction for each row."""
         raise NotImplementedError

@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, require_extra
 from embedpipe.training.loop import Log
 
 
@@ -26,8 +25,7 @@ def tracked(run: TrackedRun, file: Path, saved_step: int, services: Mapping[str,
     with ExitStack() as stack:
         logs = [stack.enter_context(_local(run, file, saved_step))]
         for service, project in services.items():
-            if not find_spec(service):
-                raise InputError(f"tracking.{service} needs its package. Install the extra [{service}].")
+            require_extra(f"tracking.{service}", package=service, extra=service)
             logs.append(stack.enter_context(_SERVICES[service](run, project)))
 
         def log(step: int, metrics: Mapping[str, float]) -> None:

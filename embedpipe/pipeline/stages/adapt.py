@@ -13,6 +13,7 @@ from embedpipe.encoder.vocabulary import words_worth_adding
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, load_texts
+from embedpipe.pipeline.torchrun import shared
 from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.reporting import Reporter
 from embedpipe.tables.documents import TextColumns, read_sides
@@ -26,6 +27,7 @@ from embedpipe.training.unlabelled import MaskedTokens, sentence_pairs
 _TUNING_SHARE, _MOST_TUNING_ROWS = 0.05, 2000
 
 
+@shared
 def build(job: Job) -> None:
     settings, seed, device = Adapt.model_validate(job.settings["adapt"]), job.settings["seed"], begin(job)
     held_out = {"", *_held_out(job)}

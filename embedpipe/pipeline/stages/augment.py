@@ -42,8 +42,8 @@ def build(job: Job) -> None:
 
     save_texts([[*rows.sides[0], *(text for _, text in written)]], job.out / "train-texts.parquet")
     targets, weights = extended(labels.targets), extended(labels.weights)
-    if np.ptp(weights):  # they were balanced, and must be so again
-        weights = balanced_weights(targets)
+    if job.settings["class_weights"] == "balanced":
+        weights = balanced_weights(targets, weights)
     Labels(targets, extended(labels.is_tuning), weights).save(job.out / "train-labels.safetensors")
     extras = load_sources({"blocks/extra": prepared / "train-blocks.safetensors"})
     save_blocks(

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from embedpipe.digests import digest_files
-from embedpipe.embedding import Embedder, cut_message, distinct_texts
+from embedpipe.embedding import CachedEmbedder, cut_message, distinct_texts
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.encoder.tokens import TextTokenizer
 from embedpipe.features.blocks import encoder_inputs
@@ -38,11 +38,12 @@ def build(job: Job) -> None:
     job.encoded = embedder.encoded
     counted = np.hstack([by_part["train" if "train" in parts else "tuning"], by_part["valid"]])
     if cut_rows := int(cut[counted].any(axis=0).sum()):
-        limit = embedder.spec.max_length * embedder.spec.windows
-        job.warn(Code.CUT_TEXTS, f"{task}: {cut_message(cut_rows, counted.shape[1], limit)}")
+        job.warn(
+            Code.CUT_TEXTS, f"{task}: {cut_message(cut_rows, counted.shape[1], embedder.spec.tokens_read)}"
+        )
 
 
-def _embedder(job: Job, training_texts: list[str]) -> Embedder:
+def _embedder(job: Job, training_texts: list[str]) -> CachedEmbedder:
     checkpoint, spec = Checkpoint(job.inputs["encoder"]), EncoderSpec(**read_json(job.inputs["spec"]))
     if (windows := job.settings["windows"]) == "auto":
         sample = training_texts[:: len(training_texts) // _TEXTS_SAMPLED + 1]
@@ -50,6 +51,8 @@ def _embedder(job: Job, training_texts: list[str]) -> Embedder:
             _WINDOWS if TextTokenizer(checkpoint, spec)(sample).cut.mean() >= _CUT_SHARE_FOR_WINDOWS else 1
         )
     digests, spec = digest_files(checkpoint.folder, checkpoint.files), replace(spec, windows=windows)
-    embedder = Embedder(job.settings["encoder"], checkpoint, digests, spec, job.runtime, fills_cache=True)
+    embedder = CachedEmbedder(
+        job.settings["encoder"], checkpoint, digests, spec, job.runtime, fills_cache=True
+    )
     embedder.check_language(training_texts, job.settings["task"], job.findings)
     return embedder

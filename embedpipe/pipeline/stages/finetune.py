@@ -10,6 +10,7 @@ from embedpipe.files import read_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, load_texts
 from embedpipe.pipeline.stages.fit import save_head
+from embedpipe.pipeline.torchrun import shared
 from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.contrastive import Contrastive, is_contrastive
@@ -21,6 +22,7 @@ from embedpipe.training.tasks import Examples
 _ROWS_FOR_DIRECTION = 128
 
 
+@shared
 def build(job: Job) -> None:
     device = begin(job)
     backbone, settings = load_backbone(job, Finetune.model_validate(job.settings["finetune"]), device)

@@ -25,8 +25,8 @@ from embedpipe.reporting import Code, Reporter
 from embedpipe.tables import labels, multilabel
 from embedpipe.tables.corrections import correct, open_corrections
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import ExtraColumn, ExtraReader
-from embedpipe.tables.labelled import LabelledRows, read_labelled, usable
+from embedpipe.tables.extras import ExtraColumn, UnreadableCells, extra_features
+from embedpipe.tables.labelled import LabelledRows, read_labelled, usable, weighted
 from embedpipe.tables.reading import open_table
 from embedpipe.tables.repeats import row_hashes, save_hashes, warn_of_conflicts, warn_of_shared_texts
 from embedpipe.tables.splits import Splitter
@@ -102,7 +102,7 @@ def prepare(
 ) -> Prepared:
     """`tables` holds "train", and perhaps "valid" and "corrections", from files or from anywhere else."""
     read = _read(task, {role: tables[role] for role in ("train", "valid") if role in tables}, reporter)
-    rows = read["train"]
+    rows = weighted(read["train"], tables["train"], task.weight) if task.weight else read["train"]
     kind = labels.infer_kind(rows.labels, rows.place) if task.kind == "auto" else task.kind
     corrections: list[dict[str, Any]] = []
     if "corrections" in tables:
@@ -128,12 +128,12 @@ def prepare(
             f"{rows.file}: no rows were set aside, so the model is not measured. Add rows, or pass --valid.",
         )
     warn_of_shared_texts(valid, hashes := row_hashes(train.sides), reporter)
-    weights = np.ones(len(train))
+    weights = np.divide(train.weights, np.mean(train.weights)) if task.weight else np.ones(len(train))
     is_tuning = splitter.hold_out(train, task.tuning_share, "tuning")
     if kind == "classify":
         is_tuning &= np.isin(targets.train, targets.train[~is_tuning])  # the latest rows may bring a class
         if task.class_weights == "balanced":
-            weights = balanced_weights(targets.train)
+            weights = balanced_weights(targets.train, weights)
     usual_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
     dealt = splitter.folds(train, folds if isinstance(folds, int) else usual_folds)
     held = np.where(is_tuning, 0, -1) if folds == "tuning" else dealt
@@ -183,7 +183,5 @@ def _read(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> dict[s
 
 
 def _extra_blocks(columns: list[ExtraColumn], rows: LabelledRows, reporter: Reporter) -> Sources:
-    reader = ExtraReader(columns)
-    blocks = {EXTRAS: reader(rows.extras)} if columns else {}
-    reader.warn(rows.file, reporter)
-    return blocks
+    UnreadableCells(columns).count(rows.extras).warn(rows.file, reporter)
+    return {EXTRAS: extra_features(columns, rows.extras)} if columns else {}

@@ -1,0 +1,37 @@
+"""`embedpipe.run`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from embedpipe.api.surroundings import PathLike, runtime_for, warnings_of
+from embedpipe.config import pipeline_file
+from embedpipe.model.install import check_destination, install
+from embedpipe.pipeline.runner import Run
+
+
+def run(
+    pipeline: PathLike | Mapping[str, Any],
+    *,
+    settings: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    artifacts: PathLike | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Run a pipeline file, or a dict of its keys. Return what `embedpipe run --json` prints.
+
+    `settings` overrides keys, as in `{"heads.forest.trees": 300}`. The model is copied to `out`, if given.
+    """
+    overrides = list((settings or {}).items())
+    if isinstance(pipeline, Mapping):
+        checked = pipeline_file.validate(pipeline_file.plain(pipeline), Path(), "The pipeline", overrides)
+    else:
+        checked = pipeline_file.load(Path(pipeline), overrides)
+    if out:
+        check_destination(Path(out))
+    runtime = runtime_for(artifacts, device, threads)
+    done = Run(checked, runtime).complete()
+    if out:
+        install(done.model, Path(out), runtime.reporter)
+    return done.summary(Path(out or done.model)) | {"warnings": warnings_of(runtime.reporter)}

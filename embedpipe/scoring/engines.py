@@ -1,0 +1,30 @@
+"""Choosing where a file's chunks are worked on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from embedpipe.errors import require_extra
+from embedpipe.runtime import Runtime
+from embedpipe.scoring.work import Cargo, Engine, LocalEngine, Source, Work
+
+StartEngine = Callable[[Source, Work, Cargo], Engine]
+
+
+@dataclass(frozen=True)
+class OnRay:
+    address: str | None  # of a cluster; with none, one is started on this machine
+
+
+@contextmanager
+def engines(ray: OnRay | None, runtime: Runtime) -> Iterator[StartEngine]:
+    if not ray:
+        yield lambda source, work, cargo: LocalEngine(work)
+        return
+    require_extra("--engine ray", package="ray", extra="ray")
+    from embedpipe.scoring.cluster import joined
+
+    with joined(ray.address, runtime):
+        from embedpipe.scoring.ray_engine import RayEngine
+
+        yield lambda source, work, cargo: RayEngine(source, cargo, runtime)

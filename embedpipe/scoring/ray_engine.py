@@ -1,0 +1,108 @@
+"""The engine that hands a table's rows to actors, through Ray Data."""
+
+import logging
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import ray
+from ray.data import ActorPoolStrategy, DataContext, read_datasource
+from ray.exceptions import RayError
+
+from embedpipe import __version__
+from embedpipe.errors import InputError, counted
+from embedpipe.files import pack
+from embedpipe.reporting import Advance
+from embedpipe.runtime import Runtime
+from embedpipe.scoring.ray_worker import Actor, Done, Pieces, Place, Shipment, unpacked
+from embedpipe.scoring.work import Cargo, Cells, Source, Values
+from embedpipe.tables.table import ROWS_PER_CHUNK
+
+_PIECES_AN_ACTOR, _LEAST_PIECE = 16, 64  # with fewer, most actors would wait for the last piece
+
+
+@dataclass(frozen=True)
+class Crew:
+    """An actor for each GPU, or else for each core."""
+
+    actors: int
+    gpus: int  # of one actor
+    threads: int
+
+    @classmethod
+    def of(cls, resources: dict[str, float], device: str) -> "Crew":
+        cores, gpus = (int(resources.get(kind, 0)) for kind in ("CPU", "GPU"))
+        if gpus and device != "cpu":
+            return cls(gpus, 1, max(1, min(cores // gpus, 4)))
+        if not cores:
+            raise InputError("The Ray cluster offers no CPU. Add a node, with `ray start --address`.")
+        return cls(cores, 0, 1)
+
+
+class RayEngine:
+    def __init__(self, source: Source, cargo: Cargo, runtime: Runtime) -> None:
+        self._source, self._cargo, self._runtime = source, cargo, runtime
+        self._results: Iterator[Done] | None = None
+        self.encoded, self.started = 0, time.perf_counter()
+
+    def prepare(self, number: int, cells: Cells) -> tuple[int, int]:
+        return number, len(cells)
+
+    def finish(self, pending: tuple[int, int], advance: Advance) -> Values:
+        (number, rows), parts = pending, []
+        self._results = self._results or self._run((number, 0))
+        while rows:
+            done = next(self._results)
+            if done.place[0] == number:  # an earlier one is of a chunk that the journal has
+                parts.append(done.values)
+                advance(size := len(done.values["cut"]))
+                rows -= size
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _run(self, first: Place) -> Iterator[Done]:
+        reporter = self._runtime.reporter
+        try:
+            for count, done in enumerate(self._dataset(first)):
+                if done.error:
+                    raise InputError(f"A Ray worker stopped: {done.error}")
+                if not count:
+                    self.started = time.perf_counter() - done.seconds
+                for notice in done.warnings:
+                    reporter.warn(notice.code, notice.message)
+                self.encoded += done.encoded
+                yield done
+        except RayError as error:
+            cause = str(error).strip().splitlines()[-1].rstrip(".")
+            raise InputError(
+                f"Ray failed ({cause}). Check that every node has this embedpipe, and memory for the model. "
+                "The same command goes on from the work that is done."
+            ) from None
+
+    def _dataset(self, first: Place) -> Iterator[Done]:
+        cargo, rows = self._cargo, self._source.table.rows
+        crew = Crew.of(ray.cluster_resources(), self._runtime.device)
+        size = min(max(rows // (_PIECES_AN_ACTOR * crew.actors), _LEAST_PIECE), ROWS_PER_CHUNK)
+        actors = min(crew.actors, -(-rows // size))
+        self._runtime.reporter.note(f"Loading the model in {counted(actors, 'actor')}")
+        files = ray.put(pack(cargo.folder, cargo.files))
+        shipment = Shipment(files, cargo.load, __version__, crew.threads, "auto" if crew.gpus else "cpu")
+        _configure(DataContext.get_current())
+        pieces = read_datasource(Pieces(self._source, first, size), override_num_blocks=1, num_cpus=0)
+        results = pieces.map_batches(
+            Actor,
+            fn_constructor_args=[shipment],
+            compute=ActorPoolStrategy(size=actors),
+            batch_size=1,
+            batch_format="pyarrow",
+            num_cpus=crew.threads,
+            num_gpus=crew.gpus,
+        )
+        return map(unpacked, results.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0))
+
+
+def _configure(context: DataContext) -> None:
+    context.execution_options.preserve_order = True
+    context.target_max_block_size = context.target_min_block_size = 1  # a piece goes on once it is read
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)

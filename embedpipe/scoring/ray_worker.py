@@ -1,0 +1,107 @@
+"""What runs on a Ray cluster's nodes. A row of the dataset is a whole piece of a chunk."""
+
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+import ray
+from ray.data import Datasource, ReadTask
+from ray.data.block import BlockMetadata
+
+from embedpipe import __version__
+from embedpipe.errors import InputError
+from embedpipe.files import unpack
+from embedpipe.reporting import Notice
+from embedpipe.runtime import Runtime
+from embedpipe.scoring.work import Cells, Source, Values, Work
+
+Place = tuple[int, int]  # a chunk's number, and a row of it
+
+
+@dataclass(frozen=True)
+class Done:
+    place: Place
+    values: Values = field(default_factory=dict)
+    encoded: int = 0
+    seconds: float = 0.0
+    warnings: list[Notice] = field(default_factory=list)
+    error: str = ""  # raised, it would reach the user inside Ray's traceback
+
+
+def packed(piece: object) -> pa.Table:
+    return pa.table({"piece": pa.array([pickle.dumps(piece)], pa.large_binary())})
+
+
+def unpacked(batch: pa.Table) -> Any:
+    return pickle.loads(batch["piece"][0].as_buffer())
+
+
+class Pieces(Datasource):  # type: ignore[misc]
+    """One task on the driver's node reads the table again, as fast as the actors take its pieces."""
+
+    def __init__(self, source: Source, first: Place, size: int) -> None:
+        super().__init__()
+        self._source, self._first, self._size = source, first, size
+
+    @property
+    def supports_distributed_reads(self) -> bool:
+        return False
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, *_: Any, **__: Any) -> list[ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
+        return [ReadTask(self._read, unknown)]
+
+    def _read(self) -> Iterator[pa.Table]:
+        for number, chunk in enumerate(self._source.table.chunks()):
+            for row in range(0, len(chunk), self._size):
+                if (number, row) >= self._first:
+                    yield packed(((number, row), self._source.cells(chunk.slice(row, self._size))))
+
+
+@dataclass(frozen=True)
+class Shipment:
+    files: Any  # a reference to their contents, in the cluster's object store
+    load: Callable[[Path, Runtime], Work]
+    version: str
+    threads: int
+    device: str
+
+
+class Actor:
+    def __init__(self, shipment: Shipment) -> None:
+        os.environ["RAYON_NUM_THREADS"] = str(shipment.threads)  # the tokenizer's
+        self._error = ""
+        with TemporaryDirectory(prefix="embedpipe-") as folder:
+            self._runtime = Runtime(Path(folder), shipment.device, shipment.threads, use_cache=False)
+            try:
+                if shipment.version != __version__:
+                    raise InputError(
+                        f"It has embedpipe {__version__}. Install {shipment.version} on every node."
+                    )
+                self._work = shipment.load(
+                    unpack(ray.get(shipment.files), Path(folder, "model")), self._runtime
+                )
+            except InputError as error:
+                self._error = str(error)
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        place, cells = unpacked(batch)
+        try:
+            return packed(Done(place, error=self._error) if self._error else self._do(place, cells))
+        except InputError as error:
+            return packed(Done(place, error=str(error)))
+
+    def _do(self, place: Place, cells: Cells) -> Done:
+        work, started, encoded = self._work, time.perf_counter(), self._work.encoded
+        values = work.finish(work.prepare(cells), lambda rows: None)
+        seconds = time.perf_counter() - started
+        return Done(place, values, work.encoded - encoded, seconds, self._runtime.reporter.warnings)

@@ -1,0 +1,107 @@
+"""The work of `score`."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from embedpipe.errors import InputError, counted
+from embedpipe.model.key_words import key_words
+from embedpipe.model.manifest import StoredTask
+from embedpipe.model.predictor import PendingRows, Predictor
+from embedpipe.reporting import Advance, Code, Reporter
+from embedpipe.scoring.columns import Asked, Predictions, explanations
+from embedpipe.scoring.work import Cells, Columns, Values, Work
+from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.extras import UnreadableCells
+from embedpipe.tables.table import FLAG, ReadOptions, Table
+from embedpipe.trust.drift import UNUSUAL_SHARE, has_drifted
+
+
+def how_to_read(
+    task: StoredTask, texts: TextColumns | None, options: ReadOptions, place: str
+) -> tuple[TextColumns, ReadOptions]:
+    """The columns default to those of training."""
+    trained = TextColumns(task.columns.names, task.columns.is_pair)
+    if texts and texts.is_pair != trained.is_pair:
+        wanted = "pairs: name two columns with --pair" if trained.is_pair else "single texts: use --text"
+        raise InputError(f"{place} reads {wanted}.")
+    if task.columns.no_header and not texts:  # the model knows its columns only by position
+        options = replace(options, no_header=True)
+    return texts or trained, options
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    cells: Cells
+    pending: PendingRows
+
+
+class Scorer(Work):
+    """For one table. Any number may share a predictor."""
+
+    label, empty_rows_get = "Scoring", "an empty prediction"
+
+    def __init__(self, predictor: Predictor, asked: Asked, reporter: Reporter) -> None:
+        self._predictor, self._reporter, self.embedders = (
+            predictor,
+            reporter,
+            list(predictor.embedders.values()),
+        )
+        self._predictions = Predictions.plan(asked, predictor, reporter)
+        self._neighbours = predictor.neighbours(reporter) if asked.explain else None
+        self._unreadable = UnreadableCells(predictor.task.extras)
+        self._rows = self._unusual_rows = self._rows_for_review = 0
+
+    @property
+    def identity(self) -> object:
+        saved, precisions = self._predictor.saved, [embedder.spec.precision for embedder in self.embedders]
+        return [saved.manifest.model_dump(), saved.name, precisions, bool(self._neighbours)]
+
+    def fields(self) -> list[pa.Field]:
+        task = self._predictor.task
+        empty_row = Cells([[""]] * (1 + task.columns.is_pair), [[""]] * len(task.extras))
+        return [
+            pa.field(name, each.type, metadata=FLAG if each.type == pa.bool_() else None)
+            for name, each in self.columns(self.finish(self.prepare(empty_row), lambda rows: None)).items()
+        ]
+
+    def prepare(self, cells: Cells) -> _Chunk:
+        return _Chunk(cells, self._predictor.prepare(cells.sides, cells.extras))
+
+    def finish(self, pending: _Chunk, advance: Advance) -> Values:
+        predictor, cells = self._predictor, pending.cells
+        predicted = predictor.finish(pending.pending, (lambda rows: None) if self._neighbours else advance)
+        values = {"outputs": predicted.outputs, "cut": predicted.cut, "unusual": np.zeros_like(predicted.cut)}
+        for encoder, usual in predictor.usual_texts.items():
+            values["unusual"][predicted.has_text] = usual.are_unusual(predicted.vectors[encoder])
+        if self._neighbours:
+            values["nearest"], values["cosines"] = self._neighbours.find(
+                predicted.vectors, predicted.has_text
+            )
+            words = key_words(predictor, cells.sides, cells.extras, predicted.outputs, advance)
+            values["key_words"] = np.array(words, str)
+        return values
+
+    def columns(self, values: Values) -> Columns:
+        columns = self._predictions.columns(values["outputs"])
+        return columns | (explanations(values, self._neighbours.examples) if self._neighbours else {})
+
+    def watch(self, cells: Cells, values: Values) -> None:
+        self._unreadable.count(cells.extras)
+        self._rows += int((~np.isnan(values["outputs"][:, 0])).sum())
+        self._unusual_rows += int(values["unusual"].sum())
+        if self._predictions.least_confidence is not None:
+            self._rows_for_review += int(self._predictions.need_review(values["outputs"]).sum())
+
+    def conclude(self, table: Table) -> None:
+        self._unreadable.warn(table.name, self._reporter)
+        if self._predictions.least_confidence is not None:
+            self._reporter.note(f"{self._rows_for_review:,} of {counted(table.rows, 'row')} need review")
+        if has_drifted(self._unusual_rows, self._rows):
+            self._reporter.warn(
+                Code.DRIFT,
+                f"{table.name}: {self._unusual_rows / self._rows:.0%} of the texts are unlike those of "
+                f"training, where about {UNUSUAL_SHARE:.0%} is usual. The model's scores and probabilities "
+                "may not hold here. Label a sample, and check with `embedpipe test`.",
+            )

@@ -1,0 +1,136 @@
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pyarrow import fs
+from support import embedpipe, free_port, labelled_rows, read_csv, write_csv
+
+from embedpipe import s3
+
+ROWS = labelled_rows(30)
+
+
+@pytest.fixture
+def parts():
+    """The rows in three formats and two orders of columns, among files that are not data."""
+    Path("parts/later").mkdir(parents=True)
+    write_csv("parts/part-2.csv", ["text", "label"], ROWS[:10])
+    pd.DataFrame([row[::-1] for row in ROWS[10:20]], columns=["Label", "TEXT"]).to_parquet(
+        "parts/part-10.parquet"
+    )
+    pd.DataFrame(ROWS[20:], columns=["text", "label"]).to_json(
+        "parts/part-11.jsonl.gz", orient="records", lines=True
+    )
+    write_csv("parts/later/empty.csv", ["text"], [])
+    for name in "_SUCCESS", ".part-2.csv.crc", "README.md", "~$open.xlsx":
+        Path("parts", name).write_text("not rows")
+    write_csv("whole.csv", ["text", "label"], ROWS)
+    return Path("parts")
+
+
+def test_a_folder_scores_as_its_rows_in_one_file_would(model, parts):
+    for name in parts, "whole.csv":
+        embedpipe("score", model, name, "--out", f"{name}.out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("parts.out.csv"), pd.read_csv("whole.csv.out.csv"), atol=1e-5)
+
+
+def test_a_column_that_differs_between_files_loses_no_value(model):
+    Path("parts").mkdir()
+    for name, columns in {"a": {"id": [7], "n": [1]}, "b": {"id": ["007"], "n": [2], "note": ["x"]}}.items():
+        pd.DataFrame({"text": ["pie"], **columns}).to_parquet(f"parts/{name}.parquet")
+    embedpipe("score", model, "parts", "--out", "out.parquet")
+    out = pd.read_parquet("out.parquet").fillna("")
+    assert out[["id", "n", "note"]].to_numpy().tolist() == [["7", 1, ""], ["007", 2, "x"]]
+
+
+def test_a_fault_in_a_folder_names_its_file(model, parts):
+    assert "in the input folder" in embedpipe("score", model, parts, "--out", parts / "out.csv", code=2)
+    write_csv(parts / "odd.csv", ["body", "label"], ROWS)
+    assert "parts/odd.csv has no column 'text'" in embedpipe(
+        "score", model, parts, "--out", "out.csv", code=2
+    )
+
+
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    program = shutil.which("minio") or pytest.skip("the MinIO server is not on the PATH")
+    port, folder = free_port(), tmp_path_factory.mktemp("minio")
+    keys = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": "only-for-tests"}
+    quiet = {
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+        "MINIO_CALLHOME_ENABLE": "off",
+        "HOME": str(folder),
+    }
+    command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", folder / "data"]
+    with subprocess.Popen(command, env=os.environ | keys | quiet, stderr=subprocess.DEVNULL) as server:
+        try:
+            store = fs.S3FileSystem(
+                access_key="tester", secret_key="only-for-tests", region="us-east-1",
+                endpoint_override=f"http://127.0.0.1:{port}", allow_bucket_creation=True,
+            )  # fmt: skip
+            for _ in range(100):
+                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    store.create_dir("bucket")
+                    break
+                time.sleep(0.1)
+            yield store, port
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def store(minio, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{minio[1]}")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "tester")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "only-for-tests")
+    return minio[0]
+
+
+@pytest.mark.xdist_group("s3")
+def test_the_model_the_input_and_the_output_may_all_be_urls(store, model, parts, train):
+    for local, key in (
+        (parts, "bucket/new parts"),
+        (model, "bucket/model"),
+        (Path("whole.csv"), "bucket/whole.csv"),
+    ):
+        fs.copy_files(str(local.absolute()), key, destination_filesystem=store)
+    embedpipe("score", model, parts, "--out", "expected.csv")
+    result = embedpipe(
+        "score", "s3://bucket/model", "s3://bucket/new parts/", "--out", "s3://bucket/out/scored.csv"
+    )
+    assert result["out"] == "s3://bucket/out/scored.csv"
+    assert store.open_input_file("bucket/out/scored.csv").read() == Path("expected.csv").read_bytes()
+    assert not any(Path("artifacts/uploads").iterdir())
+    assert sum(train("s3://bucket/whole.csv")["tasks"]["label"]["rows"].values()) == len(ROWS)
+    assert "only to a disk" in train("whole.csv", "--out", "s3://bucket/model", code=2)
+    assert not Path("s3:").exists()
+
+
+@pytest.mark.xdist_group("s3")
+def test_a_failed_upload_loses_no_work(store, model, data, monkeypatch):
+    upload = s3.upload
+    with monkeypatch.context() as patch:
+        patch.setattr(s3, "upload", lambda file, url: upload(file, Path("s3://gone/out.csv")))
+        assert "s3://gone/out.csv" in embedpipe("score", model, data, "--out", "s3://bucket/out.csv", code=2)
+    assert embedpipe("score", model, data, "--out", "s3://bucket/out.csv")["encoded"] == 0
+    fs.copy_files("bucket/out.csv", str(Path("out.csv").absolute()), store)
+    assert len(read_csv("out.csv")) == 150
+
+
+@pytest.mark.xdist_group("s3")
+def test_a_wrong_url_or_key_is_a_message(store, model, data, monkeypatch):
+    assert "s3://bucket/no.csv does not exist" in embedpipe(
+        "score", model, "s3://bucket/no.csv", "--out", "o.csv", code=2
+    )
+    assert "not in a bucket that exists" in embedpipe(
+        "score", model, data, "--out", "s3://nowhere/o.csv", code=2
+    )
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    assert "AWS credentials" in embedpipe("score", model, data, "--out", "s3://bucket/o.csv", code=2)

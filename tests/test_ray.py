@@ -1,0 +1,183 @@
+"""Real Ray, on loopback. It takes seconds to start, so each test asks several things of one run."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from support import codes, embeddings, embedpipe, finish, free_port, labelled_rows, start, write_csv
+
+from embedpipe import errors
+from embedpipe.scoring import cluster
+
+ON_RAY = "--engine", "ray"
+ENVIRONMENT = os.environ | cluster.NO_TELEMETRY | {"PYTHONUNBUFFERED": "1"}
+ENVIRONMENT |= {"RAY_health_check_period_ms": "300", "RAY_health_check_initial_delay_ms": "0"}
+HEAD = "127.0.0.2:6379"
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 150
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def kill_all(process):
+    with suppress(psutil.NoSuchProcess):
+        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+
+
+@pytest.fixture
+def enclosed():
+    """What to put before a command to run it in a network of its own, where no one else can reach Ray."""
+    alone = ["unshare", "-rn", "sh", "-c", "ip link set lo up && echo ready && exec sleep 600"]
+    if not shutil.which("unshare"):
+        pytest.skip("this system has no network namespaces")
+    with subprocess.Popen(alone, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("this user cannot make a network namespace")
+        yield "nsenter", f"--target={holder.pid}", "--user", "--net", "--preserve-credentials"
+        holder.kill()
+
+
+@contextmanager
+def node(before, *options):
+    ray = Path(sys.executable).with_name("ray")
+    command = [*before, ray, "start", "--block", "--num-cpus=1", "--object-store-memory=200000000", *options]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, cwd="/") as process:
+        try:
+            assert any("Ray runtime started" in line for line in process.stdout)
+            yield process
+        finally:
+            kill_all(process)
+
+
+def actors(node):
+    def is_actor(process):
+        with suppress(psutil.Error):
+            return "MapWorker" in " ".join(process.cmdline())
+
+    return list(filter(is_actor, psutil.Process(node.pid).children(recursive=True)))
+
+
+def test_two_nodes_lose_no_row_to_a_killed_actor_node_or_driver(model, enclosed):
+    model = Path(shutil.copytree(model, "model")).absolute()
+    texts = [text for text, _ in labelled_rows(600)]
+    write_csv(
+        "in.csv",
+        ["id", "text"],
+        [[row, f"{texts[row % 600]} {row}" * bool(row % 999)] for row in range(24_000)],
+    )
+    scoring = "score", model, "in.csv", "--coverage", 0.9, "--out"
+    on_cluster = *scoring, "out.parquet", *ON_RAY, "--address", HEAD
+
+    def chunks():
+        return len(list(Path().glob(".out.parquet.partial/*.npz")))
+
+    with ExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory())  # a socket's path must be short
+        options = "--head", "--node-ip-address=127.0.0.2", "--include-dashboard=false", f"--temp-dir={folder}"
+        head = stack.enter_context(node(enclosed, *options))
+        blind = "unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', model
+        other = stack.enter_context(
+            node((*enclosed, *blind), f"--address={HEAD}", "--node-ip-address=127.0.0.3")
+        )
+        driver = start(*on_cluster, before=enclosed, env=ENVIRONMENT)
+        wait_for(lambda: chunks() >= 1 or driver.poll())
+        assert len(actors(head)) == len(actors(other)) == 1, driver.poll() and driver.communicate()
+        driver.send_signal(signal.SIGKILL)
+        driver.communicate()
+        saved = chunks()
+        assert not Path("out.parquet").exists()
+
+        driver = start(*on_cluster, before=enclosed, env=ENVIRONMENT)
+        wait_for(lambda: chunks() > saved or driver.poll())
+        actors(head)[0].kill()
+        kill_all(other)
+        print(time.time())
+        result = finish(driver)
+        print(time.time())
+    expected = embedpipe(*scoring, "expected.parquet")
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("out.parquet"), pd.read_parquet("expected.parquet"), atol=1e-6
+    )
+    assert 0 < result["encoded"] <= 24_000 - 4000 * saved
+    assert result["warnings"] == expected["warnings"]
+
+
+def test_with_no_address_a_local_ray_encodes_a_folder_and_leaves_nothing_running(encoder):
+    Path("parts").mkdir()
+    for part in range(3):
+        write_csv(f"parts/{part}.csv", ["text", "label"], [*labelled_rows(100, part), ["", "none"]])
+    encoding = "encode", "parts", "--text", "text", "--encoder", encoder, "--threads", 1, "--out"
+    driver = start(*encoding, "out.parquet", *ON_RAY, start_new_session=True)
+    started = wait_for(
+        lambda: driver.poll() or (actors(driver) and psutil.Process(driver.pid).children(recursive=True))
+    )
+    result = finish(driver)
+    embedpipe(*encoding, "expected.parquet")
+    np.testing.assert_allclose(embeddings("out.parquet"), embeddings("expected.parquet"), atol=1e-6)
+    assert (result["rows"], codes(result)) == (303, {"empty_texts"})
+    wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in started))
+
+
+def test_an_address_with_no_cluster_is_a_message(model, data):
+    scoring = "score", model, data, "--out", "out.csv"
+    assert "no Ray cluster answers" in embedpipe(
+        *scoring, *ON_RAY, "--address", f"127.0.0.1:{free_port()}", code=2
+    )
+    for address in "ray://127.0.0.1:10001", "127.0.0.1", "127.0.0.1:port":
+        assert "is not HOST:PORT" in embedpipe(*scoring, *ON_RAY, "--address", address, code=2)
+    assert "Add --engine ray" in embedpipe(*scoring, "--address", "127.0.0.1:1", code=2)
+
+
+def test_a_port_that_stays_silent_is_given_up(model, data):
+    program = "from embedpipe.scoring import cluster; cluster._SECONDS_TO_JOIN = 1; import embedpipe.__main__"
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        options = "--out", "out.csv", *ON_RAY, "--address", f"127.0.0.1:{silent.getsockname()[1]}"
+        done = subprocess.run(
+            [sys.executable, "-c", program, "score", model, data, *options],
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+    assert done.returncode == 2
+    assert "no Ray cluster answers there (not in 1 s)" in done.stderr
+
+
+def test_rays_own_reports_fail_before_they_open_a_socket(monkeypatch):
+    import requests
+
+    for name, value in cluster.NO_TELEMETRY.items():
+        monkeypatch.setenv(name, value)
+    for scheme in "http", "https":
+        with pytest.raises(requests.exceptions.InvalidProxyURL):
+            requests.get(f"{scheme}://127.0.0.1:{free_port()}")
+
+
+def test_each_gpu_gets_an_actor_and_else_each_core():
+    from embedpipe.scoring.ray_engine import Crew
+
+    assert Crew.of({"CPU": 16.0, "GPU": 8.0}, "auto") == Crew(actors=8, gpus=1, threads=2)
+    assert Crew.of({"CPU": 16.0, "GPU": 8.0}, "cpu") == Crew.of({"CPU": 16.0}, "auto") == Crew(16, 0, 1)
+
+
+def test_a_missing_extra_names_its_install_command(model, data, monkeypatch):
+    monkeypatch.setattr(errors, "find_spec", lambda package: None)
+    assert 'pip install "embedpipe[ray]"' in embedpipe(
+        "score", model, data, "--out", "o.csv", *ON_RAY, code=2
+    )
