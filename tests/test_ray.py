@@ -19,6 +19,7 @@ from support import codes, embeddings, embedpipe, finish, free_port, labelled_ro
 
 from embedpipe import errors
 from embedpipe.scoring import cluster
+from embedpipe.scoring.files import InputFile
 
 ON_RAY = "--engine", "ray"
 ENVIRONMENT = os.environ | cluster.NO_TELEMETRY | {"PYTHONUNBUFFERED": "1"}
@@ -74,13 +75,13 @@ def actors(node):
     return list(filter(is_actor, psutil.Process(node.pid).children(recursive=True)))
 
 
-def test_two_nodes_lose_no_row_to_a_killed_actor_node_or_driver(model, enclosed):
+def test_two_nodes_lose_no_row_to_a_killed_node_or_driver(model, enclosed):
     model = Path(shutil.copytree(model, "model")).absolute()
     texts = [text for text, _ in labelled_rows(600)]
     write_csv(
         "in.csv",
         ["id", "text"],
-        [[row, f"{texts[row % 600]} {row}" * bool(row % 999)] for row in range(24_000)],
+        [[row, f"{texts[row % 600]} {row}" * bool(row % 999)] for row in range(40_000)],
     )
     scoring = "score", model, "in.csv", "--coverage", 0.9, "--out"
     on_cluster = *scoring, "out.parquet", *ON_RAY, "--address", HEAD
@@ -97,41 +98,39 @@ def test_two_nodes_lose_no_row_to_a_killed_actor_node_or_driver(model, enclosed)
             node((*enclosed, *blind), f"--address={HEAD}", "--node-ip-address=127.0.0.3")
         )
         driver = start(*on_cluster, before=enclosed, env=ENVIRONMENT)
-        wait_for(lambda: chunks() >= 1 or driver.poll())
+        wait_for(lambda: chunks() or driver.poll())
         assert len(actors(head)) == len(actors(other)) == 1, driver.poll() and driver.communicate()
-        driver.send_signal(signal.SIGKILL)
-        driver.communicate()
-        saved = chunks()
-        assert not Path("out.parquet").exists()
-
-        driver = start(*on_cluster, before=enclosed, env=ENVIRONMENT)
-        wait_for(lambda: chunks() > saved or driver.poll())
-        actors(head)[0].kill()
         kill_all(other)
-        print(time.time())
-        result = finish(driver)
-        print(time.time())
-    expected = embedpipe(*scoring, "expected.parquet")
+        assert any("A Ray worker was lost" in line for line in driver.stderr)
+        before = chunks()
+        wait_for(lambda: chunks() > before + 1 or driver.poll())
+        driver.kill()
+        assert driver.communicate()[0] == ""
+    saved = chunks()
+    result, expected = embedpipe(*scoring, "out.parquet"), embedpipe(*scoring, "expected.parquet")
     pd.testing.assert_frame_equal(
         pd.read_parquet("out.parquet"), pd.read_parquet("expected.parquet"), atol=1e-6
     )
-    assert 0 < result["encoded"] <= 24_000 - 4000 * saved
+    assert 0 < result["encoded"] <= 40_000 - 4000 * saved
     assert result["warnings"] == expected["warnings"]
 
 
-def test_with_no_address_a_local_ray_encodes_a_folder_and_leaves_nothing_running(encoder):
+def test_with_no_address_a_local_ray_goes_on_with_a_folder_and_leaves_nothing_running(encoder, monkeypatch):
     Path("parts").mkdir()
     for part in range(3):
         write_csv(f"parts/{part}.csv", ["text", "label"], [*labelled_rows(100, part), ["", "none"]])
     encoding = "encode", "parts", "--text", "text", "--encoder", encoder, "--threads", 1, "--out"
-    driver = start(*encoding, "out.parquet", *ON_RAY, start_new_session=True)
+    embedpipe(*encoding, "expected.parquet")
+    monkeypatch.setattr(InputFile, "has_changed", lambda _: signal.raise_signal(signal.SIGINT))
+    embedpipe(*encoding, "out.parquet", code=130)
+    next(Path().glob(".out.parquet.partial/*-1.npz")).write_bytes(b"damaged")
+    driver = start(*encoding, "out.parquet", *ON_RAY, "--quiet")
     started = wait_for(
         lambda: driver.poll() or (actors(driver) and psutil.Process(driver.pid).children(recursive=True))
     )
     result = finish(driver)
-    embedpipe(*encoding, "expected.parquet")
     np.testing.assert_allclose(embeddings("out.parquet"), embeddings("expected.parquet"), atol=1e-6)
-    assert (result["rows"], codes(result)) == (303, {"empty_texts"})
+    assert (result["rows"], result["encoded"], codes(result)) == (303, 101, {"empty_texts"})
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in started))
 
 

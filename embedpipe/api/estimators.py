@@ -65,6 +65,8 @@ class _Supervised(TextEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on every row. `y` and `sample_weight` go by position, whatever their index."""
         rows = self._learn_columns(X)
+        if len(rows) < 2:
+            raise ArgumentError("X has 1 sample, from which nothing can be learnt. Give more rows.")
         if y is None:
             raise ArgumentError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         kind, labels = self._learn_labels(y)

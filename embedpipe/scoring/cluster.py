@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stdout
@@ -28,7 +27,6 @@ def joined(address: str | None, runtime: Runtime) -> Iterator[None]:
         _knock(address)
     else:  # its ports take work from anyone, so they stay on loopback
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # its C++ writes to standard error
     import ray
 
     init = partial(ray.init, log_to_driver=False, logging_level=logging.CRITICAL)
@@ -38,11 +36,11 @@ def joined(address: str | None, runtime: Runtime) -> Iterator[None]:
             _join(partial(init, address), address)
         else:
             init("local", num_cpus=runtime.threads, include_dashboard=False)
-    try:
-        with redirect_stdout(sys.stderr):  # Ray prints there when a node is lost
+    with redirect_stdout(None):  # Ray prints its log there when a node is lost
+        try:
             yield
-    finally:
-        ray.shutdown()
+        finally:
+            ray.shutdown()
 
 
 def _knock(address: str) -> None:

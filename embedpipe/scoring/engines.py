@@ -1,7 +1,7 @@
 """Choosing where a file's chunks are worked on."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from embedpipe.errors import require_extra
@@ -24,7 +24,7 @@ def engines(ray: OnRay | None, runtime: Runtime) -> Iterator[StartEngine]:
     require_extra("--engine ray", package="ray", extra="ray")
     from embedpipe.scoring.cluster import joined
 
-    with joined(ray.address, runtime):
+    with joined(ray.address, runtime), ExitStack() as started:
         from embedpipe.scoring.ray_engine import RayEngine
 
-        yield lambda source, work, cargo: RayEngine(source, cargo, runtime)
+        yield lambda source, work, cargo: started.enter_context(closing(RayEngine(source, cargo, runtime)))

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterator
+import warnings
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from embedpipe.scoring.work import Cargo, Cells, Source, Values
 from embedpipe.tables.table import ROWS_PER_CHUNK
 
 _PIECES_AN_ACTOR, _LEAST_PIECE = 16, 64  # with fewer, most actors would wait for the last piece
+_MOST_FAILURES_IN_A_ROW = 3
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,8 @@ class Crew:
 class RayEngine:
     def __init__(self, source: Source, cargo: Cargo, runtime: Runtime) -> None:
         self._source, self._cargo, self._runtime = source, cargo, runtime
-        self._results: Iterator[Done] | None = None
-        self.encoded, self.started = 0, time.perf_counter()
+        self._results: Generator[Done, None, None] | None = None
+        self.encoded, self.started, self._has_results = 0, time.perf_counter(), False
 
     def prepare(self, number: int, cells: Cells) -> tuple[int, int]:
         return number, len(cells)
@@ -60,24 +62,40 @@ class RayEngine:
                 rows -= size
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _run(self, first: Place) -> Iterator[Done]:
-        reporter = self._runtime.reporter
-        try:
-            for count, done in enumerate(self._dataset(first)):
-                if done.error:
-                    raise InputError(f"A Ray worker stopped: {done.error}")
-                if not count:
-                    self.started = time.perf_counter() - done.seconds
-                for notice in done.warnings:
-                    reporter.warn(notice.code, notice.message)
-                self.encoded += done.encoded
-                yield done
-        except RayError as error:
-            cause = str(error).strip().splitlines()[-1].rstrip(".")
-            raise InputError(
-                f"Ray failed ({cause}). Check that every node has this embedpipe, and memory for the model. "
-                "The same command goes on from the work that is done."
-            ) from None
+    def close(self) -> None:
+        if self._results:
+            self._results.close()
+
+    def _run(self, first: Place) -> Generator[Done, None, None]:
+        """When a worker is lost, a new crew of the nodes that are left goes on from the first missing piece.
+
+        Ray would bring an actor back by itself, but waits for room to do so, which a lost node takes with it.
+        """
+        failures = 0
+        while True:
+            try:
+                for done in self._dataset(first):
+                    self._account(done)
+                    first, failures = (done.place[0], done.place[1] + 1), 0
+                    yield done
+                return
+            except RayError as error:
+                cause = str(error).strip().splitlines()[-1].rstrip(".")
+                if (failures := failures + 1) == _MOST_FAILURES_IN_A_ROW:
+                    raise InputError(
+                        f"Ray failed {failures} times at the same rows ({cause}). Check that every node has "
+                        "this embedpipe, and memory for the model. Then the same command goes on from there."
+                    ) from None
+                self._runtime.reporter.note("A Ray worker was lost. Its rows go to the others.")
+
+    def _account(self, done: Done) -> None:
+        if done.error:
+            raise InputError(f"A Ray worker stopped: {done.error}")
+        if not self._has_results:
+            self.started, self._has_results = time.perf_counter() - done.seconds, True
+        for notice in done.warnings:
+            self._runtime.reporter.warn(notice.code, notice.message)
+        self.encoded += done.encoded
 
     def _dataset(self, first: Place) -> Iterator[Done]:
         cargo, rows = self._cargo, self._source.table.rows
@@ -97,6 +115,8 @@ class RayEngine:
             batch_format="pyarrow",
             num_cpus=crew.threads,
             num_gpus=crew.gpus,
+            max_restarts=0,
+            max_task_retries=0,
         )
         return map(unpacked, results.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0))
 
@@ -105,4 +125,5 @@ def _configure(context: DataContext) -> None:
     context.execution_options.preserve_order = True
     context.target_max_block_size = context.target_min_block_size = 1  # a piece goes on once it is read
     context.enable_progress_bars = context.print_on_execution_start = False
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_restarts has no other way in
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
