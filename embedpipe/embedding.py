@@ -55,6 +55,7 @@ class CachedEmbedder:
         self._encoder = _load(checkpoint, digests, spec, runtime)
         self.name, self.checkpoint, self.digests, spec = name, checkpoint, dict(digests), self._encoder.spec
         self.spec, self.width, self.encoded = spec, self._encoder.width, 0
+        self._is_english = is_english(checkpoint, self._encoder.tokenize)
         self._cache, self._fills_cache = None, fills_cache
         if runtime.use_cache:
             folder = cache_root(runtime.artifacts) / digest_value(
@@ -103,8 +104,7 @@ class CachedEmbedder:
         return entries.take(pending.entry_of_text)
 
     def check_language(self, texts: Sequence[str], place: str, reporter: Reporter) -> None:
-        tokenize = self._encoder.tokenize
-        if is_english(self.checkpoint, tokenize) and (share := foreign_share(texts, tokenize)) > 0.5:
+        if self._is_english and (share := foreign_share(texts, self._encoder.tokenize)) > 0.5:
             reporter.warn(
                 Code.NOT_ENGLISH,
                 f"{place}: about {share:.0%} of the texts do not look English, and {self.name} knows only "

@@ -79,7 +79,8 @@ class Model:
         chunks = computed(source, scorer, LocalEngine(scorer), reporter)
         parts = [pa.table(scorer.columns(values)) for _, values in chunks]
         scored = pa.concat_tables(parts) if parts else pa.schema(scorer.fields()).empty_table()
-        result = scored.to_pandas(use_threads=False).set_axis(rows.index)
+        result = scored.to_pandas(use_threads=False)
+        result.index = rows.index
         if has_columns(frame):
             result.columns = free_names(scored.column_names, list(map(str, rows.columns)), reporter)
             result = pd.concat([rows, result], axis=1)

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save
-from scipy import sparse
 
 from embedpipe.features import blocks
-from embedpipe.features.ngrams import Vocabulary
+from embedpipe.features.ngrams import Vocabulary, stacked
 from embedpipe.features.overlap import overlap
 
 _UNITS = "words", "characters"
@@ -34,7 +33,7 @@ class Lexicon:
         starts = range(0, len(sides[0]), _ROWS_AT_ONCE)
         parts = [self._blocks([side[start : start + _ROWS_AT_ONCE] for side in sides]) for start in starts]
         return {
-            name: (sparse.vstack if name in blocks.SPARSE else np.vstack)([part[name] for part in parts])
+            name: (stacked if name in blocks.SPARSE else np.vstack)([part[name] for part in parts])
             for name in (parts[0] if parts else ())
         }
 

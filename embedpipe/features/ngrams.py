@@ -47,20 +47,35 @@ class Vocabulary:
 
     def weigh(self, texts: Sequence[str]) -> Sparse:
         """A row of unit length for each text, with a column for every bucket. An unseen n-gram is rare."""
-        matrix = sparse.vstack(list(_counts(self.unit, texts)), format="csr")
+        matrix = stacked(list(_counts(self.unit, texts)))
         matrix.data = (1 + np.log(matrix.data)) * self._idf_of_bucket[matrix.indices]
         matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(matrix.indptr))
         return matrix
 
     def known(self, weighed: Sparse) -> Sparse:
-        """Only the columns of this vocabulary."""
-        return weighed[:, self.buckets]
+        """Only the columns of this vocabulary. SciPy's indexing would walk every bucket, even for one text."""
+        columns = self._column_of_bucket[weighed.indices]
+        kept = np.flatnonzero(columns >= 0)
+        starts = np.searchsorted(kept, weighed.indptr).astype(weighed.indptr.dtype)
+        return Sparse(
+            (weighed.data[kept], columns[kept], starts), shape=(weighed.shape[0], len(self.buckets))
+        )
+
+    @cached_property
+    def _column_of_bucket(self) -> NDArray[np.int32]:
+        columns = np.full(_BUCKETS, -1, np.int32)
+        columns[self.buckets] = np.arange(len(self.buckets))
+        return columns
 
     @cached_property
     def _idf_of_bucket(self) -> NDArray[np.float32]:
         idf = np.full(_BUCKETS, self.idf.max(initial=1), np.float32)
         idf[self.buckets] = self.idf
         return idf
+
+
+def stacked(parts: Sequence[Sparse]) -> Sparse:
+    return sparse.vstack(parts, format="csr") if parts[1:] else parts[0]
 
 
 def _counts(unit: str, texts: Sequence[str]) -> Iterator[Sparse]:

@@ -1,7 +1,7 @@
 """From an input table to an output file, chunk by chunk, with nothing lost to a kill."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from embedpipe.scoring.journal import Journal
 from embedpipe.scoring.work import Cells, Engine, Source, Values, Work
 from embedpipe.tables.writing import table_writer
 from embedpipe.threads import prefetch
+
+_ROWS_WORTH_A_THREAD = 100
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,13 @@ def computed(
     """Each chunk with its values. The warnings about the whole table follow the last."""
     table, empty_rows, cut_rows = source.table, 0, 0
 
-    def prepared() -> Iterator[tuple[pa.Table, Cells, Any, Any]]:
+    def prepared() -> Generator[tuple[pa.Table, Cells, Any, Any], None, None]:
         for number, chunk in enumerate(table.chunks()):
             cells, saved = source.cells(chunk), journal and journal.read(number)
             yield chunk, cells, saved, None if saved else engine.prepare(number, cells)
 
-    with reporter.progress(work.label, table.rows) as advance, closing(prefetch(prepared())) as chunks:
+    chunks = prefetch(prepared()) if table.rows > _ROWS_WORTH_A_THREAD else prepared()
+    with reporter.progress(work.label, table.rows) as advance, closing(chunks):
         for number, (chunk, cells, saved, pending) in enumerate(chunks):
             for embedder in () if number else work.embedders:
                 embedder.check_language(cells.sides[0], table.name, reporter)
