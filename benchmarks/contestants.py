@@ -25,7 +25,7 @@ def embedpipe(folder: Path, work: Path, variant: str, device: str) -> Encode:
         "", checkpoint, {}, checkpoint.spec(precision=variant), runtime, fills_cache=False
     )
     print(f"{variant} runs in {embedder.spec.precision}", file=sys.stderr)
-    return lambda texts: np.concatenate([entries.vectors for entries in embedder.embed(texts)])
+    return lambda texts: embedder.embed(texts).vectors
 
 
 def sentence_transformers(folder: Path, work: Path, variant: str, device: str) -> Encode:

@@ -8,6 +8,7 @@ from embedpipe.errors import EmbedpipeError, GateError, InputError
 if TYPE_CHECKING:
     from embedpipe.api.embedder import Embedder
     from embedpipe.api.estimators import TextClassifier, TextRegressor
+    from embedpipe.api.matches import match
     from embedpipe.api.models import load
     from embedpipe.api.pipelines import run
 
@@ -20,6 +21,7 @@ __all__ = [
     "TextClassifier",
     "TextRegressor",
     "load",
+    "match",
     "run",
 ]
 
@@ -29,6 +31,7 @@ _HOMES = {
     "TextClassifier": "estimators",
     "TextRegressor": "estimators",
     "load": "models",
+    "match": "matches",
     "run": "pipelines",
 }
 

@@ -1,6 +1,6 @@
 """Texts to vectors: each distinct text once, from the cache if it is there, else through the encoder."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePath
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.cache.parts import Entries, keys_of
+from embedpipe.cache.parts import KEY, Entries, keys_of
 from embedpipe.cache.upkeep import DESCRIPTION
 from embedpipe.cache.vectors import VectorCache
 from embedpipe.digests import digest_files, digest_value
@@ -86,7 +86,7 @@ class CachedEmbedder:
             entries, found = self._cache.get(keys)
         else:
             found = np.zeros(len(keys), np.bool_)
-            entries = Entries(keys, np.empty((len(keys), self.width), np.float32), found.copy())
+            entries = Entries.empty(keys, self.width)
         missing = np.flatnonzero(~found)
         return Pending(
             entries, missing, self._encoder.tokenize([distinct[i] for i in missing]), entry_of_text
@@ -111,11 +111,14 @@ class CachedEmbedder:
                 "English. Try --encoder sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.",
             )
 
-    def embed(self, texts: Sequence[Text], advance: Advance = lambda texts: None) -> Iterator[Entries]:
-        """The entries of any number of texts, in order, chunk by chunk."""
-        chunks = (texts[start : start + _TEXTS_PER_PART] for start in range(0, len(texts), _TEXTS_PER_PART))
-        for pending in prefetch(map(self.prepare, chunks)):
-            yield self.finish(pending, advance)
+    def embed(self, texts: Sequence[Text], advance: Advance = lambda texts: None) -> Entries:
+        """An entry for each of any number of texts, in order."""
+        whole = Entries.empty(np.empty(len(texts), KEY), self.width)
+        chunks = [slice(start, start + _TEXTS_PER_PART) for start in range(0, len(texts), _TEXTS_PER_PART)]
+        for rows, pending in zip(chunks, prefetch(self.prepare(texts[rows]) for rows in chunks), strict=True):
+            part = self.finish(pending, advance)
+            whole.keys[rows], whole.vectors[rows], whole.cut[rows] = part.keys, part.vectors, part.cut
+        return whole
 
 
 def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec, runtime: Runtime) -> Encoder:

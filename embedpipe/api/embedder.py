@@ -66,15 +66,12 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator)
     def transform(self, X: Any) -> NDArray[np.float32]:
         """A row of float32 for each row."""
         sides, embedder, reporter = self._sides(X), self._ready(), Log()
-        parts = list(embedder.embed(list(chain(*sides))))
+        entries = embedder.embed(list(chain(*sides)))
         embedder.check_language(sides[0], "X", reporter)
-        if parts and (
-            cut := np.hstack([part.cut for part in parts]).reshape(len(sides), -1).any(axis=0).sum()
-        ):
-            reporter.warn(Code.CUT_TEXTS, cut_message(cut, len(sides[0]), embedder.spec.tokens_read))
-        return self._features(
-            np.vstack([np.empty((0, embedder.width), np.float32), *(p.vectors for p in parts)])
-        )
+        if entries.cut.any():
+            cut = entries.cut.reshape(len(sides), -1).any(axis=0)
+            reporter.warn(Code.CUT_TEXTS, cut_message(int(cut.sum()), len(cut), embedder.spec.tokens_read))
+        return self._features(entries.vectors)
 
     def _features(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
         sides = 1 + self._is_pair

@@ -33,6 +33,11 @@ class Entries:
     vectors: NDArray[np.float32]
     cut: NDArray[np.bool_]  # whether the text was over the length limit
 
+    @classmethod
+    def empty(cls, keys: Keys, width: int) -> "Entries":
+        """To be filled in."""
+        return cls(keys, np.empty((len(keys), width), np.float32), np.zeros(len(keys), np.bool_))
+
     def take(self, rows: NDArray[np.int64]) -> "Entries":
         return Entries(self.keys[rows], self.vectors[rows], self.cut[rows])
 

@@ -38,7 +38,7 @@ class VectorCache:
 
     def get(self, keys: Keys) -> tuple[Entries, NDArray[np.bool_]]:
         """An entry for each key, and which of those were found. The others are left to be filled in."""
-        entries = Entries(keys, np.empty((len(keys), self._width), np.float32), np.zeros(len(keys), np.bool_))
+        entries = Entries.empty(keys, self._width)
         found = np.zeros(len(keys), np.bool_)
         with self._lock:
             places = self._index.find(keys)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from embedpipe import __version__
-from embedpipe.cli import apply, cache, demo, generate, plan, stages, sweep, test, tokenizer, train
+from embedpipe.cli import apply, cache, demo, generate, match, plan, stages, sweep, test, tokenizer, train
 from embedpipe.cli.command import MISTAKE, command
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import InputError
@@ -30,7 +30,7 @@ def _root(
 
 def build_app() -> typer.Typer:
     app = typer.Typer(callback=_root, no_args_is_help=True, pretty_exceptions_enable=False)
-    for everyday in train.train, apply.score, test.test, apply.encode, demo.demo:
+    for everyday in train.train, apply.score, test.test, apply.encode, match.match, demo.demo:
         app.command(rich_help_panel="Everyday work")(command(everyday))
     for whole in train.init, stages.run, stages.status, sweep.sweep:
         app.command(rich_help_panel="Stages")(command(whole))

@@ -12,11 +12,15 @@ from embedpipe.cli.options import (
     MACHINE_PANEL,
     DataFile,
     EncoderName,
+    EncoderOverrides,
+    EscapeFormulas,
     Keep,
     Machine,
     NoCache,
+    OutFile,
     Reading,
     TaskName,
+    Text,
     Texts,
 )
 from embedpipe.cli.terminal import Terminal
@@ -66,9 +70,7 @@ class Engines:
 def score(
     model: Annotated[Path, Argument(metavar="MODEL_DIR", help="A folder that `train` wrote.")],
     file: DataFile,
-    out: Annotated[
-        Path, Option(metavar="FILE", help="A .csv, .tsv, .jsonl, .parquet or .xlsx file to write.")
-    ],
+    out: OutFile,
     texts: Texts,
     reading: Reading,
     engines: Engines,
@@ -91,9 +93,7 @@ def score(
     explain: Annotated[
         bool, Option("--explain", help="Add the nearest training rows, and the words that mattered. Slower.")
     ] = False,
-    escape_formulas: Annotated[
-        bool, Option("--escape-formulas", help="In CSV, put ' before a cell that a spreadsheet would run.")
-    ] = False,
+    escape_formulas: EscapeFormulas = False,
     no_cache: NoCache = False,
 ) -> None:
     """Add a model's predictions to a file of any size.
@@ -105,9 +105,8 @@ def score(
         from embedpipe.scoring.columns import Asked
         from embedpipe.scoring.files import Target
         from embedpipe.scoring.score import score_file
-        from embedpipe.tables.table import ReadOptions
 
-        options, asked = ReadOptions(**asdict(reading)), Asked(top_k, coverage, target_accuracy, explain)
+        options, asked = reading.options(), Asked(top_k, coverage, target_accuracy, explain)
         target = Target(out, keep or (), escape_formulas)
         with s3.local_copy(model) as folder:
             saved = SavedTask.open(folder, task)
@@ -117,7 +116,7 @@ def score(
 
 def encode(
     file: DataFile,
-    text: Annotated[list[str], Option(metavar="COL", help="The text column. Repeat it to join fields.")],
+    text: Text,
     out: Annotated[Path, Option(metavar="FILE.parquet", help="The input's columns and `embedding`.")],
     reading: Reading,
     engines: Engines,
@@ -127,14 +126,7 @@ def encode(
     precision: Annotated[
         Precision, Option(help="auto is the fastest that is faithful here.")
     ] = Precision.AUTO,
-    overrides: Annotated[
-        list[str] | None,
-        Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="The encoder's pooling, max_length, windows, prefix or revision.",
-        ),
-    ] = None,
+    overrides: EncoderOverrides = None,
     keep: Keep = None,
     no_cache: NoCache = False,
 ) -> None:
@@ -147,15 +139,12 @@ def encode(
         from embedpipe.scoring.encode import encode_file
         from embedpipe.scoring.files import Target
         from embedpipe.tables.documents import TextColumns
-        from embedpipe.tables.table import ReadOptions
 
         settings = frozen_encoder(
             {"precision": precision.value} | ({"model": encoder} if encoder else {}), overrides or ()
         )
         columns, target = TextColumns(text, is_pair=False), Target(out, keep or ())
-        done = encode_file(
-            file, ReadOptions(**asdict(reading)), columns, settings, target, runtime, engines.ray()
-        )
+        done = encode_file(file, reading.options(), columns, settings, target, runtime, engines.ray())
     _show("Encoded", done, out, terminal)
 
 

@@ -1,7 +1,7 @@
 """`generate`: text from a language model."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -87,11 +87,10 @@ def generate(
         from embedpipe.scoring.files import Target
         from embedpipe.scoring.generate import Request, generate_file
         from embedpipe.tables.documents import TextColumns
-        from embedpipe.tables.table import ReadOptions
 
         request, texts = Request(model, strategy, max_tokens, samples, seed), list[str]()
         if text and out:
-            options = ReadOptions(**asdict(reading))
+            options = reading.options()
             keep = texts.extend if terminal.as_json else lambda _: None
             done = generate_file(
                 request, Path(prompt), options, TextColumns(text, False), Target(out), keep, runtime

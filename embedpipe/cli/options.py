@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +18,7 @@ from embedpipe.threads import usable_cores
 
 if TYPE_CHECKING:
     from embedpipe.tables.documents import TextColumns
+    from embedpipe.tables.table import ReadOptions
 
 _READING, MACHINE_PANEL, _ROWS = "Reading the file", "Machine", "Rows and splits"
 
@@ -43,6 +44,19 @@ EncoderName = Annotated[
     Option(
         metavar="NAME_OR_DIR", help="A Hugging Face Hub name or a folder.", show_default="all-MiniLM-L6-v2"
     ),
+]
+EncoderOverrides = Annotated[
+    list[str] | None,
+    Option(
+        "--set", metavar="KEY=VALUE", help="The encoder's pooling, max_length, windows, prefix or revision."
+    ),
+]
+Text = Annotated[list[str], Option(metavar="COL", help="The text column. Repeat it to join fields.")]
+OutFile = Annotated[
+    Path, Option(metavar="FILE", help="A .csv, .tsv, .jsonl, .parquet or .xlsx file to write.")
+]
+EscapeFormulas = Annotated[
+    bool, Option("--escape-formulas", help="In CSV, put ' before a cell that a spreadsheet would run.")
 ]
 Seed = Annotated[int | None, Option(min=0, help="Seed of training.", show_default="0")]
 Keep = Annotated[list[str] | None, Option(metavar="COL", help="Write only these input columns.")]
@@ -97,6 +111,11 @@ class Reading:
     sheet: Annotated[str, Option(help="A workbook's sheet, by name or number.", rich_help_panel=_READING)] = (
         ""
     )
+
+    def options(self) -> "ReadOptions":
+        from embedpipe.tables.table import ReadOptions
+
+        return ReadOptions(**asdict(self))
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,8 @@ def test(
     """
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.scoring.examination import Candidate, Paper, examine
-        from embedpipe.tables.table import ReadOptions
 
-        paper = Paper(on, ReadOptions(**asdict(reading)), texts.columns(), label, where_values(where))
+        paper = Paper(on, reading.options(), texts.columns(), label, where_values(where))
         candidates = [Candidate.open(folder, task) for folder in models]
         answers, seen = examine(candidates, paper, metric_name(metric), runtime)
     named = list(zip(map(str, models), answers, strict=True))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
@@ -10,12 +9,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from embedpipe.cli.options import DataFile, EncoderName, Machine, Reading
+from embedpipe.cli.options import DataFile, EncoderName, Machine, Reading, Text
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
 
-Text = Annotated[list[str], Option(metavar="COL", help="The text column. Repeat it to join fields.")]
 _FILES = {"tokenizer.json", "tokenizer_config.json"}
 
 
@@ -87,10 +85,9 @@ def _texts(
     """The texts that are not empty, chunk by chunk."""
     from embedpipe.tables.documents import TextColumns, read_sides
     from embedpipe.tables.reading import open_table, rereadable_file
-    from embedpipe.tables.table import ReadOptions
 
     with rereadable_file(file) as (path, name):
-        table = open_table(path, name, ReadOptions(**asdict(reading)), names, terminal)
+        table = open_table(path, name, reading.options(), names, terminal)
         columns = TextColumns(names, is_pair=False).locate(table)
         chunks = filter(None, (list(filter(None, read_sides(chunk, columns)[0])) for chunk in table.chunks()))
         if not (first := next(chunks, None)):

@@ -35,7 +35,7 @@ class Vocabulary:
     idf: NDArray[np.float32]
 
     @classmethod
-    def fit(cls, unit: str, texts: Sequence[str], most: int) -> "Vocabulary":
+    def fit(cls, unit: str, texts: Sequence[str], most: int | None) -> "Vocabulary":
         """The `most` commonest n-grams, of those in two texts or more."""
         frequency = np.zeros(_BUCKETS, np.int64)
         for counts in _counts(unit, texts):
@@ -53,7 +53,7 @@ class Vocabulary:
         return matrix
 
     def known(self, weighed: Sparse) -> Sparse:
-        """Only the columns of this vocabulary. SciPy's indexing would walk every bucket, even for one text."""
+        """Only the columns of this vocabulary. SciPy's indexing would walk every bucket for one text."""
         columns = self._column_of_bucket[weighed.indices]
         kept = np.flatnonzero(columns >= 0)
         starts = np.searchsorted(kept, weighed.indptr).astype(weighed.indptr.dtype)

@@ -115,7 +115,7 @@ class Predictor:
                 sides = [column.to_pylist() for column in examples.columns[2:]]
                 texts = list(chain(*encoder_inputs(sides, self._is_joint[name])))
                 with reporter.progress("Embedding the training rows", len(texts)) as advance:
-                    vectors = np.vstack([part.vectors for part in embedder.embed(texts, advance)])
+                    vectors = embedder.embed(texts, advance).vectors
                 self._neighbours = Neighbours(
                     examples, name, vectors.reshape(-1, len(examples), embedder.width)
                 )

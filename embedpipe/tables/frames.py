@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from embedpipe.errors import InputError
-from embedpipe.tables.table import ROWS_PER_CHUNK, Table, as_text, cells, text_schema, whole_text
+from embedpipe.tables.table import ROWS_PER_CHUNK, Table, as_text, cells, find_column, text_schema, whole_text
 
 
 def has_columns(given: Any) -> bool:
@@ -40,8 +40,7 @@ def as_frame(given: Any) -> pd.DataFrame:
 def frame_table(frame: pd.DataFrame, name: str, wanted: Sequence[str]) -> Table:
     """The wanted columns, as the texts that a file of the frame would hold. Its index plays no part."""
     names = list(map(str, frame.columns))
-    header = Table(name, text_schema(names), 0, "", lambda: iter(()))
-    places = list(dict.fromkeys(map(header.find, wanted)))
+    places = list(dict.fromkeys(find_column(names, column, name) for column in wanted))
     schema, columns = (
         text_schema(names[place] for place in places),
         [frame.iloc[:, place] for place in places],
@@ -53,6 +52,10 @@ def frame_table(frame: pd.DataFrame, name: str, wanted: Sequence[str]) -> Table:
             yield pa.Table.from_arrays([pa.array(each, pa.string()) for each in texts], schema=schema)
 
     return Table(name, schema, len(frame), "a frame", chunks)
+
+
+def column_of(frame: pd.DataFrame, column: str) -> "pd.Series[Any]":
+    return frame.iloc[:, find_column(list(map(str, frame.columns)), column, "The frame")]
 
 
 def as_texts(column: "pd.Series[Any]") -> list[str]:

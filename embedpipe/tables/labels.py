@@ -14,7 +14,7 @@ from embedpipe.tables.table import name_key
 
 MAX_CLASSES = 2_000
 _MOST_NUMERIC_CLASSES = 20
-_YES = {"1", "true", "yes", "y", "positive", "pos"}
+YES = {"1", "true", "yes", "y", "positive", "pos"}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 
 
@@ -103,7 +103,7 @@ def class_names(labels: Sequence[str], place: str, reporter: Reporter) -> dict[s
 def positive_class(classes: Sequence[str], counts: Sequence[int]) -> int:
     """Of two classes, the one that `f1` is about: a yes if one is, else the rarer."""
     keys = list(map(label_key, classes))
-    return next((place for place, key in enumerate(keys) if key in _YES), int(counts[1] <= counts[0]))
+    return next((place for place, key in enumerate(keys) if key in YES), int(counts[1] <= counts[0]))
 
 
 def numbered(labels: Sequence[str], keys: Sequence[str]) -> NDArray[np.int64]:

@@ -42,21 +42,24 @@ class Table:
         check_width(len(self.schema), self.name)
 
     def find(self, column: str) -> int:
-        """The position of a column, whatever the letter case and outer spaces of its name."""
-        names = self.schema.names
-        alike = [index for index, name in enumerate(names) if name_key(name) == name_key(column)]
-        matches = [index for index in alike if names[index] == column] or alike
-        if len(matches) > 1:
-            raise InputError(f"{self.name} has {len(matches)} columns named {column!r}. Rename all but one.")
-        if not matches:
-            hint = suggest(column, names)
-            known = f"Its columns are {listing(names, most=20)}."
-            advice = f"{hint} {known}" if hint.endswith("?") else known
-            looks_like_data = any(len(name.split()) > 6 for name in names)
-            if (column.strip().isdigit() or looks_like_data) and names != positions(len(names)):
-                advice += " If the file has no header, pass --no-header and name columns by position."
-            raise InputError(f"{self.name} has no column {column!r}. {advice}")
-        return matches[0]
+        return find_column(self.schema.names, column, self.name)
+
+
+def find_column(names: list[str], column: str, table: str) -> int:
+    """The position of a column, whatever the letter case and outer spaces of its name."""
+    alike = [index for index, name in enumerate(names) if name_key(name) == name_key(column)]
+    matches = [index for index in alike if names[index] == column] or alike
+    if len(matches) > 1:
+        raise InputError(f"{table} has {len(matches)} columns named {column!r}. Rename all but one.")
+    if not matches:
+        hint = suggest(column, names)
+        known = f"Its columns are {listing(names, most=20)}."
+        advice = f"{hint} {known}" if hint.endswith("?") else known
+        looks_like_data = any(len(name.split()) > 6 for name in names)
+        if (column.strip().isdigit() or looks_like_data) and names != positions(len(names)):
+            advice += " If the file has no header, pass --no-header and name columns by position."
+        raise InputError(f"{table} has no column {column!r}. {advice}")
+    return matches[0]
 
 
 def name_key(name: str) -> str:

@@ -24,20 +24,16 @@ def build(job: Job) -> None:
     embedder = _embedder(job, list(chain(*texts.get("train", ()))))
     inputs = [encoder_inputs(sides, job.settings["joint"]) for sides in texts.values()]
     distinct, places = distinct_texts([text for sides in zip(*inputs, strict=True) for text in chain(*sides)])
-    vectors, cut = np.empty((len(distinct), embedder.width), np.float32), np.empty(len(distinct), np.bool_)
-    done = 0
     with job.runtime.reporter.progress(f"Embedding {task}", len(distinct)) as advance:
-        for entries in embedder.embed(distinct, advance):
-            chunk = slice(done, done := done + len(entries.keys))
-            vectors[chunk], cut[chunk] = entries.vectors, entries.cut
+        entries = embedder.embed(distinct, advance)
     edges = np.cumsum([len(sides[0]) for sides in inputs])[:-1]
     by_part = dict(zip(parts, np.split(places.reshape(len(inputs[0]), -1), edges, axis=1), strict=True))
     for rows, some in by_part.items():
-        np.save(job.out / f"{rows}.npy", vectors[some])  # sides, rows, width
+        np.save(job.out / f"{rows}.npy", entries.vectors[some])  # sides, rows, width
     write_json(job.out / "windows.json", embedder.spec.windows)
     job.encoded = embedder.encoded
     counted = np.hstack([by_part["train" if "train" in parts else "tuning"], by_part["valid"]])
-    if cut_rows := int(cut[counted].any(axis=0).sum()):
+    if cut_rows := int(entries.cut[counted].any(axis=0).sum()):
         job.warn(
             Code.CUT_TEXTS, f"{task}: {cut_message(cut_rows, counted.shape[1], embedder.spec.tokens_read)}"
         )

@@ -1,0 +1,1 @@
+"""Each row's nearest rows, in its own table or in another."""

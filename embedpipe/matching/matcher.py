@@ -1,0 +1,127 @@
+"""From one catalogue or two to pairs: encode, search, rescore, cut, group and sample."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.config.settings import Encoder
+from embedpipe.embedding import CachedEmbedder, cut_message
+from embedpipe.errors import InputError
+from embedpipe.matching.catalogue import NONE, Catalogue
+from embedpipe.matching.exact import Nearest, Places
+from embedpipe.matching.groups import centres
+from embedpipe.matching.judge import Judge, check_can_judge
+from embedpipe.matching.pairs import Pairs
+from embedpipe.matching.search import find_nearest, is_exact
+from embedpipe.matching.similarity import as_points, scores_of
+from embedpipe.model.manifest import SavedTask
+from embedpipe.reporting import Advance, Code
+from embedpipe.runtime import Runtime
+
+MOST_TOP_K = 1000
+_LEAST_CANDIDATES = 10  # for a model to choose among
+_DIGITS = 5  # of a score; float32 has little more after a sum, and equal texts must reach 1
+
+
+@dataclass(frozen=True)
+class Wanted:
+    encoder: Encoder
+    top_k: int = 10
+    model: SavedTask | None = None
+    threshold: float | None = None
+    sample: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.top_k <= MOST_TOP_K:
+            raise InputError(f"--top-k is {self.top_k}. Give a number from 1 to {MOST_TOP_K:,}.")
+        if self.sample is not None and self.sample < 1:
+            raise InputError(f"--sample is {self.sample}. Give 1 or more.")
+        if self.model:
+            check_can_judge(self.model)
+        most = math.inf if self.model and self.model.task.kind == "regress" else 1
+        if self.threshold is not None and not self.threshold <= most:
+            raise InputError(
+                f"--threshold is {self.threshold:g}, which no score can reach. Write it like 0.8."
+            )
+
+
+@dataclass(frozen=True)
+class Matched:
+    pairs: Pairs
+    encoded: int
+    seconds: float
+    recall: float | None  # of an index, on a sample; exact search has none
+
+
+def match_catalogues(left: Catalogue, right: Catalogue, wanted: Wanted, runtime: Runtime) -> Matched:
+    """For duplicates in one catalogue, give it as both."""
+    for catalogue in left, right:
+        if not catalogue.texts:
+            raise InputError(f"{catalogue.name} has no text to match. Check the column.")
+    is_exact(len(left.texts), len(right.texts))
+    return _Matcher(left, right, wanted, runtime).run()
+
+
+class _Matcher:
+    def __init__(self, left: Catalogue, right: Catalogue, wanted: Wanted, runtime: Runtime) -> None:
+        self._left, self._right, self._wanted, self._runtime = left, right, wanted, runtime
+        self._judge = Judge(wanted.model, runtime) if wanted.model else None
+        self._embedder = CachedEmbedder.from_settings(wanted.encoder, runtime)
+
+    def run(self) -> Matched:
+        left, right, wanted, started = self._left, self._right, self._wanted, time.perf_counter()
+        catalogues = [left] if left is right else [left, right]
+        self._points = as_points([each.texts for each in catalogues], list(map(self._vectors, catalogues)))
+        count = min(max(wanted.top_k, _LEAST_CANDIDATES * bool(self._judge)), len(right.texts))
+        nearest, recall = find_nearest(self._points[0], self._points[-1], count, self._runtime)
+        pairs = Pairs.of_rows(left, right, self._ranked(nearest), wanted.top_k)
+        if (threshold := wanted.threshold) is not None:
+            pairs = pairs.take(pairs.scores >= threshold)
+            if left is right:
+                pairs = pairs.grouped(
+                    centres(len(left.texts), *pairs.texts, lambda *sides: self._scores(*sides) >= threshold)
+                )
+        if wanted.sample:
+            pairs = pairs.sampled(wanted.sample, wanted.seed)
+        encoded = self._embedder.encoded + (self._judge.encoded if self._judge else 0)
+        return Matched(pairs, encoded, time.perf_counter() - started, recall)
+
+    def _vectors(self, catalogue: Catalogue) -> NDArray[np.float32]:
+        embedder, reporter = self._embedder, self._runtime.reporter
+        embedder.check_language(catalogue.texts, catalogue.name, reporter)
+        with reporter.progress(f"Embedding {catalogue.name}", len(catalogue.texts)) as advance:
+            entries = embedder.embed(catalogue.texts, advance)
+        if cut := int(catalogue.copies[entries.cut].sum()):
+            message = cut_message(cut, len(catalogue.ids), embedder.spec.tokens_read)
+            reporter.warn(Code.CUT_TEXTS, f"{catalogue.name}: {message}")
+        return entries.vectors
+
+    def _ranked(self, nearest: Nearest) -> Nearest:
+        """By their final scores. A text that several rows of one table have is now a candidate for itself."""
+        places, scores = nearest.places, nearest.scores.astype(np.float64).round(_DIGITS).clip(max=1)
+        if self._left is self._right:
+            is_repeated = self._left.copies > 1
+            places = np.column_stack([np.where(is_repeated, np.arange(len(places)), NONE), places])
+            scores = np.column_stack([np.where(is_repeated, 1, -np.inf), scores])
+        if self._judge:
+            self._judge.settle(self._left.texts)
+            lefts, columns = np.nonzero(places != NONE)
+            with self._runtime.reporter.progress("Rescoring", len(lefts)) as advance:
+                scores[lefts, columns] = self._scores(lefts, places[lefts, columns], advance)
+        order = np.argsort(-scores, axis=1, kind="stable")
+        return Nearest(np.take_along_axis(places, order, 1), np.take_along_axis(scores, order, 1))
+
+    def _scores(self, lefts: Places, rights: Places, advance: Advance = lambda pairs: None) -> NDArray[Any]:
+        if not self._judge:
+            return (
+                scores_of(self._points[0], self._points[-1], lefts, rights).astype(np.float64).round(_DIGITS)
+            )
+        left_texts, right_texts = self._left.texts, self._right.texts
+        return self._judge(
+            [left_texts[each] for each in lefts], [right_texts[each] for each in rights], advance
+        )
