@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo docs test
 
 demo: .venv/installed
 	$(BIN)/embedpipe demo
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

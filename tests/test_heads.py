@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 
-from embedpipe.config.settings import Boosting, Forest, Linear
+from embedpipe.config.heads import Boosting, Forest, Linear
 from embedpipe.evaluation import metrics
 from embedpipe.features.blocks import assemble
 from embedpipe.heads import boosting, forest

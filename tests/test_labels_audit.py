@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from support import TOPICS, codes, contents, embedpipe, labelled_rows, read_csv, write_csv
 
-from embedpipe.config.settings import Task
+from embedpipe.config.task import Task
 from embedpipe.errors import InputError
 from embedpipe.pipeline.stages.prepare import open_tables, prepare
 from embedpipe.reporting import Reporter

@@ -16,8 +16,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from support import FILLERS, LONG, codes, embedpipe, labelled_rows, read_csv, write_csv
 from test_heads import make_problem
 
+from embedpipe.config.heads import Boosting, Forest, Linear, Mlp
 from embedpipe.config.pipeline_file import validate
-from embedpipe.config.settings import Boosting, Forest, Linear, Mlp
 from embedpipe.evaluation.metrics import Aim
 from embedpipe.features import blocks
 from embedpipe.features.lexicon import Lexicon

@@ -10,7 +10,9 @@ import pytest
 from support import codes, embeddings, embedpipe, read_csv
 
 
-@pytest.fixture(autouse=True, params=sorted(Path(__file__).parent.glob("stored/*/")), ids=lambda p: p.name)
+@pytest.fixture(
+    autouse=True, params=sorted(Path(__file__).parent.glob("stored/format-*/")), ids=lambda p: p.name
+)
 def stored(request, in_own_folder):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
 

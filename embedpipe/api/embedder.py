@@ -11,8 +11,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from embedpipe.api.base import TextEstimator, value_errors
 from embedpipe.api.surroundings import Log, PathLike
+from embedpipe.config.heads import Features
 from embedpipe.config.pipeline_file import frozen_encoder, plain
-from embedpipe.config.settings import DEFAULT_ENCODER, Features
+from embedpipe.config.settings import DEFAULT_ENCODER
 from embedpipe.digests import digest_files
 from embedpipe.embedding import CachedEmbedder, cut_message
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec

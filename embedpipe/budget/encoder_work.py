@@ -11,7 +11,7 @@ import numpy as np
 
 from embedpipe.budget.needs import Needs
 from embedpipe.budget.speed import Sides, training_speed
-from embedpipe.config.settings import Adapt, Finetune
+from embedpipe.config.training import Adapt, Finetune
 from embedpipe.digests import digest_files
 from embedpipe.embedding import CachedEmbedder
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text

@@ -1,5 +1,6 @@
 """`demo`: the whole job on the sample that ships in the package."""
 
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,6 +19,7 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
     with machine.runtime(terminal) as runtime:
         from embedpipe.config.one_task import one_task
         from embedpipe.config.pipeline_file import validate
+        from embedpipe.files import atomic_file
         from embedpipe.model.install import install
         from embedpipe.model.manifest import SavedTask
         from embedpipe.pipeline.runner import Run
@@ -28,6 +30,9 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
 
         task = {"train": str(SAMPLES / "tickets.csv"), "text": "text", "label": "team"}
         model, scored = runtime.artifacts / "demo" / "model", runtime.artifacts / "demo" / "scored.csv"
+        for sample in SAMPLES.glob("*.csv"):  # for the tutorial
+            with atomic_file(model.parent / sample.name) as draft:
+                shutil.copyfile(sample, draft)
         run = Run(validate(one_task(task, encoder), Path(), "The demo"), runtime).complete()
         install(run.model, model, terminal)
         done = score_file(

@@ -11,7 +11,9 @@ import tomli_w
 from pydantic import ValidationError
 
 from embedpipe.config.defaults import with_default_ensemble
-from embedpipe.config.settings import FORMAT, Augment, Encoder, Pipeline, Section
+from embedpipe.config.section import Section
+from embedpipe.config.settings import FORMAT, Encoder, Pipeline
+from embedpipe.config.task import Augment
 from embedpipe.errors import InputError, suggest
 
 Settings = TypeVar("Settings", bound=Section)

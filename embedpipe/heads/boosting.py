@@ -7,7 +7,7 @@ from typing import Any
 import lightgbm
 import numpy as np
 
-from embedpipe.config.settings import Boosting
+from embedpipe.config.heads import Boosting
 from embedpipe.heads.problem import Fitted, Problem
 from embedpipe.heads.stored import Head
 from embedpipe.heads.trees import Tree, Trees

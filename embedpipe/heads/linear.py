@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from embedpipe.config.settings import Linear
+from embedpipe.config.heads import Linear
 from embedpipe.heads.lbfgs import Point, minimize
 from embedpipe.heads.problem import Fitted, Problem, Rows
 from embedpipe.heads.stored import Affine, Head, sigmoid

@@ -6,8 +6,9 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from embedpipe import __version__
+from embedpipe.config.heads import Linear
 from embedpipe.config.pipeline_file import dumps
-from embedpipe.config.settings import Linear, Pipeline
+from embedpipe.config.settings import Pipeline
 from embedpipe.features import blocks
 from embedpipe.pipeline.fit_graph import blocks_of
 from embedpipe.pipeline.nodes import Node, Output

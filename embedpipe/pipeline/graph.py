@@ -5,7 +5,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from embedpipe.config.settings import Adapt, Finetune, Pipeline
+from embedpipe.config.settings import Pipeline
+from embedpipe.config.training import Adapt, Finetune
 from embedpipe.features.blocks import encoders_of
 from embedpipe.pipeline.export_graph import ExportGraph
 from embedpipe.pipeline.fit_graph import FitGraph, blocks_of

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from embedpipe.config.settings import Task
+from embedpipe.config.task import Task
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.evaluation.metrics import Aim, metrics_of
 from embedpipe.pipeline.targets import Targets

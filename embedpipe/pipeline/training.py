@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
-from embedpipe.config.settings import EncoderLoop, Loop
+from embedpipe.config.training import EncoderLoop, Loop
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import can_run, choose_device, fastest_float
 from embedpipe.files import link_or_copy, write_json

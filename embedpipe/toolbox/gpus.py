@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from embedpipe.config.defaults import merged
 from embedpipe.config.pipeline_file import checked, read_toml
-from embedpipe.config.settings import Positive, Section
+from embedpipe.config.section import Section
+from embedpipe.config.settings import Positive
 from embedpipe.errors import InputError, suggest
 
 

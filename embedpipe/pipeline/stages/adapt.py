@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.config.settings import Adapt, Reading
+from embedpipe.config.task import Reading
+from embedpipe.config.training import Adapt
 from embedpipe.encoder.checkpoint import Text
 from embedpipe.encoder.vocabulary import words_worth_adding
 from embedpipe.errors import InputError, counted, listing

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedpipe.config.settings import Augment
+from embedpipe.config.task import Augment
 from embedpipe.encoder.hardware import choose_device
 from embedpipe.errors import InputError, counted
 from embedpipe.files import files_under, link_or_copy, read_json, write_json

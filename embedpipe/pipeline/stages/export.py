@@ -7,7 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from embedpipe.config.settings import Pipeline, Task
+from embedpipe.config.settings import Pipeline
+from embedpipe.config.task import Task
 from embedpipe.digests import digest_file, digest_files
 from embedpipe.evaluation.report.page import render
 from embedpipe.features.blocks import EXTRAS, LEXICAL, encoders_of

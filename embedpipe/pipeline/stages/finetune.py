@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from embedpipe.config.settings import Finetune
+from embedpipe.config.training import Finetune
 from embedpipe.errors import InputError
 from embedpipe.features.blocks import encoder_inputs, feature_names
 from embedpipe.files import read_json

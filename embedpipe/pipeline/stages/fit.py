@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from embedpipe.config.settings import Boosting, Forest, Linear
+from embedpipe.config.heads import Boosting, Forest, Linear
 from embedpipe.features.blocks import SPARSE, assemble, assemble_sparse, emphasis, is_ordered, predictions_of
 from embedpipe.files import read_json, write_json
 from embedpipe.heads.problem import Fitted, Problem

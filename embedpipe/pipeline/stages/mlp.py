@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from embedpipe.config.settings import Mlp
+from embedpipe.config.heads import Mlp
 from embedpipe.heads.problem import Fitted, Problem
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.stages.fit import load_problem, save_fitted

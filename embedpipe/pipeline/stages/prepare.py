@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.config.settings import Reading, Task
+from embedpipe.config.task import Reading, Task
 from embedpipe.evaluation.metrics import Aim
 from embedpipe.features.blocks import EXTRAS, Sources
 from embedpipe.files import write_json
