@@ -1,28 +1,42 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Compiling every module of every package would take half of the install, and few are ever imported.
+INSTALL := $(BIN)/pip install --quiet --no-compile $(PINS)
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo docs test
+.PHONY: demo docs test test-oldest pytest
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/embedpipe demo
 
-docs: .venv/installed
+docs: $(VENV)/installed
 	$(BIN)/python docs/generate.py
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+	$(PYTEST)
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --upgrade pip
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable .
+# Every dependency at its lower bound.
+test-oldest:
+	mkdir -p build
+	sed '/^\[project.scripts\]/q' pyproject.toml | grep -oE '[a-z0-9-]+(\[data\])?>=[0-9.]+' \
+		| sed 's/\[data\]//; s/>=/==/; /^hatchling/d' > build/oldest.txt
+	$(MAKE) pytest VENV=build/oldest PINS="--constraint build/oldest.txt"
+
+pytest: $(VENV)/installed-dev
+	$(PYTEST)
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --upgrade pip
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --group dev --editable ".[ray,s3,index,mlflow,wandb]"
+$(VENV)/installed-dev: $(VENV)/installed
+	$(INSTALL) --group dev --editable ".[ray,s3,index,mlflow,wandb]"
 	touch $@

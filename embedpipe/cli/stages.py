@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,20 +10,11 @@ from typer import Argument, Option
 from embedpipe.cli.options import Machine, Overrides, Seed
 from embedpipe.cli.summaries import forecast_lines, show_run
 from embedpipe.cli.terminal import Terminal
+from embedpipe.pipeline import Stage
 from embedpipe.reporting import Code
 
 if TYPE_CHECKING:
     from embedpipe.config.settings import Pipeline
-
-
-class Stage(StrEnum):
-    PREPARE = "prepare"
-    ADAPT = "adapt"
-    FINETUNE = "finetune"
-    EMBED = "embed"
-    FIT = "fit"
-    EVALUATE = "evaluate"
-    EXPORT = "export"
 
 
 Force = Annotated[list[Stage] | None, Option(help="Run this stage again, though it has a result.")]

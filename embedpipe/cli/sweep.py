@@ -12,7 +12,7 @@ from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError
 
 if TYPE_CHECKING:
-    from embedpipe.pipeline.sweep import Trial
+    from embedpipe.pipeline.sweep import Combination
 
 
 def sweep(
@@ -46,25 +46,29 @@ def sweep(
             f"--out {table} is a file that a run reads, and would destroy it. Choose another name."
         )
     with machine.runtime(terminal) as runtime:
-        trials = grid.run(runtime)
-    sweep.write_csv(trials, table)
+        combinations = grid.run(runtime)
+    sweep.write_csv(combinations, table)
     with atomic_file(plot := table.with_suffix(".svg")) as draft:
-        draft.write_text(_plot(trials), encoding="utf-8")
+        draft.write_text(_plot(combinations), encoding="utf-8")
     runs = [
-        {"settings": t.settings, "encoded": t.encoded, "seconds": t.seconds, "tasks": t.tasks} for t in trials
+        {"settings": t.settings, "encoded": t.encoded, "seconds": t.seconds, "tasks": t.tasks}
+        for t in combinations
     ]
-    lines = [*aligned(sweep.as_rows(trials, ".4f")), f"Table: {table}", f"Plot: {plot}"]
+    lines = [*aligned(sweep.as_rows(combinations, ".4f")), f"Table: {table}", f"Plot: {plot}"]
     terminal.result({"runs": runs, "table": str(table), "plot": str(plot)}, lines)
 
 
-def _plot(trials: Sequence["Trial"]) -> str:
+def _plot(combinations: Sequence["Combination"]) -> str:
     from embedpipe.evaluation.plot import Point, score_against_cost
 
     panels: dict[str, list[Point]] = {}
-    for run, trial in enumerate(trials, 1):
-        aims = [f"{name}.{task['metric']}" for name, task in trial.tasks.items()]
-        for name, score in trial.scores.items():
+    for run, combination in enumerate(combinations, 1):
+        aims = [f"{name}.{task['metric']}" for name, task in combination.tasks.items()]
+        for name, score in combination.scores.items():
             if score is not None and name in aims:
-                panels.setdefault(name, []).append(Point(run, trial.seconds, score))
-    legend = [", ".join(f"{key} = {value}" for key, value in trial.typed.items()) for trial in trials]
+                panels.setdefault(name, []).append(Point(run, combination.seconds, score))
+    legend = [
+        ", ".join(f"{key} = {value}" for key, value in combination.typed.items())
+        for combination in combinations
+    ]
     return score_against_cost(panels, legend)

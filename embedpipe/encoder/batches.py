@@ -25,7 +25,7 @@ def by_length(lengths: NDArray[np.int64], budget: int) -> Iterator[NDArray[np.in
 
 
 @dataclass(frozen=True)
-class Run:
+class Stretch:
     """Neighbouring texts of one length. Their tokens view as a dense block, with no mask."""
 
     tokens: slice
@@ -44,14 +44,14 @@ class Batch:
     texts: Tensor  # the text that each token belongs to
     places: Tensor  # and its place in that text
     lengths: Tensor
-    runs: list[Run]
+    stretches: list[Stretch]
 
     @classmethod
     def pack(cls, tokens: Tokens, device: torch.device) -> "Batch":
-        runs, start = [], 0
+        stretches, start = [], 0
         for length, same in groupby(tokens.lengths.tolist()):
             end = start + length * len(list(same))
-            runs.append(Run(slice(start, end), length))
+            stretches.append(Stretch(slice(start, end), length))
             start = end
         owners = np.repeat(np.arange(len(tokens)), tokens.lengths)
         packed = torch.from_numpy(
@@ -61,11 +61,11 @@ class Batch:
             packed = packed.pin_memory()
         packed = packed.to(device, non_blocking=device.type == "cuda")
         ids, types, texts, token_places, lengths = packed.split([start] * 4 + [len(tokens)])
-        return cls(ids, types, texts, token_places, lengths, runs)
+        return cls(ids, types, texts, token_places, lengths, stretches)
 
     @cached_property
     def longest(self) -> int:
-        return max(run.length for run in self.runs)
+        return max(stretch.length for stretch in self.stretches)
 
     @cached_property
     def starts(self) -> Tensor:

@@ -34,11 +34,11 @@ class Kernels:
         """Attention within each text. `bias` is (heads, longest, longest)."""
         qkv = qkv.unflatten(1, (3, heads, -1))
         mixed = torch.empty_like(qkv[:, 0])
-        for run in batch.runs:
-            query, key, value = run.view(qkv).permute(2, 0, 3, 1, 4)  # each: texts, heads, length, size
-            mask = None if bias is None else bias[None, :, : run.length, : run.length].to(qkv.dtype)
+        for stretch in batch.stretches:
+            query, key, value = stretch.view(qkv).permute(2, 0, 3, 1, 4)  # each: texts, heads, length, size
+            mask = None if bias is None else bias[None, :, : stretch.length, : stretch.length].to(qkv.dtype)
             attended = functional.scaled_dot_product_attention(query, key, value, mask)
-            run.view(mixed).copy_(attended.transpose(1, 2))
+            stretch.view(mixed).copy_(attended.transpose(1, 2))
         return mixed.flatten(1)
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:

@@ -45,8 +45,13 @@ class Pooling:
         return cls(pooling.split("+"), 0 if keeps_prefix else prefix_length, pooler)
 
     def __call__(self, states: Tensor, batch: Batch) -> Tensor:
-        parts = states.float().split([run.tokens.stop - run.tokens.start for run in batch.runs])
-        blocks = (part.unflatten(0, (-1, run.length)) for part, run in zip(parts, batch.runs, strict=True))
+        parts = states.float().split(
+            [stretch.tokens.stop - stretch.tokens.start for stretch in batch.stretches]
+        )
+        blocks = (
+            part.unflatten(0, (-1, stretch.length))
+            for part, stretch in zip(parts, batch.stretches, strict=True)
+        )
         vectors = torch.cat([self._pool(block) for block in blocks])
         return self.pooler(vectors).float() if self.modes == ["pooler"] else vectors
 

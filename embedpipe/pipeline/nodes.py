@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from embedpipe.pipeline import Stage
 from embedpipe.pipeline.sources import Source
 
-STAGES = ("prepare", "adapt", "finetune", "embed", "fit", "evaluate", "export")
+STAGES = tuple(stage.value for stage in Stage)
 
 # Each step is a module in `stages`. Raise its version when the same inputs would give other outputs.
 # What only a model folder needs belongs to export, so that a sweep does not pay for it.

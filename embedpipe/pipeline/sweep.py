@@ -23,7 +23,7 @@ _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|(?<!\w)'[^']*'|.""", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Trial:
+class Combination:
     typed: dict[str, str]  # each swept key's value
     encoded: int
     seconds: float
@@ -49,24 +49,24 @@ class Sweep:
         self._pipelines = [load(_overrides(point)) for point in self._points]
         self.sources = dict.fromkeys(source for each in self._pipelines for source in Graph(each).sources())
 
-    def run(self, runtime: Runtime) -> list[Trial]:
+    def run(self, runtime: Runtime) -> list[Combination]:
         """A wrong file, encoder or column shows before the first run. A later fault costs one run."""
         for source in self.sources:
             source.locate(runtime, download=True)
         for pipeline in self._pipelines:
             Run(pipeline, replace(runtime, reporter=Reporter())).complete("prepare")
-        trials: list[Trial] = []
+        combinations: list[Combination] = []
         for number, (point, pipeline) in enumerate(zip(self._points, self._pipelines, strict=True), 1):
             runtime.reporter.note(f"Run {number} of {len(self._points)}: {' '.join(_overrides(point))}")
             run, tasks = Run(pipeline, runtime), {}
             try:
                 tasks = run.complete("evaluate").tasks
             except InputError as error:
-                if number == len(self._points) and not any(trial.tasks for trial in trials):
+                if number == len(self._points) and not any(combination.tasks for combination in combinations):
                     raise
                 runtime.reporter.warn(Code.RUN_FAILED, f"Run {number} has no scores. {error}")
-            trials.append(Trial(point, run.encoded, run.seconds, tasks))
-        return trials
+            combinations.append(Combination(point, run.encoded, run.seconds, tasks))
+        return combinations
 
 
 def _overrides(point: dict[str, str]) -> list[str]:
@@ -97,18 +97,27 @@ def _split(text: str) -> list[str]:
     return [value.strip() for value in values]
 
 
-def as_rows(trials: Sequence[Trial], score_format: str = "") -> list[list[str]]:
-    """A header, then a row for each trial."""
-    names = list(dict.fromkeys(name for trial in trials for name in trial.scores))
-    rows = [["run", *trials[0].typed, *names, "seconds", "encoded"]]
-    for number, trial in enumerate(trials, 1):
+def as_rows(combinations: Sequence[Combination], score_format: str = "") -> list[list[str]]:
+    """A header, then a row for each combination."""
+    names = list(dict.fromkeys(name for combination in combinations for name in combination.scores))
+    rows = [["run", *combinations[0].typed, *names, "seconds", "encoded"]]
+    for number, combination in enumerate(combinations, 1):
         scores = [
-            "" if score is None else format(score, score_format) for score in map(trial.scores.get, names)
+            "" if score is None else format(score, score_format)
+            for score in map(combination.scores.get, names)
         ]
-        rows.append([str(number), *trial.typed.values(), *scores, f"{trial.seconds:.1f}", str(trial.encoded)])
+        rows.append(
+            [
+                str(number),
+                *combination.typed.values(),
+                *scores,
+                f"{combination.seconds:.1f}",
+                str(combination.encoded),
+            ]
+        )
     return rows
 
 
-def write_csv(trials: Sequence[Trial], path: Path) -> None:
+def write_csv(combinations: Sequence[Combination], path: Path) -> None:
     with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(as_rows(trials))
+        csv.writer(file).writerows(as_rows(combinations))

@@ -57,7 +57,7 @@ def open_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> di
 
 
 @dataclass(frozen=True)
-class Part:
+class Portion:
     rows: LabelledRows
     labels: Labels
     blocks: Sources
@@ -66,8 +66,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Prepared:
-    train: Part
-    valid: Part
+    train: Portion
+    valid: Portion
     folds: NDArray[np.int64]
     audit_folds: NDArray[np.int64]  # several, even where the heads have only the tuning rows
     hashes: NDArray[np.uint64]  # of the training rows
@@ -78,11 +78,11 @@ class Prepared:
 
     def save(self, folder: Path) -> None:
         """In many files, so that a change to one leaves the readers of the others cached."""
-        for name, part in ("train", self.train), ("valid", self.valid):
-            save_texts(part.rows.sides, folder / f"{name}-texts.parquet")
-            part.labels.save(folder / f"{name}-labels.safetensors")
-            save_blocks(part.blocks, folder / f"{name}-blocks.safetensors")
-            ShownRows(part.rows.numbers, part.shown_labels, part.rows.sides).save(
+        for name, portion in ("train", self.train), ("valid", self.valid):
+            save_texts(portion.rows.sides, folder / f"{name}-texts.parquet")
+            portion.labels.save(folder / f"{name}-labels.safetensors")
+            save_blocks(portion.blocks, folder / f"{name}-blocks.safetensors")
+            ShownRows(portion.rows.numbers, portion.shown_labels, portion.rows.sides).save(
                 folder / f"{name}-rows.parquet"
             )
         save_texts(self.train.rows.where(self.train.labels.is_tuning).sides, folder / "tuning-texts.parquet")
@@ -142,16 +142,16 @@ def prepare(
         for column, cells in zip(task.extra, train.extras, strict=True)
     ]
     valid_labels = Labels(targets.valid, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
-    skipped = sum(part.skipped for part in read.values())
+    skipped = sum(portion.skipped for portion in read.values())
 
-    def part(rows: LabelledRows, labels: Labels) -> Part:
-        return Part(rows, labels, _extra_blocks(extras, rows, reporter), targets.shown(labels.targets))
+    def portion(rows: LabelledRows, labels: Labels) -> Portion:
+        return Portion(rows, labels, _extra_blocks(extras, rows, reporter), targets.shown(labels.targets))
 
     aim = aim_of(task, kind, targets, rows.place)
     summary = summarise(task, aim, targets, extras, skipped, corrections)
     return Prepared(
-        train=part(train, Labels(targets.train, is_tuning, weights)),
-        valid=part(valid, valid_labels),
+        train=portion(train, Labels(targets.train, is_tuning, weights)),
+        valid=portion(valid, valid_labels),
         folds=held,
         audit_folds=dealt,
         hashes=hashes,
