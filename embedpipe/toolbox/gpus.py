@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from embedpipe.config.defaults import merged
 from embedpipe.config.pipeline_file import checked, read_toml
-from embedpipe.config.section import Section
-from embedpipe.config.settings import Positive
+from embedpipe.config.section import Positive, Section
 from embedpipe.errors import InputError, suggest
 
 
