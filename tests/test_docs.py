@@ -75,7 +75,7 @@ def test_the_pipeline_in_the_docs_is_valid():
 
 
 @pytest.mark.parametrize(
-    ("name", "command"), GENERATOR["commands"](), ids=lambda each: each if isinstance(each, str) else ""
+    ("name", "command"), list(GENERATOR["commands"]()), ids=lambda each: each if isinstance(each, str) else ""
 )
 def test_a_commands_help_has_an_example_of_it(name, command):
     example = command.help.partition("Example: embedpipe ")[2]

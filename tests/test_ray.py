@@ -1,6 +1,7 @@
 """Real Ray, on loopback. It takes seconds to start, so each test asks several things of one run."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -24,6 +25,7 @@ from embedpipe.scoring.files import InputFile
 ON_RAY = "--engine", "ray"
 ENVIRONMENT = os.environ | cluster.NO_TELEMETRY | {"PYTHONUNBUFFERED": "1"}
 ENVIRONMENT |= {"RAY_health_check_period_ms": "300", "RAY_health_check_initial_delay_ms": "0"}
+ENVIRONMENT |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 HEAD = "127.0.0.2:6379"
 
 
@@ -152,6 +154,7 @@ def test_a_port_that_stays_silent_is_given_up(model, data):
             [sys.executable, "-c", program, "score", model, data, *options],
             capture_output=True,
             text=True,
+            env=ENVIRONMENT,
             timeout=100,
         )
     assert done.returncode == 2
