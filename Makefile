@@ -5,9 +5,8 @@ BIN := $(VENV)/bin
 # Those few are compiled on first use, and kept.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile $(PINS)
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: demo docs test test-oldest pytest
+.PHONY: demo docs lint pytest test test-all test-oldest
 
 demo: $(VENV)/installed
 	$(BIN)/embedpipe demo
@@ -16,11 +15,15 @@ docs: $(VENV)/installed
 	$(BIN)/python docs/generate.py
 
 test: $(VENV)/installed-dev
+	$(MAKE) --jobs 2 lint pytest ONLY="not slow"
+
+test-all: lint pytest
+
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(PYTEST)
 
 # Every dependency at its lower bound.
 test-oldest:
@@ -30,7 +33,7 @@ test-oldest:
 	$(MAKE) pytest VENV=build/oldest PINS="--constraint build/oldest.txt"
 
 pytest: $(VENV)/installed-dev
-	$(PYTEST)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m "$(ONLY)"
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import settings
 from support import FAST_HEADS, embedpipe, labelled_rows, make_encoder, write_csv
 
+gc.set_threshold(100_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -26,6 +26,7 @@ TOPICS = {
 FILLERS = ["the", "a", "very", "old", "new", "big", "small", "red", "good", "bad", "query", "one", "two"]
 FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet"]
 FAST_HEADS = "--set", "heads.forest.trees=10", "--set", "heads.boosting.trees=10", "--threads", "1"
+FAST_HEADS += "--set", "heads.linear.penalty=0.1"
 _APP = build_app()
 
 

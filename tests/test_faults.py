@@ -42,8 +42,14 @@ def leftovers():
 
 
 @pytest.fixture
-def training(data, encoder):
+def whole_training(data, encoder):
     return "train", data, "--text", "text", "--label", "label", "--encoder", encoder, *FAST_HEADS
+
+
+@pytest.fixture
+def training(whole_training):
+    """With two heads, as a new process takes seconds to import what the others need."""
+    return *whole_training, "--set", "tasks.label.heads=linear,forest"
 
 
 @pytest.fixture
@@ -51,8 +57,9 @@ def large():
     return write_csv("large.csv", ["text", "label"], labelled_rows(20_000))
 
 
-def test_kill_9_at_many_points_of_every_stage(training):
-    embedpipe(*training, "--finetune", "--no-cache", "--out", "straight")
+@pytest.mark.slow
+def test_kill_9_at_many_points_of_every_stage(whole_training):
+    embedpipe(*whole_training, "--finetune", "--no-cache", "--out", "straight")
     strides = {"prepare": 5, "finetune": 6, "embed": 11, "fit": 9, "evaluate": 3, "export": 17}
     kills = crash(
         "none",
@@ -231,14 +238,15 @@ def test_a_downloaded_encoder_needs_no_network_and_stays_pinned(training, encode
     assert f'revision = "{"a" * 40}"' in Path("model/pipeline.toml").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("imports", ["torch, lightgbm", "lightgbm, torch"])
-def test_torch_and_lightgbm_work_in_either_import_order(training, imports):
+def test_torch_and_lightgbm_work_in_either_import_order(whole_training, imports):
     script = f"import {imports}; from embedpipe.cli.app import main; main()"
     command = [
         sys.executable,
         "-c",
         script,
-        *map(str, training),
+        *map(str, whole_training),
         "--threads",
         "2",
         "--out",
@@ -249,6 +257,7 @@ def test_torch_and_lightgbm_work_in_either_import_order(training, imports):
     assert result["tasks"]["label"]["heads"]["boosting"]["accuracy"] > 0.6
 
 
+@pytest.mark.slow
 def test_memory_levels_off_over_long_distinct_texts(model):
     def peak_megabytes(rows):
         write_csv("in.csv", ["text"], ([f"{index} " + "savanna orchard " * 750] for index in range(rows)))

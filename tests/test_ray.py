@@ -77,6 +77,7 @@ def actors(node):
     return list(filter(is_actor, psutil.Process(node.pid).children(recursive=True)))
 
 
+@pytest.mark.slow
 def test_two_nodes_lose_no_row_to_a_killed_node_or_driver(model, enclosed):
     model = Path(shutil.copytree(model, "model")).absolute()
     texts = [text for text, _ in labelled_rows(600)]

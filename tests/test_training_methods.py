@@ -356,6 +356,7 @@ def test_adapt_leaves_out_held_out_texts_however_they_come(run, keys):
     assert epochs("adapt")[0]["rows"]["masked_tokens"] == len(unseen) - int(0.05 * len(unseen))
 
 
+@pytest.mark.slow
 def test_steps_reach_mlflow_and_wandb_only_when_asked(run):
     mlflow, _ = pytest.importorskip("mlflow"), pytest.importorskip("wandb")
     run(["topic"], "[heads.mlp]\nepochs = 2")

@@ -1,5 +1,7 @@
 """The command line. A command imports its heavy libraries when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -62,6 +64,9 @@ def _group(purpose: str, *functions: Callable[..., None]) -> typer.Typer:
 
 
 def main() -> None:
+    # Imports make many lasting objects, and walking over them would take an eighth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty() or "--quiet" in sys.argv:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
