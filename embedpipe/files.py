@@ -76,6 +76,16 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
+def preserve(source: Path, target: Path, artifacts: Path) -> None:
+    """Link a stage's result or a file of the Hub's cache. Copy any other, as its owner may write over it."""
+    real = source.resolve()
+    if real.is_relative_to(artifacts.resolve()) or (source.is_symlink() and "blobs" in real.parts):
+        link_or_copy(real, target)
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(real, target)
+
+
 @contextmanager
 def locked(path: Path, reporter: Reporter) -> Iterator[None]:
     """Hold the lock file `path`. The system frees it when its holder dies."""

@@ -1,6 +1,7 @@
 """Files at `s3://` URLs. A `Path` holds such a URL with one slash, which marks it."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,10 +21,10 @@ def shown(path: Path) -> str:
 
 
 def refuse_url(out: Path) -> None:
-    if is_url(out):
-        raise InputError(
-            f"--out {shown(out)}: this is written only to a disk. Name a local path, then copy it."
-        )
+    """Of any scheme, or it would become a folder with a name like `gs:`."""
+    if re.match(r"\w\w+:/", out.as_posix()):
+        url = out.as_posix().replace(":/", "://", 1)
+        raise InputError(f"--out {url}: this is written only to a disk. Name a local path, then copy it.")
 
 
 @contextmanager
@@ -55,7 +56,13 @@ def check_bucket(path: Path) -> None:
     from pyarrow import fs
 
     with _connected(path) as store:
-        if len(path.parts) < 3 or store.get_file_info(path.parts[1]).type == fs.FileType.NotFound:
+        try:
+            is_absent = store.get_file_info(path.parts[1]).type == fs.FileType.NotFound
+        except OSError as error:
+            if "ACCESS_DENIED" not in str(error):
+                raise
+            is_absent = False  # some may write under a prefix, and yet not look at its bucket
+        if is_absent or len(path.parts) < 3:
             raise InputError(f"{shown(path)} is not in a bucket that exists. Check the URL.")
 
 

@@ -20,7 +20,7 @@ from embedpipe import Embedder, InputError, TextClassifier, TextRegressor
 from embedpipe.encoder.engine import Encoder
 
 ROWS = pd.DataFrame(labelled_rows(90), columns=["text", "label"]).sample(frac=1, random_state=0)
-LINEAR = {"tasks.label.heads": "linear"}
+LINEAR = {"tasks.label.heads": "linear", "heads.linear.penalty": 0.1}
 
 
 @pytest.fixture
@@ -72,6 +72,13 @@ def test_labels_come_back_in_their_own_type_and_order(classifier, labels):
     assert list(classifier.classes_[classifier.predict_proba(ROWS.text).argmax(1)]) == list(predicted)
 
 
+@pytest.mark.parametrize(("labels", "kind"), [((2**53, 2**53 + 1), "Int64"), ((False, True), "boolean")])
+def test_nullable_labels_stay_whole_and_settings_need_not_know_their_name(classifier, labels, kind):
+    y = pd.Series([labels[each == "apple"] for each in ROWS.label], dtype=kind, name="team")
+    predicted = classifier.fit(ROWS.text, y).predict(ROWS.text)
+    assert (predicted.dtype, set(predicted.tolist())) == (y.dtype.numpy_dtype, set(labels))
+
+
 def test_a_row_with_no_text_gets_the_shares_of_training(classifier):
     classifier.fit([*ROWS.text, None], [*ROWS.label.replace("mango", "apple"), "lost"])
     np.testing.assert_allclose(classifier.predict_proba([None, " "]), [[2 / 3, 0, 1 / 3]] * 2)
@@ -84,6 +91,13 @@ def test_a_matrix_of_flags_is_several_labels(classifier):
         {"zebra": ROWS.label == "zebra", "fruit": ROWS.label != "zebra", "apple": ROWS.label == "apple"}
     )
     assert (classifier.fit(ROWS.text, flags.astype(int)).predict(ROWS.text) == flags).all(axis=1).mean() > 0.9
+
+
+def test_a_flags_name_may_hold_a_separator(classifier):
+    flags = pd.get_dummies(ROWS.label).set_axis(["Food, drink", "a;b", "(none)"], axis=1).astype("Int64")
+    predicted = classifier.fit(ROWS.text, flags).predict(ROWS.text)
+    assert predicted.dtype == np.int64
+    assert (predicted == flags.to_numpy(int)).mean() > 0.9
 
 
 def test_a_regressor_reads_pairs_by_name_or_as_tuples(encoder):
@@ -167,12 +181,13 @@ def test_an_embedder_gives_the_encoded_file_inside_a_column_transformer(encoder)
 
 
 def test_a_pickle_carries_its_model_and_leaves_nothing_behind(classifier, encoder):
-    own = shutil.copytree(encoder, "encoder")
+    own = shutil.copytree(encoder, Path("encoder"))
     fitted = [
         classifier.set_params(encoder=own),
         make_pipeline(Embedder(own), LogisticRegression(max_iter=1000)),
     ]
     expected = [each.fit(ROWS.text, ROWS.label).predict_proba(ROWS.text) for each in fitted]
+    (own / "model.safetensors").write_bytes(b"written over")
     shutil.rmtree(own)
     shutil.rmtree("artifacts")
     joblib.dump(fitted, "fitted.joblib")
@@ -203,6 +218,7 @@ def test_estimators_that_an_earlier_release_pickled_still_answer():
     ("X", "y", "weights", "message"),
     [
         ("one text", ["a"], None, "one text"),
+        (iter("ab"), [0, 1], None, "an iterator"),
         ([], [], None, "0 rows"),
         (["a", "b"], ["x"], None, "inconsistent numbers"),
         (["a", "b"], ["x", None], None, "missing labels"),
@@ -220,6 +236,8 @@ def test_bad_rows_are_a_value_error_and_fit_nothing(classifier, X, y, weights, m
 def test_a_bad_parameter_is_named(classifier):
     with pytest.raises(InputError, match="max_features is 'half'"):
         classifier.set_params(max_features="half").fit(ROWS.text, ROWS.label)
+    with pytest.raises(InputError, match="come from X and y"):
+        classifier.set_params(settings={"tasks.label.relabel.apple": "pear"}).fit(ROWS.text, ROWS.label)
 
 
 NOT_FOR_TEXT = {

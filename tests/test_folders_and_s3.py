@@ -1,3 +1,4 @@
+import bz2
 import os
 import shutil
 import socket
@@ -20,12 +21,15 @@ ROWS = labelled_rows(30)
 def parts():
     """The rows in three formats and two orders of columns, among files that are not data."""
     Path("parts/later").mkdir(parents=True)
+    Path("elsewhere").mkdir()
+    Path("parts/rest").symlink_to("../elsewhere")
+    Path("parts/part-3.csv").touch()
     write_csv("parts/part-2.csv", ["text", "label"], ROWS[:10])
     pd.DataFrame([row[::-1] for row in ROWS[10:20]], columns=["Label", "TEXT"]).to_parquet(
         "parts/part-10.parquet"
     )
     pd.DataFrame(ROWS[20:], columns=["text", "label"]).to_json(
-        "parts/part-11.jsonl.gz", orient="records", lines=True
+        "elsewhere/part-11.jsonl.gz", orient="records", lines=True
     )
     write_csv("parts/later/empty.csv", ["text"], [])
     for name in "_SUCCESS", ".part-2.csv.crc", "README.md", "~$open.xlsx":
@@ -51,6 +55,12 @@ def test_a_column_that_differs_between_files_loses_no_value(model):
 
 def test_a_fault_in_a_folder_names_its_file(model, parts):
     assert "in the input folder" in embedpipe("score", model, parts, "--out", parts / "out.csv", code=2)
+    assert "gs://bucket/o.csv: this is" in embedpipe(
+        "score", model, parts, "--out", "gs://bucket/o.csv", code=2
+    )
+    (packed := parts / "more.csv.bz2").write_bytes(bz2.compress(b"text\npie\n"))
+    assert "more.csv.bz2 is compressed with" in embedpipe("score", model, parts, "--out", "o.csv", code=2)
+    packed.unlink()
     write_csv(parts / "odd.csv", ["body", "label"], ROWS)
     assert "parts/odd.csv has no column 'text'" in embedpipe(
         "score", model, parts, "--out", "out.csv", code=2

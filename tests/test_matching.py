@@ -113,6 +113,24 @@ def test_a_threshold_keeps_the_pairs_above_it_and_groups_all_copies(match):
     assert match(texts_file(texts[:1]))[0]["pairs"] == 0
 
 
+@pytest.mark.parametrize(("copies", "top_k"), [((3, 3), 10), ((11, 11), 10), ((16, 8), 30)])
+def test_copies_crowd_no_text_out_of_a_group_or_a_sample(match, copies, top_k):
+    near = ["herd hoof savanna stripe"] * copies[0] + ["herd hoof savanna stripes"] * copies[1]
+    file = texts_file([*near, "cider 17"])
+    _, sample = match(file, "--top-k", top_k, "--sample", 50)
+    assert len(sample) == 3
+    _, out = match(file, "--top-k", top_k, "--threshold", sample.score.max())
+    assert (set(out.group), set(out.left_text)) == ({1}, set(near))
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("utf-16", "1"), ("cp1252", "sí"), ("utf-8", "1,not sure")])
+def test_a_labelled_sample_is_kept_however_it_was_saved(match, encoding, label):
+    match(texts_file(TOPIC), "--sample", 5)
+    match("texts.csv", "--sample", 5)
+    Path("out.csv").write_text(Path("out.csv").read_text("utf-8-sig").rstrip() + label, encoding)
+    assert "someone has labelled" in match("texts.csv", "--sample", 5, code=2)
+
+
 @given(st.lists(st.integers(0, 60), min_size=2, max_size=40), st.integers(1, 4))
 def test_no_group_is_a_chain_and_no_two_centres_match(places, count):
     """Points on a line, which match when they are at most 3 apart. Each knows only its few nearest."""
@@ -201,6 +219,11 @@ def test_frames_give_what_files_give_with_ids_of_their_own_type(match, encoder):
     pd.testing.assert_frame_equal(found, pd.read_csv("out.csv", dtype={"group": "Int64"}))
     lists = embedpipe.match(list(TOPIC)[:3], frame.text, top_k=1, encoder=encoder)
     assert lists[["left_id", "right_id", "score"]].to_numpy().tolist() == [[1, 1, 1], [2, 2, 1], [3, 3, 1]]
+    records = frame[:3].to_dict("records")
+    found = embedpipe.match(records, list(TOPIC), text=frame.columns[1:], id="key", top_k=1, encoder=encoder)
+    assert found[["left_id", "right_id"]].to_numpy().tolist() == [[500, 1], [501, 2], [502, 3]]
+    with pytest.raises(embedpipe.InputError, match="is one text"):
+        embedpipe.match("texts.csv", encoder=encoder)
 
 
 def test_a_text_that_a_spreadsheet_would_run_is_escaped_and_repeated_ids_are_named(match):

@@ -1,6 +1,7 @@
 """`embedpipe.run` and `embedpipe.load`."""
 
 import logging
+import multiprocessing
 import shutil
 import subprocess
 import sys
@@ -64,6 +65,8 @@ def test_every_way_to_hand_over_texts_gives_one_answer(model):
         pd.testing.assert_frame_equal(loaded.predict(texts), expected)
     pd.testing.assert_frame_equal(loaded.predict(TEXTS[0]), expected[:1], atol=1e-5)
     assert loaded.predict({"body": TEXTS}, text="body").prediction.equals(expected.prediction)
+    records = [{"id": "pie cider core", "text": text} for text in TEXTS]
+    pd.testing.assert_frame_equal(loaded.predict(records)[list(expected)], expected)
     assert list(loaded.predict([])) == list(expected)
     assert "prediction_2" in loaded.predict(loaded.predict({"text": TEXTS}))
 
@@ -74,6 +77,8 @@ def test_every_way_to_hand_over_texts_gives_one_answer(model):
         ({"txet": ["a"]}, {}, "no column 'text'"),
         ([("a", "b")], {}, "reads 1 text a row"),
         ([("a", "b"), ("c",)], {}, "differ in length"),
+        (b"herd", {}, "is one text"),
+        (["a", {"text": "b"}], {}, "records must come as a list"),
         (7, {}, "not rows of texts"),
         (["a"], {"coverage": 90}, "between 0 and 1"),
         (["a"], {"top_k": 0}, "1 or more"),
@@ -89,7 +94,23 @@ def test_a_pair_model_of_an_earlier_release_takes_tuples():
     stored = ROOT / "tests/stored/format-1"
     loaded, expected = embedpipe.load(stored / "pair-model"), pd.read_csv(stored / "pairs-scored.csv")
     pairs = list(expected.iloc[:, :2].itertuples(index=False, name=None))
-    np.testing.assert_allclose(loaded.predict(pairs).prediction, expected.prediction, atol=1e-4)
+    for given in pairs, pd.Series(pairs, index=range(len(pairs), 0, -1)):
+        np.testing.assert_allclose(loaded.predict(given).prediction, expected.prediction, atol=1e-4)
+
+
+def test_a_path_may_start_at_home_and_a_url_is_refused(model, monkeypatch):
+    monkeypatch.setenv("HOME", str(model.parent))
+    assert repr(embedpipe.load("~/model")) == f"embedpipe.load({str(model)!r})"
+    with pytest.raises(embedpipe.InputError, match="only the commands take"):
+        embedpipe.load("s3://bucket/model")
+
+
+def test_a_model_that_has_answered_still_answers_in_a_fork(model):
+    loaded, context = embedpipe.load(model), multiprocessing.get_context("fork")
+    expected, answers = list(loaded.predict(TEXTS).prediction), context.Queue()
+    child = context.Process(target=lambda: answers.put(list(loaded.predict(TEXTS).prediction)), daemon=True)
+    child.start()
+    assert answers.get(timeout=60) == expected
 
 
 def test_threads_get_their_own_answers_and_warnings(model):

@@ -16,11 +16,16 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import codes, embeddings, embedpipe, finish, free_port, labelled_rows, start, write_csv
 
 from embedpipe import errors
+from embedpipe.runtime import Runtime
 from embedpipe.scoring import cluster
 from embedpipe.scoring.files import InputFile
+from embedpipe.scoring.work import Source
+from embedpipe.tables.frames import frame_table
 
 ON_RAY = "--engine", "ray"
 ENVIRONMENT = os.environ | cluster.NO_TELEMETRY | {"PYTHONUNBUFFERED": "1"}
@@ -172,11 +177,36 @@ def test_rays_own_reports_fail_before_they_open_a_socket(monkeypatch):
             requests.get(f"{scheme}://127.0.0.1:{free_port()}")
 
 
+@given(st.integers(1, 9000), st.lists(st.tuples(st.integers(50, 4000), st.integers(1, 9)), max_size=5))
+def test_every_row_keeps_its_place_though_each_crew_cuts_other_pieces(rows, crews):
+    from ray.exceptions import RayError
+
+    from embedpipe.scoring.ray_engine import RayEngine
+    from embedpipe.scoring.ray_worker import Done, Pieces, unpacked
+
+    source = Source(frame_table(pd.DataFrame({"text": range(rows)}), "rows", ["text"]), [[0]])
+
+    class Unlucky(RayEngine):
+        def _dataset(self, first):
+            size, lifetime = crews.pop() if crews else (700, None)
+            (task,) = Pieces(source, first, size).get_read_tasks()
+            for number, (place, cells) in enumerate(map(unpacked, task())):
+                if number == lifetime:
+                    raise RayError("A node was lost")
+                yield Done(place, {"cut": np.array(cells.sides[0], int)})
+
+    engine = Unlucky(source, None, Runtime(threads=1))
+    chunks = [engine.finish((n, len(each)), lambda _: None) for n, each in enumerate(source.table.chunks())]
+    assert [row for values in chunks for row in values["cut"]] == list(range(rows))
+
+
 def test_each_gpu_gets_an_actor_and_else_each_core():
     from embedpipe.scoring.ray_engine import Crew
 
     assert Crew.of({"CPU": 16.0, "GPU": 8.0}, "auto") == Crew(actors=8, gpus=1, threads=2)
     assert Crew.of({"CPU": 16.0, "GPU": 8.0}, "cpu") == Crew.of({"CPU": 16.0}, "auto") == Crew(16, 0, 1)
+    with pytest.raises(errors.InputError, match="offers no GPU"):
+        Crew.of({"CPU": 16.0}, "cuda")
 
 
 def test_a_missing_extra_names_its_install_command(model, data, monkeypatch):

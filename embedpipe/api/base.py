@@ -1,5 +1,6 @@
 """What the scikit-learn estimators share: reading `X`, and pickling with their files."""
 
+import os
 import shutil
 import weakref
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from embedpipe.api.surroundings import PathLike, runtime_for
 from embedpipe.errors import InputError, counted, listing
-from embedpipe.files import files_under, link_or_copy, pack, unpack
+from embedpipe.files import files_under, pack, preserve, unpack
 from embedpipe.runtime import Runtime
 from embedpipe.tables.documents import TextColumns, read_sides
 from embedpipe.tables.frames import as_frame, frame_table, has_columns
@@ -43,7 +44,12 @@ class OwnFolder:
 
     def __init__(self) -> None:
         self.path = Path(mkdtemp(prefix="embedpipe-"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a fork's end is not its parent's
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 class TextEstimator(BaseEstimator):  # type: ignore[misc]
@@ -80,7 +86,7 @@ class TextEstimator(BaseEstimator):  # type: ignore[misc]
         """The end of `fit`. The artifacts may be cleared while the estimator lives."""
         own = OwnFolder()
         for name in names:
-            link_or_copy((folder / name).resolve(), own.path / name)
+            preserve(folder / name, own.path / name, self._runtime().artifacts)
         self._folder, self._loaded = own, loaded
 
     def _ready(self) -> Any:
@@ -134,8 +140,8 @@ class TextEstimator(BaseEstimator):  # type: ignore[misc]
 
     @staticmethod
     def _rows(X: Any) -> pd.DataFrame:
-        if isinstance(X, str | bytes) or hasattr(X, "tocsr"):
-            kind = "a sparse matrix" if hasattr(X, "tocsr") else "one text"
+        if isinstance(X, Iterator) or hasattr(X, "tocsr"):  # scikit-learn reads X more than once
+            kind = "a sparse matrix" if hasattr(X, "tocsr") else "an iterator"
             raise ArgumentError(f"X is {kind}. Give a list of texts, or a frame of text columns.")
         with value_errors():
             return as_frame(X)

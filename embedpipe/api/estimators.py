@@ -1,5 +1,7 @@
 """`embedpipe.TextClassifier` and `embedpipe.TextRegressor`: `train`, on rows that are in memory."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -18,10 +20,11 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
 from embedpipe.api.base import ArgumentError, TextEstimator, value_errors
-from embedpipe.api.surroundings import Log, PathLike, warnings_of
+from embedpipe.api.surroundings import Log, PathLike, as_path, warnings_of
 from embedpipe.config.one_task import max_features_overrides, one_task
 from embedpipe.config.pipeline_file import Override, plain, validate
 from embedpipe.config.settings import DEFAULT_ENCODER
+from embedpipe.errors import counted
 from embedpipe.files import files_under
 from embedpipe.model.install import check_destination, install
 from embedpipe.model.manifest import SavedTask
@@ -32,8 +35,9 @@ from embedpipe.reporting import Code
 from embedpipe.runtime import Runtime
 from embedpipe.tables.frames import as_texts
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.multilabel import as_cell
 from embedpipe.tables.writing import distinct_names
+
+_FROM_ARGUMENTS = {"train", "text", "pair", "label", "kind", "extra", "relabel", "corrections"}
 
 
 class _FitLog(Log):
@@ -85,7 +89,8 @@ class _Supervised(TextEstimator):
             task | {"train": _stored(columns, runtime), "valid_share": 0}, self.encoder, self.finetune
         )
         run = Run(
-            validate(plain(document), Path(), type(self).__name__, self._overrides()), runtime
+            validate(plain(document), Path(), type(self).__name__, self._overrides(*document["tasks"])),
+            runtime,
         ).complete()
         self._prior = run.read(next(iter(run.graph.prepared.values())), "summary.json")["mean"]
         self.warnings_ = warnings_of(runtime.reporter)
@@ -98,18 +103,26 @@ class _Supervised(TextEstimator):
     def save(self, path: PathLike) -> None:
         """Write a model folder, as `embedpipe train --out` does."""
         check_is_fitted(self)
-        check_destination(Path(path))
-        install(self._folder.path, Path(path), Log())
+        check_destination(as_path(path))
+        install(self._folder.path, as_path(path), Log())
 
     def _learn_labels(self, y: Any) -> tuple[str, list[str]]:
         """The task's kind, and the cells of its label column."""
         raise NotImplementedError
 
-    def _overrides(self) -> list[Override]:
+    def _overrides(self, task: str) -> list[Override]:
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
-        return [*max_features_overrides(self.max_features), ("seed", seed), *(self.settings or {}).items()]
+        overrides: list[Override] = [*max_features_overrides(self.max_features), ("seed", seed)]
+        for key, value in (self.settings or {}).items():
+            if key.startswith("tasks.") and _FROM_ARGUMENTS.intersection(key.split(".")[2:3]):
+                raise ArgumentError(
+                    f"settings has {key}, but rows and labels come from X and y. Change those."
+                )
+            # A search or an ensemble may hand on a `y` that has lost its name.
+            overrides.append((re.sub(r"^tasks\.label\.", f"tasks.{task}.", key), value))
+        return overrides
 
     def _load(self, runtime: Runtime) -> Predictor:
         return Predictor(SavedTask.open(self._folder.path, None), runtime)
@@ -118,7 +131,9 @@ class _Supervised(TextEstimator):
         """scikit-learn has no empty prediction, so a row with no text gets the training rows' mean."""
         sides = self._sides(X)
         outputs = self._ready().predict(sides, ()) if sides[0] else np.empty((0, len(self._prior)))
-        outputs[np.isnan(outputs[:, 0])] = self._prior
+        if (is_empty := np.isnan(outputs[:, 0])).any():
+            outputs[is_empty], rows = self._prior, counted(int(is_empty.sum()), "row")
+            Log().warn(Code.EMPTY_TEXTS, f"X: {rows} with no text got the training rows' mean.")
         return outputs
 
 
@@ -151,12 +166,13 @@ class TextClassifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         return self._by_class(self._outputs(X))
 
     def _learn_labels(self, y: Any) -> tuple[str, list[str]]:
+        given, y = y, _in_numpy_types(y)
         if is_multilabel(y):
             flags = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
             self.classes_, self._flag_type = np.arange(flags.shape[1]), flags.dtype
-            self._names = distinct_names(map(str, getattr(y, "columns", self.classes_)))
+            self._names = distinct_names(map(str, getattr(given, "columns", self.classes_)))
             return "multilabel", [
-                as_cell([self._names[place] for place in np.flatnonzero(row == 1)]) for row in flags
+                json.dumps([self._names[place] for place in np.flatnonzero(row == 1)]) for row in flags
             ]
         values = column_or_1d(y, warn=True)
         if pd.isna(values).any():
@@ -189,6 +205,14 @@ class TextRegressor(RegressorMixin, _Supervised):  # type: ignore[misc]
     def _learn_labels(self, y: Any) -> tuple[str, list[str]]:
         values = check_array(column_or_1d(y, warn=True), dtype=np.float64, ensure_2d=False, input_name="y")
         return "regress", as_texts(pd.Series(values))
+
+
+def _in_numpy_types(y: Any) -> Any:
+    """scikit-learn makes floats of pandas' nullable types, also where no value is missing."""
+    if not isinstance(y, pd.Series | pd.DataFrame) or pd.isna(y).to_numpy().any():
+        return y
+    kind, *others = {getattr(each, "numpy_dtype", np.dtype(object)) for each in pd.DataFrame(y).dtypes}
+    return y.to_numpy(kind) if kind.kind in "biu" and not others else y
 
 
 def _name(given: object, otherwise: str) -> str:

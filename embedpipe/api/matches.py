@@ -1,13 +1,12 @@
 """`embedpipe.match`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from embedpipe.api.surroundings import PathLike, as_names, runtime_for, warnings_of
+from embedpipe.api.surroundings import PathLike, as_names, as_path, runtime_for, warnings_of
 from embedpipe.config.pipeline_file import frozen_encoder, plain
 from embedpipe.config.settings import DEFAULT_ENCODER
 from embedpipe.errors import InputError, listing
@@ -15,7 +14,7 @@ from embedpipe.matching.catalogue import Catalogue
 from embedpipe.matching.matcher import Wanted, match_catalogues
 from embedpipe.model.manifest import SavedTask
 from embedpipe.reporting import Reporter
-from embedpipe.tables.frames import as_frame, column_of, frame_table
+from embedpipe.tables.frames import as_frame, column_of, frame_table, has_columns
 
 
 def match(
@@ -45,13 +44,17 @@ def match(
     """
     runtime, saved = (
         runtime_for(artifacts, device, threads),
-        SavedTask.open(Path(model), task) if model else None,
+        SavedTask.open(as_path(model), task) if model else None,
     )
     frozen = frozen_encoder(plain({"model": encoder}), list((settings or {}).items()), "settings")
     wanted = Wanted(frozen, top_k, saved, threshold, sample, seed)
-    sides = [(as_frame(frame), text, id)]
+    sides = [(as_frame(frame), text, id) if other is None else _side(frame, text, id)]
     if other is not None:
-        sides.append((as_frame(other), text if right_text is None else right_text, right_id or id))
+        sides.append(
+            _side(other, text if right_text is None else right_text, id if right_id is None else right_id)
+        )
+    elif right_text is not None or right_id is not None:
+        raise InputError("right_text and right_id are about a second frame. Give one, or leave them out.")
     catalogues = [
         _read(name, *side, runtime.reporter)
         for name, side in zip(("The frame", "The other frame"), sides, strict=False)
@@ -68,6 +71,12 @@ def match(
         result["group"] = result["group"].astype("Int64")
     result.attrs = {"warnings": warnings_of(runtime.reporter), "recall": done.recall}
     return result
+
+
+def _side(given: Any, text: object, id: object) -> tuple[pd.DataFrame, object, object]:
+    """Beside a frame, a plain list of texts has no use for that frame's column names."""
+    rows = as_frame(given)
+    return (rows, text, id) if has_columns(given) or rows.shape[1] > 1 else (rows, None, None)
 
 
 def _read(name: str, rows: pd.DataFrame, text: object, id: object, reporter: Reporter) -> Catalogue:

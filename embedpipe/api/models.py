@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from embedpipe.api.surroundings import Log, PathLike, as_names, runtime_for, warnings_of
+from embedpipe.api.surroundings import Log, PathLike, as_names, as_path, runtime_for, warnings_of
 from embedpipe.errors import InputError, counted
 from embedpipe.model.manifest import SavedTask, read_manifest
 from embedpipe.model.predictor import Predictor
@@ -32,7 +32,7 @@ def load(
     threads: int | None = None,
 ) -> "Model":
     """Load a model folder. If it has several tasks, name one here or in `predict`."""
-    return Model(Path(model_dir).absolute(), task, runtime_for(artifacts, device, threads))
+    return Model(as_path(model_dir).absolute(), task, runtime_for(artifacts, device, threads))
 
 
 class Model:
@@ -107,6 +107,7 @@ def _named_as_in_training(rows: pd.DataFrame, saved: SavedTask) -> pd.DataFrame:
     if len(rows) and width != len(columns.names) and (columns.is_pair or width != 1):
         raise InputError(
             f"{saved.place} reads {counted(len(columns.names), 'text')} a row, and these have {width}."
+            + " Give one pair as [(a, b)]." * columns.is_pair
         )
     if width == len(columns.names):
         return rows.set_axis(columns.names, axis=1)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from embedpipe.api.surroundings import PathLike, runtime_for, warnings_of
+from embedpipe.api.surroundings import PathLike, as_path, runtime_for, warnings_of
 from embedpipe.config import pipeline_file
 from embedpipe.model.install import check_destination, install
 from embedpipe.pipeline.runner import Run
@@ -27,11 +27,11 @@ def run(
     if isinstance(pipeline, Mapping):
         checked = pipeline_file.validate(pipeline_file.plain(pipeline), Path(), "The pipeline", overrides)
     else:
-        checked = pipeline_file.load(Path(pipeline), overrides)
+        checked = pipeline_file.load(as_path(pipeline), overrides)
     if out:
-        check_destination(Path(out))
+        check_destination(as_path(out))
     runtime = runtime_for(artifacts, device, threads)
     done = Run(checked, runtime).complete()
     if out:
-        install(done.model, Path(out), runtime.reporter)
-    return done.summary(Path(out or done.model)) | {"warnings": warnings_of(runtime.reporter)}
+        install(done.model, as_path(out), runtime.reporter)
+    return done.summary(as_path(out or done.model)) | {"warnings": warnings_of(runtime.reporter)}

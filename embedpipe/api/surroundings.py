@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import asdict
 from numbers import Integral
 from pathlib import Path
@@ -29,7 +30,7 @@ def runtime_for(artifacts: PathLike | None, device: str, threads: int | None) ->
     """Its paths are absolute, as what is loaded with it may outlive a change of folder."""
     if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
         raise InputError(f"threads is {threads!r}. Give a whole number from 1, or None for all cores.")
-    folder = Path(artifacts or os.environ.get(ARTIFACTS_VARIABLE) or ARTIFACTS).absolute()
+    folder = as_path(artifacts or os.environ.get(ARTIFACTS_VARIABLE) or ARTIFACTS).absolute()
     return Runtime(folder, device, int(threads or usable_cores()), reporter=Log())
 
 
@@ -38,6 +39,14 @@ def warnings_of(reporter: Reporter) -> list[dict[str, str]]:
     return [asdict(notice) | {"code": notice.code.value} for notice in reporter.warnings]
 
 
+def as_path(given: PathLike) -> Path:
+    if "://" in os.fspath(given):
+        raise InputError(f"{given} is a URL, which only the commands take. Give a path on a disk.")
+    return Path(given).expanduser()
+
+
 def as_names(given: object) -> list[str]:
     """One column's name, or several."""
-    return [] if given is None else list(map(str, given if isinstance(given, list | tuple) else [given]))
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(map(str, given))
+    return [] if given is None else [str(given)]

@@ -1,5 +1,6 @@
 """Keeping a device busy with batches."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,7 @@ class CpuDispatcher:
 
     def __init__(self, budget: int) -> None:
         self._budget, self._threads = budget, torch.get_num_threads()
-        self._pool = ThreadPoolExecutor(self._threads)
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, as a fork has none of the threads
 
     def __call__(self, forward: Forward, tokens: Tokens) -> Finished:
         def run(texts: NDArray[np.int64]) -> tuple[NDArray[np.int64], Tensor]:
@@ -30,8 +31,9 @@ class CpuDispatcher:
                 torch.set_num_threads(1)
             return texts, forward(tokens.take(texts))
 
+        pool = self._pools.setdefault(os.getpid(), ThreadPoolExecutor(self._threads))
         try:
-            yield from self._pool.map(run, by_length(tokens.lengths, self._budget))
+            yield from pool.map(run, by_length(tokens.lengths, self._budget))
         finally:
             torch.set_num_threads(self._threads)  # a new thread starts from the last value that any has set
 

@@ -59,5 +59,10 @@ class Catalogue:
         rows = np.argsort(self.text_of_row, kind="stable")[np.count_nonzero(self.text_of_row == NONE) :]
         return rows, np.concatenate([[0], np.cumsum(self.copies)])
 
+    @property
+    def first_rows(self) -> NDArray[np.int64]:
+        rows, starts = self.rows_by_text
+        return rows[starts[:-1]]
+
     def texts_of(self, rows: NDArray[np.int64]) -> pa.Array:
         return pa.array([self.texts[place] for place in self.text_of_row[rows].tolist()], pa.string())

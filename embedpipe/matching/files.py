@@ -1,7 +1,6 @@
 """`match`, from files to a file."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,8 +54,11 @@ def _holds_labels(out: Path) -> bool:
     """A spreadsheet may have saved it in any 8-bit encoding, and Latin-1 reads them all."""
     if not out.is_file():
         return False
-    with suppress(InputError):
+    try:
         table = open_table(out, out.name, ReadOptions(encoding="latin-1"), ["left_text", LABEL], Reporter())
         _, label = table.find("left_text"), table.find(LABEL)
         return any(any(cells(chunk.column(label))) for chunk in table.chunks())
-    return False
+    except InputError:  # a sample that can no longer be read has been edited
+        with out.open("rb") as file:
+            header = file.readline(1000).replace(b"\0", b"").lower()
+        return b"left_text" in header and LABEL.encode() in header

@@ -19,7 +19,7 @@ def centres(
     The text with the most links becomes a centre first. Its group grows along the links, but only by texts
     that match the centre itself, so any two of a group are at most two links apart.
     """
-    links = csr_array((np.ones(len(lefts), np.int8), (lefts, rights)), shape=(texts, texts))
+    links = csr_array((np.ones(len(lefts), np.bool_), (lefts, rights)), shape=(texts, texts))
     links = links + links.T
     centre_of, asked_by, degrees = np.full(texts, NONE), np.full(texts, NONE), np.diff(links.indptr)
 

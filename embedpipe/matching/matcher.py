@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from embedpipe.matching.exact import Nearest, Places
 from embedpipe.matching.groups import centres
 from embedpipe.matching.judge import Judge, check_can_judge
 from embedpipe.matching.pairs import Pairs
-from embedpipe.matching.search import find_nearest, is_exact
+from embedpipe.matching.search import check_can_search, find_nearest
 from embedpipe.matching.similarity import as_points, scores_of
 from embedpipe.model.manifest import SavedTask
 from embedpipe.reporting import Advance, Code
@@ -41,6 +42,8 @@ class Wanted:
             raise InputError(f"--top-k is {self.top_k}. Give a number from 1 to {MOST_TOP_K:,}.")
         if self.sample is not None and self.sample < 1:
             raise InputError(f"--sample is {self.sample}. Give 1 or more.")
+        if self.seed < 0:
+            raise InputError(f"--seed is {self.seed}. Give 0 or more.")
         if self.model:
             check_can_judge(self.model)
         most = math.inf if self.model and self.model.task.kind == "regress" else 1
@@ -63,7 +66,7 @@ def match_catalogues(left: Catalogue, right: Catalogue, wanted: Wanted, runtime:
     for catalogue in left, right:
         if not catalogue.texts:
             raise InputError(f"{catalogue.name} has no text to match. Check the column.")
-    is_exact(len(left.texts), len(right.texts))
+    check_can_search(len(left.texts), len(right.texts))
     return _Matcher(left, right, wanted, runtime).run()
 
 
@@ -79,17 +82,25 @@ class _Matcher:
         self._points = as_points([each.texts for each in catalogues], list(map(self._vectors, catalogues)))
         count = min(max(wanted.top_k, _LEAST_CANDIDATES * bool(self._judge)), len(right.texts))
         nearest, recall = find_nearest(self._points[0], self._points[-1], count, self._runtime)
-        pairs = Pairs.of_rows(left, right, self._ranked(nearest), wanted.top_k)
-        if (threshold := wanted.threshold) is not None:
-            pairs = pairs.take(pairs.scores >= threshold)
-            if left is right:
-                pairs = pairs.grouped(
-                    centres(len(left.texts), *pairs.texts, lambda *sides: self._scores(*sides) >= threshold)
-                )
-        if wanted.sample:
-            pairs = pairs.sampled(wanted.sample, wanted.seed)
+        pairs = self._pairs(self._ranked(nearest))
         encoded = self._embedder.encoded + (self._judge.encoded if self._judge else 0)
         return Matched(pairs, encoded, time.perf_counter() - started, recall)
+
+    def _pairs(self, nearest: Nearest) -> Pairs:
+        """Samples and groups go by distinct texts, as a row's own copies may fill all its places."""
+        left, wanted, threshold = self._left, self._wanted, self._wanted.threshold
+
+        def listed(of: Callable[..., Pairs]) -> Pairs:
+            every = of(left, self._right, nearest, wanted.top_k)
+            return every if threshold is None else every.take(every.scores >= threshold)
+
+        pairs = listed(Pairs.of_texts if wanted.sample else Pairs.of_rows)
+        if threshold is not None and left is self._right:
+            links = listed(Pairs.of_texts).texts
+            pairs = pairs.grouped(
+                centres(len(left.texts), *links, lambda *sides: self._scores(*sides) >= threshold)
+            )
+        return pairs.sampled(wanted.sample, wanted.seed) if wanted.sample else pairs
 
     def _vectors(self, catalogue: Catalogue) -> NDArray[np.float32]:
         embedder, reporter = self._embedder, self._runtime.reporter

@@ -45,6 +45,17 @@ class Pairs:
         lefts, ranks = np.nonzero(found.places != NONE)
         return cls(left, right, lefts, found.places[lefts, ranks], ranks + 1, scores[lefts, ranks])
 
+    @classmethod
+    def of_texts(cls, left: Catalogue, right: Catalogue, nearest: Nearest, top_k: int) -> "Pairs":
+        """Each text's first row, with those of its nearest other texts."""
+        is_other = nearest.places != NONE
+        if left is right:
+            is_other &= nearest.places != np.arange(len(left.texts))[:, None]
+        ranks = is_other.cumsum(axis=1)
+        kept = np.nonzero(is_other & (ranks <= top_k))
+        lefts, rights = left.first_rows[kept[0]], right.first_rows[nearest.places[kept]]
+        return cls(left, right, lefts, rights, ranks[kept], nearest.scores[kept].astype(np.float64))
+
     def __len__(self) -> int:
         return len(self.lefts)
 

@@ -13,18 +13,22 @@ _TEXTS_WORTH_AN_INDEX = 20_000  # to ask about; for fewer, building it takes lon
 _LEAST_RECALL = 0.95
 
 
-def is_exact(left_texts: int, right_texts: int) -> bool:
-    """It also tells of a missing extra, so ask before the texts are encoded."""
-    if left_texts * right_texts <= MOST_EXACT_SCORES or min(left_texts, right_texts) < _TEXTS_WORTH_AN_INDEX:
-        return True
-    require_extra(f"Matching {left_texts:,} texts with {right_texts:,}", package="usearch", extra="index")
-    return False
+def check_can_search(left_texts: int, right_texts: int) -> None:
+    """Tell of a missing extra before the texts are encoded."""
+    if not _is_exact(left_texts, right_texts):
+        require_extra(f"Matching {left_texts:,} texts with {right_texts:,}", package="usearch", extra="index")
+
+
+def _is_exact(left_texts: int, right_texts: int) -> bool:
+    return (
+        left_texts * right_texts <= MOST_EXACT_SCORES or min(left_texts, right_texts) < _TEXTS_WORTH_AN_INDEX
+    )
 
 
 def find_nearest(left: Points, right: Points, count: int, runtime: Runtime) -> tuple[Nearest, float | None]:
     """Also the recall, unless the search was exact."""
     exact, reporter = ExactSearch(left, right, count, runtime.threads), runtime.reporter
-    if is_exact(len(left), len(right)):
+    if _is_exact(len(left), len(right)):
         with reporter.progress("Searching", len(left)) as advance:
             return exact(np.arange(len(left)), advance), None
     from embedpipe.matching.indexed import IndexedSearch

@@ -53,6 +53,8 @@ class Target:
                 )
         if s3.is_url(self.path):
             s3.check_bucket(self.path)
+        else:
+            s3.refuse_url(self.path)
 
     @contextmanager
     def drafted(self, runtime: Runtime) -> Iterator[Path]:

@@ -37,6 +37,10 @@ class Crew:
         cores, gpus = (int(resources.get(kind, 0)) for kind in ("CPU", "GPU"))
         if gpus and device != "cpu":
             return cls(gpus, 1, max(1, min(cores // gpus, 4)))
+        if device not in ("auto", "cpu"):
+            raise InputError(
+                f"The Ray cluster offers no GPU for --device {device}. Leave it out, or add one."
+            )
         if not cores:
             raise InputError("The Ray cluster offers no CPU. Add a node, with `ray start --address`.")
         return cls(cores, 0, 1)
@@ -52,14 +56,17 @@ class RayEngine:
         return number, len(cells)
 
     def finish(self, pending: tuple[int, int], advance: Advance) -> Values:
-        (number, rows), parts = pending, []
+        (number, rows), parts, row = pending, [], 0
         self._results = self._results or self._run((number, 0))
-        while rows:
-            done = next(self._results)
-            if done.place[0] == number:  # an earlier one is of a chunk that the journal has
-                parts.append(done.values)
-                advance(size := len(done.values["cut"]))
-                rows -= size
+        while row != rows:
+            # An earlier piece is of a chunk that the journal has.
+            done = next((each for each in self._results if each.place[0] >= number), None)
+            if not done or done.place != (number, row):
+                name = self._source.table.name
+                raise InputError(f"{name} changed while it was being read. Run the command again.")
+            parts.append(done.values)
+            advance(done.end[1] - row)
+            row = done.end[1]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def close(self) -> None:
@@ -67,7 +74,7 @@ class RayEngine:
             self._results.close()
 
     def _run(self, first: Place) -> Generator[Done, None, None]:
-        """When a worker is lost, a new crew of the nodes that are left goes on from the first missing piece.
+        """When a worker is lost, a new crew of the nodes that are left goes on from the first missing row.
 
         Ray would bring an actor back by itself, but waits for room to do so, which a lost node takes with it.
         """
@@ -76,7 +83,7 @@ class RayEngine:
             try:
                 for done in self._dataset(first):
                     self._account(done)
-                    first, failures = (done.place[0], done.place[1] + 1), 0
+                    first, failures = done.end, 0
                     yield done
                 return
             except RayError as error:

@@ -17,7 +17,7 @@ from ray.data.block import BlockMetadata
 from embedpipe import __version__
 from embedpipe.errors import InputError
 from embedpipe.files import unpack
-from embedpipe.reporting import Notice
+from embedpipe.reporting import Code, Notice
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.work import Cells, Source, Values, Work
 
@@ -32,6 +32,10 @@ class Done:
     seconds: float = 0.0
     warnings: list[Notice] = field(default_factory=list)
     error: str = ""  # raised, it would reach the user inside Ray's traceback
+
+    @property
+    def end(self) -> Place:
+        return self.place[0], self.place[1] + len(self.values["cut"])
 
 
 def packed(piece: object) -> pa.Table:
@@ -61,10 +65,12 @@ class Pieces(Datasource):  # type: ignore[misc]
         return [ReadTask(self._read, unknown)]
 
     def _read(self) -> Iterator[pa.Table]:
+        first_chunk, first_row = self._first
         for number, chunk in enumerate(self._source.table.chunks()):
-            for row in range(0, len(chunk), self._size):
-                if (number, row) >= self._first:
-                    yield packed(((number, row), self._source.cells(chunk.slice(row, self._size))))
+            if number < first_chunk:
+                continue
+            for row in range(first_row if number == first_chunk else 0, len(chunk), self._size):
+                yield packed(((number, row), self._source.cells(chunk.slice(row, self._size))))
 
 
 @dataclass(frozen=True)
@@ -104,4 +110,6 @@ class Actor:
         work, started, encoded = self._work, time.perf_counter(), self._work.encoded
         values = work.finish(work.prepare(cells), lambda rows: None)
         seconds = time.perf_counter() - started
-        return Done(place, values, work.encoded - encoded, seconds, self._runtime.reporter.warnings)
+        # The driver has said what cannot be reached, under the model's own name.
+        warnings = [each for each in self._runtime.reporter.warnings if each.code != Code.UNREACHABLE]
+        return Done(place, values, work.encoded - encoded, seconds, warnings)

@@ -3,15 +3,19 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from glob import glob
 from pathlib import Path
 
 import pyarrow as pa
 
 from embedpipe.errors import InputError, counted
-from embedpipe.files import files_under
 from embedpipe.tables.table import Table, cells, name_key
 
-_TABLE = re.compile(r"\.(csv|tsv|txt|jsonl|ndjson|json|parquet|pq|xlsx)(\.gz)?$|^part-[^.]*$", re.IGNORECASE)
+# Also those that cannot be read, which must get their message and not be passed over.
+_TABLE = re.compile(
+    r"(\.(csv|tsv|txt|jsonl|ndjson|json|parquet|pq|xlsx?|feather)|^part-[^.]*)(\.(gz|bz2|xz|zst))?$",
+    re.IGNORECASE,
+)
 _BOOKKEEPING = ".", "_", "~$"  # such as Spark's _SUCCESS, and Excel's lock files
 
 Key = tuple[str, int]  # a column's name, and how many before it have that name
@@ -19,14 +23,20 @@ Key = tuple[str, int]  # a column's name, and how many before it have that name
 
 def table_files(folder: Path) -> list[str]:
     """In the order in which a person counts: part-2 comes before part-10."""
-    names = (name for name in files_under(folder) if _TABLE.search(Path(name).name))
+    every = glob("**", root_dir=folder, recursive=True)  # noqa: PTH207 (pathlib skips linked folders)
+    names = (name for name in every if _TABLE.search(Path(name).name) and _has_content(folder / name))
     return sorted(
         (name for name in names if not any(part.startswith(_BOOKKEEPING) for part in Path(name).parts)),
         key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(30), name),
     )
 
 
-def joined(tables: Sequence[Table], name: str, wanted: Sequence[str]) -> Table:
+def _has_content(path: Path) -> bool:
+    """Spark writes an empty file for an empty partition."""
+    return path.is_file() and path.stat().st_size > 0
+
+
+def as_one_table(tables: Sequence[Table], name: str, wanted: Sequence[str]) -> Table:
     """A file that lacks a column has empty cells there, unless the column is wanted."""
     if not tables:
         raise InputError(f"{name} is a folder with no table in it. Name a file, or a folder of them.")

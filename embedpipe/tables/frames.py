@@ -1,6 +1,7 @@
 """Frames, series and lists as tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from embedpipe.tables.table import ROWS_PER_CHUNK, Table, as_text, cells, find_c
 
 
 def has_columns(given: Any) -> bool:
-    """A frame of pandas' or of another library's."""
-    return isinstance(given, Mapping) or hasattr(given, "columns")
+    """A frame of pandas' or of another library's, a dict of columns, or a list of records."""
+    first = given[0] if isinstance(given, list | tuple) and given else given
+    return isinstance(first, Mapping) or hasattr(given, "columns")
 
 
 def as_frame(given: Any) -> pd.DataFrame:
@@ -21,15 +23,20 @@ def as_frame(given: Any) -> pd.DataFrame:
     if isinstance(given, pd.DataFrame):
         return given
     if isinstance(given, pd.Series):
-        return given.to_frame()
+        holds_rows = given.dtype == object and any(isinstance(row, list | tuple) for row in given)
+        return as_frame(given.tolist()).set_axis(given.index) if holds_rows else given.to_frame()
     if hasattr(given, "to_pandas"):
         return as_frame(given.to_pandas())
     try:
-        if isinstance(given, Mapping):
+        if isinstance(given, str | bytes | PathLike):
+            raise ValueError("it is one text, and no file is opened")
+        if isinstance(given, Mapping | list | tuple) and has_columns(given):
             return pd.DataFrame(given)
         rows = np.asarray(given if hasattr(given, "__array__") else list(given), object)
         if rows.ndim == 1 and any(isinstance(row, list | tuple) for row in rows):
             raise ValueError("its rows differ in length")
+        if rows.ndim == 1 and any(isinstance(row, Mapping) for row in rows):
+            raise ValueError("records must come as a list, with nothing else in it")
         return pd.DataFrame(rows, dtype=object, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(

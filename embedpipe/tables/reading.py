@@ -12,7 +12,7 @@ from embedpipe import s3
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
 from embedpipe.tables.delimited import open_delimited
-from embedpipe.tables.folder import joined, table_files
+from embedpipe.tables.folder import as_one_table, table_files
 from embedpipe.tables.jsonl import is_json, open_jsonl
 from embedpipe.tables.lines import Lines
 from embedpipe.tables.parquet import open_parquet
@@ -35,7 +35,7 @@ def open_table(
         parts = [
             open_table(path / part, f"{name}/{part}", options, wanted, reporter) for part in table_files(path)
         ]
-        return joined(parts, name, wanted)
+        return as_one_table(parts, name, wanted)
     with path.open("rb") as file:
         magic = file.read(8)
     for start, kind in _UNREADABLE.items():

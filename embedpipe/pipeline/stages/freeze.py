@@ -3,14 +3,14 @@
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import choose_device
 from embedpipe.encoder.precision import load_encoder
-from embedpipe.files import link_or_copy, write_json
+from embedpipe.files import preserve, write_json
 from embedpipe.pipeline.jobs import Job
 
 
 def build(job: Job) -> None:
     checkpoint = Checkpoint(job.inputs["encoder"])
     for name in checkpoint.files:
-        link_or_copy((checkpoint.folder / name).resolve(), job.out / "encoder" / name)
+        preserve(checkpoint.folder / name, job.out / "encoder" / name, job.runtime.artifacts)
     device = choose_device(job.runtime.device, job.runtime.threads)
     encoder = load_encoder(checkpoint, checkpoint.spec(**job.settings), device, job.findings)
     write_json(job.out / "spec.json", encoder.spec.identity)
