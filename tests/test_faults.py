@@ -49,7 +49,7 @@ def whole_training(data, encoder):
 @pytest.fixture
 def training(whole_training):
     """With two heads, as a new process takes seconds to import what the others need."""
-    return *whole_training, "--set", "tasks.label.heads=linear,forest"
+    return *whole_training, "--set", "tasks.label.heads=[linear,forest]"
 
 
 @pytest.fixture
