@@ -123,7 +123,7 @@ class Gates:
         )
         if comparison.gain <= _ROUNDING:
             return f"--only-if-better: {said}"
-        reporter.note(f"Better: {said}")
+        reporter.note(f"--only-if-better holds: {said}")
         return ""
 
 

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -10,6 +11,7 @@ from hypothesis import settings
 from support import FAST_HEADS, embedpipe, labelled_rows, make_encoder, write_csv
 
 gc.set_threshold(100_000)  # as the command line does
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts deaf to it
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

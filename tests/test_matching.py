@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FAST_HEADS, ROOT, codes, labelled_rows, read_csv, write_csv
+from support import FAST_HEADS, ROOT, codes, labelled_rows, printed, read_csv, write_csv
 from support import embedpipe as command
 
 import embedpipe
@@ -205,6 +205,12 @@ def test_past_the_limit_an_index_finds_nearly_the_same_and_says_how_nearly(match
     assert (indexed.left_id != indexed.right_id).all()
     monkeypatch.setattr(errors, "find_spec", lambda package: None)
     assert 'pip install "embedpipe[index]"' in match("texts.csv", code=2)
+
+
+def test_a_threshold_that_nothing_reaches_is_told_with_the_best_score(match, encoder):
+    _, out = match(texts_file(["herd hoof", "cider pie"]))
+    options = "--text", "text", "--encoder", encoder, "--threshold", 1, "--out", "out.csv"
+    assert f"The best scores {out.score.max():g}." in printed("match", "texts.csv", *options).stderr
 
 
 def test_recall_counts_a_tie_and_not_a_miss():

@@ -48,7 +48,7 @@ def _step(gradient: Point, history: deque[tuple[Point, Point, float]], curvature
     step /= curvature
     if history:
         _, change, bend = history[-1]
-        step *= bend / _dot(change, change / curvature)
+        step *= bend / (_dot(change, change / curvature) or bend)  # at the minimum it can underflow
     for moved, change, bend in history:
         step += (shares.pop() - _dot(change, step) / bend) * moved
     return step

@@ -95,6 +95,10 @@ class _Matcher:
             return every if threshold is None else every.take(every.scores >= threshold)
 
         pairs = listed(Pairs.of_texts if wanted.sample else Pairs.of_rows)
+        if threshold is not None and (best := nearest.scores.max()) < threshold and np.isfinite(best):
+            self._runtime.reporter.note(
+                f"No pair reaches --threshold {threshold:g}. The best scores {best:g}."
+            )
         if threshold is not None and left is self._right:
             links = listed(Pairs.of_texts).texts
             pairs = pairs.grouped(
