@@ -27,6 +27,7 @@ def names(result):
     return [trial["name"] for trial in result["leaderboard"]]
 
 
+@pytest.mark.slow
 def test_an_ample_budget_tries_everything_and_ships_the_kept_trial(train, encoder, monkeypatch):
     monkeypatch.setattr(planner, "DEFAULT_ENCODER", str(encoder))
     monkeypatch.setattr(planner, "LARGER", str(make_encoder(Path("wide").resolve(), width=64)))

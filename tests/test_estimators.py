@@ -258,7 +258,8 @@ def _checks():
         for _, check in estimator_checks.estimator_checks_generator(kind()):
             name = check.func.__name__
             if name not in NOT_FOR_TEXT and not (kind is Embedder and name in UNWEIGHTED):
-                yield pytest.param(kind, check, id=f"{kind.__name__}-{name}")
+                marks = [pytest.mark.slow] * (kind is TextRegressor)  # it has the classifier's `fit`
+                yield pytest.param(kind, check, marks=marks, id=f"{kind.__name__}-{name}")
 
 
 @pytest.mark.parametrize(("kind", "check"), list(_checks()))

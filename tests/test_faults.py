@@ -72,6 +72,7 @@ def test_kill_9_at_many_points_of_every_stage(whole_training):
     assert contents("model") | timed == contents("straight") | timed
 
 
+@pytest.mark.slow
 def test_kill_9_while_a_model_is_replaced_leaves_the_old_or_the_new(training):
     embedpipe(*training, "--out", "model")
     embedpipe(*training, "--seed", 1, "--out", "new")
@@ -88,6 +89,7 @@ def test_kill_9_while_a_model_is_replaced_leaves_the_old_or_the_new(training):
     assert crashing.state_of(Path("model")) == new
 
 
+@pytest.mark.slow
 def test_kill_9_while_scoring_leaves_the_output_whole_or_absent(model):
     write_csv("in.csv", ["text", "label"], labelled_rows(90) * 100)
     embedpipe("score", model, "in.csv", "--out", "straight.csv")
@@ -118,6 +120,7 @@ def test_a_stopped_score_resumes(model, large, blow, code):
 @pytest.mark.parametrize(
     ("kill", "blow", "code"), [(os.kill, signal.SIGKILL, -9), (os.killpg, signal.SIGINT, 130)]
 )
+@pytest.mark.slow
 def test_workers_do_not_outlive_a_stopped_run(training, kill, blow, code):
     process = start(
         *training,
@@ -135,6 +138,7 @@ def test_workers_do_not_outlive_a_stopped_run(training, kill, blow, code):
     assert embedpipe(*training, "--out", "model")["encoded"] == 0
 
 
+@pytest.mark.slow
 def test_two_runs_on_one_folder_share_the_work(training):
     first, second = map(finish, [start(*training, "--out", "model") for _ in range(2)])
     assert first["tasks"] == second["tasks"]
@@ -179,6 +183,7 @@ def on_small_disk():
 
 
 @pytest.mark.parametrize("place", ["--artifacts", "--out"])
+@pytest.mark.slow
 def test_a_full_disk_in_training_is_one_message(training, on_small_disk, place):
     process = start(*training, "--out", "model", place, "disk/place", before=on_small_disk(100))
     assert "Free some space" in finish(process, 2)
@@ -198,11 +203,13 @@ def test_a_failed_write_keeps_the_old_output_and_the_finished_work(model, name):
     assert embedpipe(*command)["encoded"] == 0
 
 
+@pytest.mark.slow
 def test_a_failed_write_in_finetuning_is_one_message(training):
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))  # noqa: E731
     assert "Free some space" in finish(start(*training, "--finetune", "--out", "model", preexec_fn=limit), 2)
 
 
+@pytest.mark.slow
 def test_a_read_only_artifacts_folder_serves_what_it_has(training, data):
     embedpipe(*training, "--out", "model")
     for path in [Path("artifacts"), *Path("artifacts").rglob("*")]:
@@ -216,6 +223,7 @@ def test_a_read_only_artifacts_folder_serves_what_it_has(training, data):
     assert finish(scoring)["encoded"] == 0
 
 
+@pytest.mark.slow
 def test_a_downloaded_encoder_needs_no_network_and_stays_pinned(training, encoder):
     repository = Path("hub/models--maker--tiny")
     for commit in "a" * 40, "b" * 40:

@@ -97,6 +97,7 @@ def test_impossible_values(words, cause):
     assert cause in embedpipe("plan", *words.split(), code=2)
 
 
+@pytest.mark.slow
 def test_a_plan_counts_only_what_is_left(data, encoder):
     embedpipe("init", data, "--text", "text", "--label", "label", "--encoder", encoder)
     options = "pipeline.toml", "--set", "tasks.label.heads=linear", "--threads", "1"

@@ -138,6 +138,7 @@ def test_warnings_go_to_the_logger(model, caplog):
     assert "empty_texts" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_library_prints_nothing(encoder):
     write_csv("data.csv", ["text", "label"], [*labelled_rows(30), ["", "apple"]])
     program = f"""

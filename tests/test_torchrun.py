@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 from support import embedpipe, free_port, labelled_rows, write_csv
 
@@ -33,6 +34,7 @@ pair_loss = "cosine_ranking"
 """
 
 
+@pytest.mark.slow
 def test_two_processes_reach_the_weights_that_one_does(encoder):
     rows = labelled_rows(43)
     pairs = [[*row, other[0], int(row[1] == other[1])] for row, other in zip(rows, rows[::-1], strict=True)]
