@@ -15,7 +15,12 @@ import pandas as pd
 from harness import arguments, embedpipe, print_machine, print_table
 from public_sets import SETS, PublicSet
 
-OURS = {"default": [], "finetune": ["--finetune"], "budget": ["--budget", "10m"]}
+OURS = {
+    "default": [],
+    "finetune": ["--finetune"],
+    "budget": ["--budget", "10m"],
+    "one-window": ["--set", "encoders.main.windows=1"],
+}
 RIVALS = ["notebook", "tfidf", "forest", "autogluon", "setfit"]  # the notebook's vectors serve two others
 
 

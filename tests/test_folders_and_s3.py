@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from pyarrow import fs
-from support import embedpipe, free_port, labelled_rows, read_csv, write_csv
+from support import embedpipe, finish, free_port, labelled_rows, read_csv, start, write_csv
 
 from embedpipe import s3
 
@@ -121,6 +121,18 @@ def test_the_model_the_input_and_the_output_may_all_be_urls(store, model, parts,
     assert sum(train("s3://bucket/whole.csv")["tasks"]["label"]["rows"].values()) == len(ROWS)
     assert "only to a disk" in train("whole.csv", "--out", "s3://bucket/model", code=2)
     assert not Path("s3:").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("s3")
+def test_ray_scores_from_the_store_to_the_store(store, model, parts):
+    for local, key in (parts, "bucket/ray/parts"), (model, "bucket/ray/model"):
+        fs.copy_files(str(local.absolute()), key, destination_filesystem=store)
+    urls = "s3://bucket/ray/model", "s3://bucket/ray/parts", "--out", "s3://bucket/ray/scored.csv"
+    assert finish(start("score", *urls, "--engine", "ray"))["encoded"] > 0
+    embedpipe("score", model, parts, "--out", "expected.csv")
+    with store.open_input_file("bucket/ray/scored.csv") as scored:
+        pd.testing.assert_frame_equal(pd.read_csv(scored), pd.read_csv("expected.csv"), atol=1e-5)
 
 
 @pytest.mark.xdist_group("s3")

@@ -87,6 +87,7 @@ def test_it_is_whole_offline_and_shows_text_as_text(train, browser, task):
     assert set(SECTIONS + sections) <= set(each("h3", "e.innerText"))
     assert each(".rows p", "e.innerText")[0].endswith(ATTACK)
     assert task == "pairs" or any(ATTACK in name for name in each(".legend li", "e.innerText"))
+    assert "label, fold 2" in each("details th", "e.textContent")
     assert min(each("img", "e.naturalWidth")) > 0
     metrics = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)

@@ -95,6 +95,7 @@ def _training(name: str, training: Mapping[str, Any]) -> dict[str, Any]:
     return {
         **training,
         "title": f"{_TRAININGS[stage]} {trained}",
+        "held_out": [fold.replace(".", ", fold ") for fold in epochs[0]["tuning"]],
         "chart": charts.epochs(list(lines.values())),
         "legend": list(zip(cycle(charts.PALETTE), lines, strict=False)),
     }
