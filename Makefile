@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile $(PINS)
 
-.PHONY: demo docs lint pytest test test-all test-oldest
+.PHONY: demo docs encoder lint pytest test test-oldest test-slow
 
 demo: $(VENV)/installed
 	$(BIN)/embedpipe demo
@@ -17,7 +17,12 @@ docs: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(MAKE) --jobs 2 lint pytest ONLY="not slow"
 
-test-all: lint pytest
+test-slow:
+	$(MAKE) pytest ONLY=slow
+
+# The tests of a real encoder skip until it is in the Hub's cache.
+encoder: $(VENV)/installed
+	$(BIN)/embedpipe encode embedpipe/samples/new-tickets.csv --text text --out build/vectors.parquet --no-cache
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

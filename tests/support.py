@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 from embedpipe.cli.app import build_app
 
 ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests" / "stored"
 TOPICS = {
     "zebra": ["stripe", "herd", "hoof", "savanna"],
     "apple": ["cider", "orchard", "pie", "core"],

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
-from support import ROOT, embeddings, embedpipe, labelled_rows, read_csv, write_csv
+from support import embeddings, embedpipe, labelled_rows, write_csv
 
 from embedpipe import Embedder, InputError, TextClassifier, TextRegressor
 from embedpipe.encoder.engine import Encoder
@@ -201,17 +201,6 @@ def test_a_pickle_carries_its_model_and_leaves_nothing_behind(classifier, encode
     del each
     gc.collect()
     assert not folder.exists()
-
-
-def test_estimators_that_an_earlier_release_pickled_still_answer():
-    stored = ROOT / "tests/stored/estimators-1"
-    classifier, embedder = joblib.load(stored / "estimators.joblib")
-    rows = read_csv(stored / "answers.csv")
-    texts = [row["text"] for row in rows]
-    assert list(classifier.predict(texts)) == [int(row["prediction"]) for row in rows]
-    np.testing.assert_allclose(
-        embedder.transform(texts)[:, 0], [float(row["first"]) for row in rows], atol=1e-4
-    )
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,18 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from support import codes, embeddings, embedpipe, read_csv
+from support import STORED, codes, embeddings, embedpipe, read_csv
+
+from embedpipe.encoder.int8.tile import IS_SUPPORTED
+
+needs_int8 = pytest.mark.skipif(not IS_SUPPORTED, reason="needs an x86 CPU with AVX2")
 
 
-@pytest.fixture(
-    autouse=True, params=sorted(Path(__file__).parent.glob("stored/format-*/")), ids=lambda p: p.name
-)
+@pytest.fixture(params=sorted(STORED.glob("format-*/")), ids=lambda path: path.name)
 def stored(request, in_own_folder):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
 
@@ -21,7 +24,7 @@ def numbers(path):
     return [[float(row[name]) for name in row if name.startswith("proba_")] for row in read_csv(path)]
 
 
-def test_the_model_scores_as_it_did():
+def test_the_model_scores_as_it_did(stored):
     embedpipe("score", "model", "data.csv", "--out", "now.csv", "--no-cache")
     now, then = read_csv("now.csv"), read_csv("scored.csv")
     assert list(now[0]) == list(then[0])
@@ -29,14 +32,14 @@ def test_the_model_scores_as_it_did():
     np.testing.assert_allclose(numbers("now.csv"), numbers("scored.csv"), atol=1e-4)
 
 
-def test_the_pair_model_scores_as_it_did():
+def test_the_pair_model_scores_as_it_did(stored):
     embedpipe("score", "pair-model", "pairs.csv", "--out", "now.csv", "--no-cache")
     now, then = ([float(row["prediction"]) for row in read_csv(f)] for f in ("now.csv", "pairs-scored.csv"))
     assert now == pytest.approx(then, abs=1e-4)
 
 
 @pytest.mark.parametrize(("model", "file"), [("model", "data"), ("pair-model", "pairs")])
-def test_the_evidence_says_what_it_did(model, file):
+def test_the_evidence_says_what_it_did(stored, model, file):
     if not Path(f"{file}-trusted.csv").exists():
         pytest.skip("this format has no evidence")
     asked = "--coverage", "0.8", "--explain", *["--target-accuracy", "0.5"] * (model == "model")
@@ -48,14 +51,41 @@ def test_the_evidence_says_what_it_did(model, file):
     assert tested["seen"] == len(pd.read_parquet(next(Path(model).glob("evidence/*/examples.parquet"))))
 
 
-def test_the_cache_is_read_and_holds_what_the_encoder_gives():
+def test_the_cache_is_read_and_holds_what_the_encoder_gives(stored):
     options = "data.csv", "--text", "text", "--encoder", "model/encoders/main", "--precision", "fp32"
     assert embedpipe("encode", *options, "--out", "warm.parquet", "--artifacts", "work")["encoded"] == 0
     embedpipe("encode", *options, "--out", "cold.parquet", "--no-cache")
     np.testing.assert_allclose(embeddings("warm.parquet"), embeddings("cold.parquet"), atol=1e-5)
 
 
-def test_the_pipeline_file_runs():
+def test_the_pipeline_file_runs(stored):
     task = embedpipe("run", "pipeline.toml", "--threads", "1")["tasks"]["label"]
     assert set(task["heads"]) == set(tomllib.loads(Path("pipeline.toml").read_text())["heads"])
     assert task["rows"]["train"] + task["rows"]["valid"] == len(read_csv("data.csv"))
+
+
+@needs_int8
+def test_an_int8_model_with_extra_columns_scores_as_it_did():
+    shutil.copytree(STORED / "int8-model-2", ".", dirs_exist_ok=True)
+    asked = "--coverage", "0.8", "--explain", "--target-accuracy", "0.5"
+    for expected, options in ("scored.csv", ()), ("data-trusted.csv", asked):
+        assert not codes(embedpipe("score", "model", "data.csv", *options, "--out", "now.csv", "--no-cache"))
+        then = pd.read_csv(expected)
+        pd.testing.assert_frame_equal(pd.read_csv("now.csv", nrows=len(then)), then, atol=1e-3)
+
+
+def test_a_pickled_classifier_and_embedder_answer_as_they_did():
+    classifier, embedder = joblib.load(STORED / "estimators-1/estimators.joblib")
+    answers = pd.read_csv(STORED / "estimators-1/answers.csv")
+    assert list(classifier.predict(answers.text)) == list(answers.prediction)
+    np.testing.assert_allclose(embedder.transform(answers.text)[:, 0], answers["first"], atol=1e-4)
+
+
+@needs_int8
+def test_a_pickled_regressor_and_multi_label_classifier_answer_as_they_did():
+    regressor, classifier = joblib.load(STORED / "int8-estimators-1/estimators.joblib")
+    answers = pd.read_csv(STORED / "int8-estimators-1/answers.csv")
+    np.testing.assert_allclose(regressor.predict(answers.text), answers.number, atol=1e-3)
+    np.testing.assert_array_equal(classifier.predict(answers.text), answers[["zebra", "fruit", "apple"]])
+    probabilities = classifier.predict_proba(answers.text)
+    np.testing.assert_allclose(probabilities, answers.filter(like="proba_"), atol=1e-3)
