@@ -30,7 +30,7 @@ def scores(run: Run, task: str, metric: str) -> np.ndarray:
         run.outcomes[nodes[task]].result.folder for nodes in (run.graph.prepared, run.graph.evaluated)
     )
     truths = Labels.load(prepared / "valid-labels.safetensors").targets
-    predictions = np.load(done / "predictions.npy")
+    predictions = np.load(done / "answers.npz")["predictions"][: len(truths)]
     measure = metrics.regression if metric == "pearson" else metrics.classification
     truths, random = truths.astype(predictions.dtype), np.random.default_rng(0)
     samples = (random.integers(len(truths), size=len(truths)) for _ in range(RESAMPLES))

@@ -149,7 +149,7 @@ def suspects(folder: Path) -> list[list[str]]:
             folder / "planted",
             *work,
         )
-        listed = read(folder / "planted/suspect-labels.csv")
+        listed = read(folder / "planted.review/suspect-labels.csv")
         ours = listed.row.to_numpy(int) - 1
         folds = StratifiedKFold(5, shuffle=True, random_state=0)
         chances = cross_val_predict(
@@ -171,8 +171,8 @@ def drift(folder: Path, other: pd.DataFrame) -> list[list[str]]:
     from embedpipe.model.manifest import SavedTask
     from embedpipe.runtime import Runtime
     from embedpipe.scoring.columns import Asked
-    from embedpipe.scoring.files import Target
     from embedpipe.scoring.score import score_file
+    from embedpipe.scoring.target import Target
     from embedpipe.tables.table import ReadOptions
 
     def fires(rows: pd.DataFrame) -> bool:

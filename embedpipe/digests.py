@@ -15,10 +15,14 @@ def digest_file(path: Path) -> str:
     return digest.hexdigest()
 
 
+def digest_bytes(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)
+
+
 def digest_files(folder: Path, names: Iterable[str]) -> dict[str, str]:
     return {name: digest_file(folder / name) for name in names}
 
 
 def digest_value(value: object) -> str:
     """The digest of plain JSON data, whatever the order of its keys."""
-    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+    return digest_bytes(json.dumps(value, sort_keys=True).encode())

@@ -22,6 +22,7 @@ from embedpipe.encoder.precision import candidates, load_encoder
 from embedpipe.encoder.tokens import Tokens
 from embedpipe.errors import counted
 from embedpipe.files import read_json, write_json
+from embedpipe.privacy import artifact_folder
 from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime, cache_root
 from embedpipe.threads import prefetch
@@ -29,6 +30,7 @@ from embedpipe.threads import prefetch
 if TYPE_CHECKING:
     from embedpipe.config.settings import Encoder as EncoderSettings
 
+AUTO_WINDOWS = 8
 _TEXTS_PER_PART = 4_000  # the most work that a kill can lose
 
 
@@ -62,8 +64,9 @@ class CachedEmbedder:
                 [dict(digests), spec.identity, ENGINE_VERSION]
             )
             if fills_cache and not (folder / DESCRIPTION).exists():
+                artifact_folder(runtime.artifacts, folder.parent.name, folder.name)
                 write_json(folder / DESCRIPTION, {"encoder": name, **spec.identity})
-            self._cache = VectorCache(folder, self.width, runtime.reporter)
+            self._cache = VectorCache(folder, self.width, runtime.reporter, runtime.umask)
 
     @classmethod
     def from_settings(cls, settings: "EncoderSettings", runtime: Runtime) -> "CachedEmbedder":
@@ -72,11 +75,17 @@ class CachedEmbedder:
         spec = checkpoint.spec(
             settings.pooling, settings.max_length, settings.known_prefix, settings.precision
         )
-        spec, digests = (
-            replace(spec, windows=int(settings.windows)),
-            digest_files(checkpoint.folder, checkpoint.files),
-        )
+        spec = replace(spec, windows=1 if settings.windows == "auto" else settings.windows)
+        digests = digest_files(checkpoint.folder, checkpoint.files)
         return cls(PurePath(settings.model).name, checkpoint, digests, spec, runtime, fills_cache=True)
+
+    def are_cut(self, texts: Sequence[str]) -> NDArray[np.bool_]:
+        """Which texts are over the limit. Most are plainly too short to need tokenising."""
+        is_cut = np.array([len(text.encode()) > self.spec.tokens_read // 2 for text in texts], np.bool_)
+        for start in range(0, len(texts), _TEXTS_PER_PART):
+            rows = start + np.flatnonzero(is_cut[start : start + _TEXTS_PER_PART])
+            is_cut[rows] = self._encoder.tokenize([texts[row] for row in rows.tolist()]).cut
+        return is_cut
 
     def prepare(self, texts: Sequence[Text]) -> Pending:
         """The steps before the encoder. They may run in a thread while `finish` does the last chunk."""
@@ -132,6 +141,7 @@ def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec,
         spec = replace(spec, precision=read_json(answer))
     encoder = load_encoder(checkpoint, spec, device, runtime.reporter)
     if spec.precision == "auto":
+        artifact_folder(runtime.artifacts, answer.parent.name)
         write_json(answer, encoder.spec.precision)
     return encoder
 

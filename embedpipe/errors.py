@@ -1,6 +1,6 @@
 """The errors that embedpipe raises on purpose. A message gives the place, the cause and the fix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib.util import find_spec
 
@@ -14,7 +14,11 @@ class InputError(EmbedpipeError):
 
 
 class GateError(EmbedpipeError):
-    """A condition that the caller set did not hold."""
+    """A condition for keeping a result did not hold."""
+
+    def __init__(self, message: str, results: Mapping[str, object] | None = None) -> None:
+        super().__init__(message)
+        self.results = dict(results or {})  # what was measured, as `--json` gives it
 
 
 def require_extra(feature: str, package: str, extra: str) -> None:

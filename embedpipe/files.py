@@ -7,40 +7,57 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from embedpipe.privacy import GIT_IGNORE, copy_permissions, ignore_in_git, restrict
 from embedpipe.reporting import Reporter
 
 
 @contextmanager
-def atomic_file(path: Path, draft_folder: Path | None = None) -> Iterator[Path]:
-    """Yield a path to write to. It becomes `path` only if the block ends well."""
+def atomic_file(
+    path: Path, draft_folder: Path | None = None, umask: int = 0, replaced_umask: int = 0
+) -> Iterator[Path]:
+    """Yield a path to write to. It becomes `path` only if the block ends well.
+
+    A new file lacks the permissions in `umask`. A replaced one keeps its own, but for `replaced_umask`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = (draft_folder or path.parent) / f".{secrets.token_hex(8)}.tmp"
     try:
+        draft.touch(0o666 & ~umask)
         yield draft
         _sync(draft)
+        if path.exists():
+            copy_permissions(path, draft)
+            restrict(draft, replaced_umask)
         draft.replace(path)
         _sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def commit_folder(draft: Path, path: Path) -> None:
-    """Put the finished folder `draft` at `path`, in place of any folder that is there."""
-    for entry in [*draft.rglob("*"), draft]:
-        if not entry.is_symlink():
-            _sync(entry)
-    if path.exists():
-        _exchange(draft, path)
+def commit_folders(drafts: Mapping[Path, Path]) -> None:
+    """Put each finished draft at its path, in place of any folder that is there. An error undoes all."""
+    for draft in drafts:
+        for entry in [*draft.rglob("*"), draft]:
+            if not entry.is_symlink():
+                _sync(entry)
+    with ExitStack() as undo:
+        for draft, path in drafts.items():
+            if path.exists():
+                _exchange(draft, path)
+                undo.callback(_exchange, draft, path)
+            else:
+                draft.rename(path)
+                undo.callback(path.rename, draft)
+        undo.pop_all()
+    for draft, path in drafts.items():
         shutil.rmtree(draft, ignore_errors=True)
-    else:
-        draft.rename(path)
-    _sync(path.parent)
+        _sync(path.parent)
 
 
 def _exchange(first: Path, second: Path) -> None:
@@ -119,11 +136,14 @@ def workspace(path: Path, reporter: Reporter) -> Iterator[Path]:
         try:
             for draft in folder.glob(".*.tmp"):
                 draft.unlink()
+            ignore_in_git(folder)
             yield folder
             for entry in set(folder.iterdir()) - {lock}:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
         finally:
             with suppress(OSError):  # a waiting process may already have moved in
+                if {entry.name for entry in folder.iterdir()} == {lock.name, GIT_IGNORE}:
+                    (folder / GIT_IGNORE).unlink()
                 lock.unlink()
                 folder.rmdir()
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from embedpipe.privacy import PRIVATE
 from embedpipe.reporting import Reporter
 from embedpipe.threads import usable_cores
 
@@ -18,6 +19,7 @@ class Runtime:
     use_cache: bool = True
     reporter: Reporter = field(default_factory=Reporter)
     tracking: Mapping[str, str] = field(default_factory=dict)  # a service, and the project to log to
+    umask: int = PRIVATE  # of what it stores of the texts; it follows from their files, where they have any
 
     @property
     def pins(self) -> Path:

@@ -66,6 +66,14 @@ def check_bucket(path: Path) -> None:
             raise InputError(f"{shown(path)} is not in a bucket that exists. Check the URL.")
 
 
+def exists(path: Path) -> bool:
+    """An object, or any under that prefix."""
+    from pyarrow import fs
+
+    with _connected(path) as store:
+        return store.get_file_info(_key(path)).type != fs.FileType.NotFound
+
+
 def upload(file: Path, path: Path) -> None:
     from pyarrow import fs
 

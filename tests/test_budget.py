@@ -70,10 +70,12 @@ def test_few_labels_get_contrastive_training(train):
 def test_a_budget_too_short_for_anything_still_gives_a_model(train, data):
     result = train(data, "--budget", "0.01s")
     assert names(result) == ["a linear head"]
-    assert "over_budget" in codes(result)
     assert result["tasks"]["label"]["metrics"]["accuracy"] > 0.8
-    before = contents("model")
-    train(data, "--budget", "0.01s", "--seed", "1", "--fail-on", "over_budget", code=3)
+    before, rare = (
+        contents("model"),
+        write_csv("rare.csv", ["text", "label"], [*labelled_rows(150), ["one", "lonely"]]),
+    )
+    train(rare, "--budget", "0.01s", "--fail-on", "rare_classes", "--overwrite", code=3)
     assert contents("model") == before
 
 
@@ -114,7 +116,7 @@ def test_a_sample_of_a_large_file_keeps_its_rare_class(train, monkeypatch):
     monkeypatch.setattr(planner, "_QUICK_VALID_ROWS", 30)
     rows = [[text, "rare" if place < 3 else "usual"] for place, (text, _) in enumerate(labelled_rows(900))]
     result = train(write_csv("data.csv", ["text", "label"], rows), "--budget", "0.01s")
-    assert result["tasks"]["label"]["rows"] == {"train": 20, "valid": 30, "skipped": 0}
+    assert result["tasks"]["label"]["rows"] == {"train": 20, "valid": 30, "skipped": 0, "out_of_fold": 3}
 
 
 @pytest.mark.parametrize(("typed", "seconds"), [("90s", 90), ("10m", 600), ("10 Min", 600), ("1h30m", 5400)])

@@ -1,13 +1,29 @@
 """`test`, and the gates of `train`."""
 
+import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
-from support import codes, contents, embedpipe, labelled_rows, noisy_rows, printed, read_csv, write_csv
+from support import (
+    STORED,
+    codes,
+    contents,
+    embedpipe,
+    labelled_rows,
+    noisy_rows,
+    printed,
+    read_csv,
+    write_csv,
+)
+from typer.testing import CliRunner
 
+from embedpipe.cli.app import build_app
 from embedpipe.evaluation.answers import Answers
 from embedpipe.evaluation.metrics import Aim
 
@@ -32,6 +48,33 @@ def test_the_paired_test_of_accuracy_is_mcnemars(wins, losses):
     comparison = answers(new).against(answers(old))
     assert comparison.gain == pytest.approx((wins - losses) / len(new))
     assert comparison.p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
+
+
+@given(st.integers(0, 30), st.integers(0, 30), st.integers(1, 60), st.sampled_from(["accuracy", "macro_f1"]))
+@settings(max_examples=40)
+def test_an_interval_leaves_out_0_exactly_when_the_difference_is_clear(wins, losses, ties, metric):
+    rows = np.array([[1, 0]] * wins + [[0, 1]] * losses + [[1, 1]] * ties).T
+    new, old = (replace(answers(each), aim=Aim("classify", metric)) for each in rows)
+    comparison = new.against(old)
+    low, high = comparison.interval
+    assert (low > 0 or high < 0) == comparison.is_clear
+    assert low <= comparison.gain <= high
+
+
+def test_the_interval_of_a_gain_in_accuracy_is_near_the_normal_one():
+    new, old = np.array([[1, 0]] * 300 + [[0, 1]] * 100 + [[1, 1]] * 1600).T
+    normal = stats.norm.interval(0.95, 0.1, stats.sem(new - old))
+    assert answers(new).against(answers(old)).interval == pytest.approx(normal, abs=0.001)
+    assert answers(np.arange(8) < 5).against(answers(np.zeros(8, bool))).interval[0] < 0  # p is 0.0625
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "balanced_accuracy", "f1", "roc_auc", "log_loss"])
+def test_a_weighted_row_counts_as_a_repeated_one(metric):
+    chance = np.random.default_rng(0)
+    outputs, repeats = chance.dirichlet([1, 1], 50).round(1), chance.integers(1, 4, 50)
+    plain = Answers(Aim("classify", metric), chance.integers(2, size=50), outputs, outputs.argmax(axis=1))
+    repeated = plain.take(np.repeat(np.arange(50), repeats))
+    assert replace(plain, weights=repeats * 0.5).score == pytest.approx(repeated.score)
 
 
 def test_a_few_rows_prove_little():
@@ -166,8 +209,67 @@ def test_the_old_model_is_not_judged_on_rows_that_it_learnt(train, weak):
     )
 
 
-def test_a_model_of_the_first_format_is_tested_with_a_warning():
-    shutil.copytree(Path(__file__).parent / "stored/format-1", ".", dirs_exist_ok=True)
+def gates_of(*arguments, code):
+    result = CliRunner().invoke(build_app(), [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    return json.loads(result.stdout)["gates"]
+
+
+@pytest.mark.parametrize("how", ["file", "relabel", "merge", "valid"])
+def test_a_model_that_has_lost_a_class_counts_its_rows_as_errors(train, encoder, how):
+    """Two classes are easier than three, so on its own rows the new model scores higher."""
+    train(write_csv("all.csv", HEADER, ROWS[:600]), heads=LINEAR)
+    before = contents("model")
+    write_csv("two.csv", HEADER, [row for row in ROWS if row[1] != "mango"])
+    options = {
+        "file": ["two.csv"],
+        "relabel": ["all.csv", "--relabel", "mango="],
+        "merge": ["all.csv", "--relabel", "mango=apple"],
+        "valid": ["two.csv", "--valid", write_csv("valid.csv", HEADER, noisy_rows(1200)[900:])],
+    }[how]
+    common = "--text", "text", "--label", "label", "--encoder", encoder, "--out", "model", *LINEAR
+    (gate,) = gates_of("train", *options, *common, "--only-if-better", code=3)
+    assert gate["interval"][0] < gate["gain"] < gate["interval"][1] < 0
+    assert gate["score"] < 0.67
+    assert contents("model") == before
+
+
+def test_a_better_model_may_lose_a_mistyped_class_or_gain_one(train):
+    train(write_csv("few.csv", HEADER, [*ROWS[:40], ["pulp lassi", "mangoo"]]), heads=LINEAR)
+    (gate,) = train(write_csv("many.csv", HEADER, ROWS), "--only-if-better", heads=LINEAR)["gates"]
+    assert (gate["gate"], gate["holds"], gate["metric"]) == ("only_if_better", True, "accuracy")
+    train("many.csv", "--relabel", "mango=", "--out", "two", heads=LINEAR)
+    assert train("many.csv", "--only-if-better", "--out", "two", heads=LINEAR)["gates"][0]["gain"] > 0.1
+
+
+def test_a_lost_class_with_no_rows_to_count_is_not_waved_through(train):
+    train(write_csv("all.csv", HEADER, ROWS), heads=LINEAR)
+    shutil.rmtree("model.review")
+    assert "has lost 'mango'" in train(
+        "all.csv", "--relabel", "mango=", "--only-if-better", heads=LINEAR, code=3
+    )
+
+
+def test_a_floor_gates_a_test_as_it_gates_training(model):
+    test = "test", model, "--on", write_csv("test.csv", HEADER, ROWS[:300])
+    accuracy = embedpipe(*test)["models"][0]["metrics"]["accuracy"]
+    (gate,) = gates_of(*test, "--require", f"accuracy={accuracy}", code=0)
+    assert gate["interval"][0] < gate["score"] == accuracy < gate["interval"][1]
+    gates = gates_of(*test, "--require", "macro_f1=0.1", "--require", "accuracy=0.99", code=3)
+    assert [gate["holds"] for gate in gates] == [True, False]
+    assert "no such metric" in embedpipe(*test, "--require", "rmse=1", code=2)
+
+
+def test_a_model_of_the_first_format_leaves_out_the_rows_of_its_training_file():
+    shutil.copytree(STORED / "format-1", ".", dirs_exist_ok=True)
+    shutil.copy("data.csv", "model")
+    trained = embedpipe("prepare", "pipeline.toml")["tasks"]["label"]["rows"]["train"]
+    result = embedpipe("test", "model", "--on", "data.csv")
+    assert (result["models"][0]["seen"], codes(result)) == (trained, set())
+
+
+def test_a_model_of_the_first_format_whose_training_file_is_gone_is_tested_with_a_warning():
+    shutil.copytree(STORED / "format-1", ".", dirs_exist_ok=True)
     assert "old_model" in codes(embedpipe("test", "model", "--on", "data.csv"))
     assert "Train it again" in embedpipe(
         "score", "model", "data.csv", "--coverage", "0.9", "--out", "o.csv", code=2

@@ -194,7 +194,7 @@ def test_a_full_disk_in_training_is_one_message(training, on_small_disk, place):
 def test_a_failed_write_keeps_the_old_output_and_the_finished_work(model, name):
     write_csv("in.csv", ["text", "note"], [[text, os.urandom(500).hex()] for text, _ in labelled_rows(600)])
     Path(name).write_text("old")
-    command = "score", model, "in.csv", "--out", name
+    command = "score", model, "in.csv", "--out", name, "--overwrite"
     process = start(
         *command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
     )

@@ -150,7 +150,7 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
         if target == 1 and not is_tuning
     ]
     assert sorted(asked) == sorted(rare_and_fit * 2)
-    written = read_csv("model/evidence/label/model-written.csv")
+    written = read_csv("model.review/model-written/label.csv")
     assert (counts["train"], counts["model_written"]) == (len(texts), len(written)) != (len(texts), 0)
     assert {(row["label"], row["origin"]) for row in written} == {("mango", "model-written by writer")}
     folds = np.load(after / "folds.npy")
@@ -160,5 +160,4 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
     assert list(folds[len(texts) :]) == list(folds[sources])
     assert np.isnan(np.load(run.folder(run.graph.fit.combined["label"]) / "losses.npy")[len(texts) :]).all()
     assert "model-written paraphrases" in Path("model/report.html").read_text()
-    embedpipe("export", "model/pipeline.toml", "--for-serving", "--out", "serving")
-    assert ".csv" not in {path.suffix for path in contents("serving")}
+    assert ".csv" not in {path.suffix for path in contents("model")}

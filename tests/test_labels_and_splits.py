@@ -7,7 +7,7 @@ from support import codes, labelled_rows, printed, write_csv
 from embedpipe import InputError
 from embedpipe.tables.labels import infer_kind
 from embedpipe.tables.numbers import parse_numbers, parse_times
-from embedpipe.tables.splits import hold_out_by_hash, hold_out_latest, unit_of
+from embedpipe.tables.splits import hold_out_by_hash, hold_out_latest, of_rare_classes, unit_of
 
 
 @pytest.fixture
@@ -104,6 +104,11 @@ def test_unclear_times_are_refused(texts, message):
         parse_times(texts, "here")
 
 
+def held_out(units, classes, share, salt):
+    is_kept = np.zeros(len(units), bool) if classes is None else of_rare_classes(units, classes)
+    return hold_out_by_hash(units, classes, share, salt, is_kept)
+
+
 rows_with_classes = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 5)), min_size=1, max_size=120)
 
 
@@ -111,7 +116,7 @@ rows_with_classes = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 5)), m
 def test_a_split_keeps_units_whole_and_classes_trainable_in_any_order(rows, share, chance):
     def split(rows):
         units, classes = zip(*rows, strict=True)
-        return hold_out_by_hash(list(map(str, units)), np.array(classes), share, "salt")
+        return held_out(list(map(str, units)), np.array(classes), share, "salt")
 
     held, classes = split(rows), np.array([label for _, label in rows])
     sides = {(unit, side) for (unit, _), side in zip(rows, held, strict=True)}
@@ -125,12 +130,12 @@ def test_a_split_keeps_units_whole_and_classes_trainable_in_any_order(rows, shar
 @given(st.integers(100, 400), st.integers(1, 400), st.integers())
 def test_a_row_keeps_its_side_when_the_file_grows(before, added, seed):
     units, classes = list(map(str, range(before + added))), np.arange(before + added) % 3
-    grown = hold_out_by_hash(units, classes, 0.2, str(seed))
-    assert (hold_out_by_hash(units[:before], classes[:before], 0.2, str(seed)) == grown[:before]).all()
+    grown = held_out(units, classes, 0.2, str(seed))
+    assert (held_out(units[:before], classes[:before], 0.2, str(seed)) == grown[:before]).all()
 
 
 def test_the_share_is_met_and_the_seed_moves_it():
-    first, second = (hold_out_by_hash(list(map(str, range(5000))), None, 0.2, salt) for salt in "ab")
+    first, second = (held_out(list(map(str, range(5000))), None, 0.2, salt) for salt in "ab")
     assert first.mean() == pytest.approx(0.2, abs=0.02)
     assert (first & second).mean() == pytest.approx(0.04, abs=0.02)
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import TOPICS, codes, contents, embedpipe, labelled_rows, read_csv, write_csv
+from support import TOPICS, codes, contents, embedpipe, labelled_rows, noisy_rows, read_csv, write_csv
 
 from embedpipe.config.task import Task
 from embedpipe.errors import InputError
 from embedpipe.pipeline.stages.prepare import open_tables, prepare
 from embedpipe.reporting import Reporter
 
-SUSPECTS = Path("model/suspect-labels.csv")
+SUSPECTS = Path("model.review/suspect-labels.csv")
 LINEAR = "--set", "tasks.label.heads=linear", "--threads", "1"
 
 
@@ -45,7 +45,7 @@ def test_corrections_last_from_model_to_model_and_encode_nothing(train, planted)
         lines.to_csv(SUSPECTS, index=False)
         edited = SUSPECTS.read_bytes()
         result = train("data.csv", "--corrections", SUSPECTS, heads=LINEAR)
-        assert edited in contents("model").values()
+        assert edited in contents("model.review").values()
         assert result["encoded"] == 0
         carried = {
             int(line["row"]): line["correct_label"] for line in read_csv(SUSPECTS) if line["correct_label"]
@@ -150,18 +150,8 @@ def test_a_model_of_no_vectors_is_audited(train):
         heads=LINEAR,
     )
     assert len(read_csv(SUSPECTS)) == 60
-    assert "no vectors" in embedpipe("score", "model", "data.csv", "--explain", "--out", "out.csv", code=2)
-
-
-def test_serving_neither_keeps_nor_wipes_an_edited_list(train, data):
-    train(data, heads=LINEAR)
-    SUSPECTS.write_text("row,label\n1,mango\n")
-    before, export = contents("model"), ("export", "model/pipeline.toml", "--for-serving", "--out")
-    assert "that you edited" in embedpipe(*export, "model", code=2)
-    assert contents("model") == before
-    assert not codes(embedpipe(*export, "serving"))
-    write_csv(data, ["text", "label"], labelled_rows(120))
-    assert codes(embedpipe(*export, "serving")) == {"model_changed"}
+    embedpipe("score", "model", "data.csv", "--explain", "--out", "out.csv")
+    assert list(read_csv("out.csv")[0])[-1] == "key_words"
 
 
 def test_an_unedited_list_is_noticed(data):
@@ -218,14 +208,29 @@ def test_labels_that_the_texts_do_not_tell_give_a_warning(train, options):
     assert "is not clearly better than" in Path("model/report.html").read_text()
 
 
-def test_a_model_for_serving_holds_no_text_and_scores_the_same(train):
-    rows = [[f"{text} qzxsecret", label] for text, label in labelled_rows(90)]
-    train(write_csv("data.csv", ["text", "label"], [*rows, [rows[0][0], "mango"]]))
-    embedpipe("score", "model", "data.csv", "--coverage", "0.9", "--out", "before.csv")
-    assert sum(b"qzxsecret" in content for content in contents("model").values()) >= 2
-    embedpipe("export", "model/pipeline.toml", "--for-serving", "--out", "model")
-    assert not any(b"qzxsecret" in content for content in contents("model").values())
-    assert not {".parquet", ".csv"} & {path.suffix for path in contents("model")}
-    embedpipe("score", "model", "data.csv", "--coverage", "0.9", "--out", "after.csv")
-    assert read_csv("after.csv") == read_csv("before.csv")
-    assert "for serving" in embedpipe("score", "model", "data.csv", "--explain", "--out", "out.csv", code=2)
+def test_a_class_that_the_head_has_not_learnt_is_no_evidence_against_a_row(train):
+    """Nothing in the texts tells `urgent`, so the head doubts every row that has it."""
+    rows = labelled_rows(300)
+    urgent = {row for row in range(300) if row % 29 == 0}
+    for kind, label in ("multilabel", "{}|urgent"), ("classify", "urgent"):
+        labelled = [
+            [text, label.format(topic) if row in urgent else topic] for row, (text, topic) in enumerate(rows)
+        ]
+        labelled[1][1] = "zebra"
+        write_csv("data.csv", ["text", "label"], labelled)
+        train("data.csv", "--kind", kind, "--set", "tasks.label.valid_share=0", heads=LINEAR)
+        first, *others = read_csv(SUSPECTS)
+        assert (first["row"], first["suggested_label"]) == ("2", "apple")
+        assert all("urgent" in line["suggested_label"] for line in others if "urgent" in line["label"])
+
+
+def test_suggestions_that_are_taken_unread_do_not_flatter_the_score(train):
+    write_csv("data.csv", ["text", "label"], noisy_rows(900)[:600])
+    write_csv("fresh.csv", ["text", "label"], noisy_rows(1600)[600:])
+    train("data.csv", heads=LINEAR)
+    lines = pd.read_csv(SUSPECTS, dtype=str)
+    lines.assign(correct_label=lines.suggested_label).to_csv("taken.csv", index=False)
+    low, high = train("data.csv", "--corrections", "taken.csv", heads=LINEAR)["tasks"]["label"]["intervals"][
+        "accuracy"
+    ]
+    assert low < embedpipe("test", "model", "--on", "fresh.csv")["models"][0]["metrics"]["accuracy"] < high

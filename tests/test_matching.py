@@ -6,7 +6,18 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FAST_HEADS, ROOT, codes, labelled_rows, printed, read_csv, write_csv
+from support import (
+    FAST_HEADS,
+    FILLERS,
+    ROOT,
+    TOPICS,
+    codes,
+    embeddings,
+    labelled_rows,
+    printed,
+    read_csv,
+    write_csv,
+)
 from support import embedpipe as command
 
 import embedpipe
@@ -128,7 +139,7 @@ def test_a_labelled_sample_is_kept_however_it_was_saved(match, encoding, label):
     match(texts_file(TOPIC), "--sample", 5)
     match("texts.csv", "--sample", 5)
     Path("out.csv").write_text(Path("out.csv").read_text("utf-8-sig").rstrip() + label, encoding)
-    assert "someone has labelled" in match("texts.csv", "--sample", 5, code=2)
+    assert "is not just an earlier output" in match("texts.csv", "--sample", 5, code=2)
 
 
 @given(st.lists(st.integers(0, 60), min_size=2, max_size=40), st.integers(1, 4))
@@ -167,7 +178,7 @@ def test_the_loop_of_match_label_train_and_match_again(match, train):
 
     is_same = sample.left_text.map(TOPIC) == sample.right_text.map(TOPIC)
     sample.assign(label=np.where(is_same, "alike", "other")).to_csv("out.csv", index=False)
-    assert "someone has labelled" in match("texts.csv", "--sample", 5, code=2)
+    assert "is not just an earlier output" in match("texts.csv", "--sample", 5, code=2)
     train(
         Path("out.csv").rename("labelled.csv"),
         "--pair",
@@ -232,10 +243,26 @@ def test_frames_give_what_files_give_with_ids_of_their_own_type(match, encoder):
         embedpipe.match("texts.csv", encoder=encoder)
 
 
+def test_a_long_text_is_read_past_a_preamble_that_fills_the_first_window(match, encoder):
+    preamble = " ".join(random.Random(0).choices(FILLERS, k=330))
+    articles = [f"{preamble} {' '.join(words * 100)}" for words in TOPICS.values()]
+    file = texts_file(texts := [*articles, *list(TOPIC)[:8]])
+
+    def scores(found):
+        return found[found.left_text.isin(articles) & found.right_text.isin(articles)].score
+
+    command("encode", file, "--text", "text", "--encoder", encoder, "--out", "vectors.parquet")
+    np.testing.assert_array_equal(*embeddings("vectors.parquet")[:2])
+    cut = scores(match(file, "--set", "windows=1")[1])
+    result, found = match(file)
+    assert (result["encoded"], codes(result)) == (3, set())  # the short texts share the cache of `encode`
+    assert scores(found).max() < cut.min() - 0.01
+    assert list(scores(embedpipe.match(texts, encoder=encoder))) == list(scores(found))
+
+
 def test_a_text_that_a_spreadsheet_would_run_is_escaped_and_repeated_ids_are_named(match):
     file = write_csv("texts.csv", ["key", "text"], [["a", "=pie"], ["a", "=pies"]])
-    assert codes(match(file, "--id", "key")[0]) == {"formula_cells", "repeated_ids"}
-    match(file, "--escape-formulas")
+    assert codes(match(file, "--id", "key")[0]) == {"repeated_ids"}
     assert read_csv("out.csv")[0]["left_text"] == "'=pie"
 
 

@@ -14,8 +14,6 @@ def test_a_model_holds_no_pickle_and_scores_alone_when_moved(train, data, encode
     assert {path.suffix for path in contents("model")} == {
         ".json",
         ".jsonl",
-        ".csv",
-        ".parquet",
         ".toml",
         ".html",
         ".safetensors",
@@ -63,7 +61,7 @@ def test_replacing_a_model_keeps_the_users_files_and_none_of_the_old_model(train
     Path("model/heads/notes.txt").write_text("mine")
     shutil.copy(data, "model/data.csv")
     Path("link").symlink_to("model")
-    write_csv("other.csv", ["text", "topic"], labelled_rows(60))
+    write_csv("other.csv", ["text", "topic"], labelled_rows(150))
     train("other.csv", "--label", "topic", "--out", "link")
     assert Path("link").is_symlink()
     assert sorted(path.name for path in Path("model/heads").iterdir()) == ["notes.txt", "topic"]

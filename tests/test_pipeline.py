@@ -88,7 +88,10 @@ def test_several_tasks_and_encoders_make_one_model(run):
 
 @pytest.mark.parametrize("cache", [[], ["--no-cache"]])
 def test_metrics_from_a_scored_file_equal_the_reported_ones(run, cache):
-    tasks = run("--out", "model", "--set", "tasks.alike.valid=pairs.csv")["tasks"]
+    pairs = [list(row.values()) for row in read_csv("project/data/pairs.csv")]
+    for name, some in ("pairs.csv", pairs[:140]), ("more.csv", pairs[140:]):
+        write_csv(f"project/data/{name}", ["left", "right", "score"], some)
+    tasks = run("--out", "model", "--set", "tasks.alike.valid=more.csv")["tasks"]
     embedpipe("score", "model", "project/data/topics-valid.csv", "--task", "topic", "--out", "a.csv", *cache)
     truths, guesses = zip(*((row["label"], row["prediction"]) for row in read_csv("a.csv")), strict=True)
     recomputed = {
@@ -96,7 +99,7 @@ def test_metrics_from_a_scored_file_equal_the_reported_ones(run, cache):
         "macro_f1": f1_score(truths, guesses, average="macro"),
     }
     assert tasks["topic"]["metrics"] == pytest.approx(recomputed, abs=1e-12)
-    embedpipe("score", "model", "project/data/pairs.csv", "--task", "alike", "--out", "b.csv", *cache)
+    embedpipe("score", "model", "project/data/more.csv", "--task", "alike", "--out", "b.csv", *cache)
     truths, guesses = np.array([(row["score"], row["prediction"]) for row in read_csv("b.csv")], float).T
     assert tasks["alike"]["metrics"]["pearson"] == pytest.approx(pearsonr(truths, guesses)[0], abs=1e-6)
 
@@ -222,12 +225,12 @@ def test_init_writes_a_commented_file_that_runs(data, encoder):
     assert "# tried at each split" in Path("sub/pipeline.toml").read_text()
     assert "already exists" in embedpipe("init", data, *options, "--out", "sub/pipeline.toml", code=2)
     shown = printed("run", "sub/pipeline.toml", "--threads", 1)
-    assert "always the most common class" in shown.stdout
+    assert "always 'zebra'" in shown.stdout
     assert "classify, 3 classes" in shown.stderr
 
 
 def test_a_class_of_one_row_trains_and_a_cached_warning_is_still_a_gate(train):
-    data = write_csv("data.csv", ["text", "label"], [*labelled_rows(60), ["one of a kind", "lonely"]])
+    data = write_csv("data.csv", ["text", "label"], [*labelled_rows(150), ["one of a kind", "lonely"]])
     assert codes(train(data)) == {"rare_classes"}
     assert "lonely" in json.loads(Path("model/model.json").read_text())["tasks"]["label"]["classes"]
     assert "'lonely'" in train(data, "--fail-on", "rare_classes", "--out", "gated", code=3)
@@ -255,11 +258,11 @@ def test_a_label_that_only_valid_rows_have_counts_as_an_error(train, data):
     assert "unseen_labels" in codes(result)
 
 
-def test_boosting_is_left_out_over_many_classes_and_says_so(train, data):
+def test_boosting_is_left_out_over_many_classes(train, data):
     result = train(data, "--set", "heads.boosting.max_classes=2")
     assert (list(result["tasks"]["label"]["heads"]), codes(result)) == (
         ["forest", "linear", "mlp"],
-        {"head_skipped"},
+        set(),
     )
 
 

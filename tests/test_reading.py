@@ -246,7 +246,7 @@ def test_two_sheets_that_fit_need_a_choice():
 
 
 def rewritten(table, name):
-    with table_writer(Path(name), Path(name), table.schema, table.rows, False, Reporter()) as write:
+    with table_writer(Path(name), Path(name), table.schema, table.rows, True) as write:
         for chunk in table.chunks():
             write(chunk)
     return Path(name)

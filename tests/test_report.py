@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
+from datetime import date
 from pathlib import Path
 
 import pytest
 from selenium import webdriver
-from support import noisy_rows, write_csv
+from support import labelled_rows, noisy_rows, write_csv
 
 pytestmark = pytest.mark.charts
 ATTACK = '<script>document.title="x"</script><img src=x onerror=alert(1)>$\\x{$'
@@ -23,6 +25,15 @@ SECTIONS = [
     "To reproduce",
 ]
 OF_CLASSES = ["Can the probabilities be believed?", "Which rows can be automated?", "Prediction sets"]
+LINEAR = "--set", "tasks.label.heads=linear", "--threads", "1"
+ARABIC = "\u0645\u0631\u062d\u0628\u0627 " * 12
+BROKEN_WORDS = """[...e.childNodes].filter(node => node.nodeType == 3).flatMap(node =>
+    [...node.data.matchAll(/[a-z]+/g)].filter(word => {
+        const range = new Range();
+        range.setStart(node, word.index);
+        range.setEnd(node, word.index + word[0].length);
+        return range.getClientRects().length > 1;
+    }))"""
 TEXT, PAIR = ("--text", "text"), ("--pair", "text", "other")
 TASKS = {
     "classes": (TEXT, lambda n, label: ATTACK + label, ["Confusion matrix", "Each class", *OF_CLASSES]),
@@ -70,7 +81,7 @@ def test_it_is_whole_offline_and_shows_text_as_text(train, browser, task):
     train(write_csv("data.csv", ["text", "other", "label"], rows), *options)
     browser.get("about:blank")
     browser.get_log("performance")
-    browser.get(page := Path("model/report.html").resolve().as_uri())
+    browser.get(page := Path("model.review/report.html").resolve().as_uri())
     events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
     asked = {
         each["params"]["request"]["url"] for each in events if each["method"] == "Network.requestWillBeSent"
@@ -92,3 +103,84 @@ def test_it_is_whole_offline_and_shows_text_as_text(train, browser, task):
     metrics = {"width": 360, "height": 700, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
     assert each("html", "e.scrollWidth") <= [360]
+
+
+@pytest.fixture
+def report(train, browser):
+    """Train, and open the full report at a phone's width. Return a function from a selector to its texts."""
+
+    def opened(rows, *options):
+        train(write_csv("tickets.csv", ["text", "label"], rows), *options, heads=LINEAR)
+        metrics = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        browser.get(Path("model.review/report.html").resolve().as_uri())
+        return lambda selector, value="e.innerText": browser.execute_script(
+            f"return [...document.querySelectorAll('{selector}')].map(e => {value})"
+        )
+
+    return opened
+
+
+def test_only_a_sound_model_gets_a_green_box_under_its_data_encoder_and_date(report, encoder):
+    each = report(labelled_rows(1200))
+    assert each(".verdict", "e.className") == ["verdict good"]
+    assert all(word in each(".origin")[0] for word in ("tickets.csv", encoder.name, str(date.today().year)))
+    each = report(labelled_rows(150))
+    assert each(".verdict", "e.className") == ["verdict doubtful"]
+    assert "measured on only 27 rows" in each(".verdict")[0]
+
+
+def test_the_verdict_names_a_label_that_is_never_predicted(report):
+    rows = [[text, label + "|urgent" * (n % 29 == 0)] for n, (text, label) in enumerate(labelled_rows(1200))]
+    each = report(rows, "--kind", "multilabel")
+    assert each(".verdict", "e.className") == ["verdict doubtful"]
+    assert each(".verdict li") == ["It never predicted 1 of its 4 labels: 'urgent'."]
+    assert each("[data-name=Precision]")[0] == "undefined"
+
+
+def test_the_verdict_names_an_unsuitable_encoder_and_a_target_out_of_reach(report, monkeypatch):
+    monkeypatch.setattr("embedpipe.embedding.is_english", lambda *_: True)
+    monkeypatch.setattr("embedpipe.embedding.foreign_share", lambda *_: 0.9)
+    rows = [[text, "ab"[n % 2]] for n, (text, _) in enumerate(noisy_rows(400))]
+    concerns = " ".join(report(rows)(".verdict li"))
+    assert "knows only English" in concerns
+    assert "cannot be reached" in concerns
+
+
+def test_a_missed_target_is_marked_with_its_rows_and_interval(report):
+    valid = [
+        [f"{text} 1", "zebra" if n % 3 == 1 else label]
+        for n, (text, label) in enumerate(labelled_rows(90, 1))
+    ]
+    each = report(labelled_rows(300), "--valid", write_csv("valid.csv", ["text", "label"], valid))
+    assert "90% 100.0% 90 66.7% 56.4% to 75.5% missed" in [" ".join(row.split()) for row in each("tr")]
+    assert "Asked for a target accuracy of 80%, it gave only 66.7%." in each(".verdict li")
+
+
+def test_a_regression_gives_its_typical_error_beside_the_targets_range(report):
+    rows = [
+        [text, {"zebra": 100, "apple": 200, "mango": 300}[label] + n % 2 * 21]
+        for n, (text, label) in enumerate(labelled_rows(300))
+    ]
+    said = re.search(
+        r"off by ([\d.]+), .* runs from 100 to 321", report(rows, "--kind", "regress")(".verdict")[0]
+    )
+    assert 5 < float(said[1]) < 20
+
+
+def test_many_classes_show_their_confusions_whole_on_a_phone(report):
+    rows = [
+        [
+            f"@user_with_a_long_name {ARABIC} {text}" if n % 2 else text,
+            f"card_payment_{label}_wrong_exchange_rate_{n % 8}",
+        ]
+        for n, (text, label) in enumerate(labelled_rows(400))
+    ]
+    each = report(rows)
+    confused = each(".cards .confused", "[e.parentNode.cells[0].textContent, e.textContent]")
+    assert len(confused) == 24
+    assert sum(name.split("_")[2] in others for name, others in confused) > 18
+    assert all(each(".scroll", "e.scrollWidth <= e.clientWidth"))
+    assert each("td.words", BROKEN_WORDS) == [[]] * len(each("td.words"))
+    directions = dict(each(".rows p", "[e.innerText.startsWith(`@`), getComputedStyle(e).direction]"))
+    assert directions == {True: "rtl", False: "ltr"}

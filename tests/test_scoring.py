@@ -7,11 +7,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from openpyxl import load_workbook
 from support import TOPICS, codes, embedpipe, labelled_rows, printed, read_csv, write_csv
 
 from embedpipe.scoring.journal import Journal
 from embedpipe.tables import table
+from embedpipe.tables.formulas import guarded, unguarded
 
 ADDED = ["prediction", "confidence", "proba_apple", "proba_mango", "proba_zebra"]
 ZEBRA, APPLE = "herd hoof stripe savanna", "cider pie orchard core"
@@ -134,14 +137,41 @@ def test_a_frame_keeps_its_index_and_nullable_ids_through_parquet(score):
 def test_formulas_stay_text(score):
     cells = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "-1.5", "#N/A"]
     data = write_csv("in.csv", ["text"], [[cell] for cell in cells])
-    assert "4 cells" in score(data)["warnings"][-1]["message"]
+    score(data, "--no-escape-formulas")
     assert [row["text"] for row in read_csv("out.csv")] == cells
-    assert "formula_cells" not in codes(score(data, "--escape-formulas"))
+    score(data)
     assert [row["text"] for row in read_csv("out.csv")] == [f"'{cell}" for cell in cells[:4]] + cells[4:]
     score(data, out="out.xlsx")
     assert [(cell.value, cell.data_type) for cell in load_workbook("out.xlsx").active["A"][1:]] == [
         (cell, "s") for cell in cells
     ]
+
+
+@pytest.mark.parametrize("cell", ["-5", "+3.5e-4", "-1 234,50", "-$4.50", "-12%", "-", "'tis", "'-5", "a=b"])
+def test_a_number_or_a_harmless_text_is_not_guarded(cell):
+    assert guarded(cell) == unguarded(cell) == cell
+
+
+@given(st.text("'=+-@ \t5a", max_size=6))
+def test_reading_undoes_the_guard_and_nothing_else(cell):
+    assert unguarded(guarded(cell)) == cell
+    assert guarded(cell).strip()[:1] not in ("=", "@")
+    assert guarded(unguarded(guarded(cell))) == guarded(cell)
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv"])
+def test_a_guarded_file_trains_and_scores_as_its_original(train, ending):
+    rows = [[f"@{text}", f"+{label}"] for text, label in labelled_rows(90)]
+    options = "--text", "=text", "--no-cache"
+    train(write_csv("data.csv", ["=text", "label"], rows), *options)
+    embedpipe("score", "model", "data.csv", "--out", f"once.{ending}")
+    train(f"once.{ending}", *options, "--out", "again")
+    assert Path("again/model.json").read_bytes() == Path("model/model.json").read_bytes()
+    embedpipe(
+        "score", "model", f"once.{ending}", "--keep", "=text", "--keep", "label", "--out", f"twice.{ending}"
+    )
+    assert Path(f"twice.{ending}").read_text() == Path(f"once.{ending}").read_text()
+    assert Path(f"once.{ending}").read_text().splitlines()[1].startswith(f"'{rows[0][0]}")
 
 
 def test_a_cell_too_long_for_a_spreadsheet_is_not_cut_silently(score):
@@ -172,7 +202,7 @@ def test_score_reads_the_cache_but_does_not_fill_it(train, data):
 def test_a_failed_gate_leaves_the_old_output(score):
     Path("out.csv").write_text("old")
     assert "1 row with no text" in score(
-        write_csv("in.csv", ["id", "text"], [["1", ""]]), "--fail-on", "empty_texts", code=3
+        write_csv("in.csv", ["id", "text"], [["1", ""]]), "--fail-on", "empty_texts", "--overwrite", code=3
     )
     assert Path("out.csv").read_text() == "old"
 

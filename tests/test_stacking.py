@@ -102,7 +102,7 @@ def test_entailment_keeps_the_order(train):
         rows.append([whole, part, "yes"] if entails else [part, whole, "no"])
     data = write_csv("data.csv", ["a", "b", "label"], rows)
     assert task_of(train(data, *PAIR))["metrics"]["accuracy"] > 0.95
-    symmetric = train(data, *PAIR, "--set", "features.pair=[absdiff,distances,lexical]")
+    symmetric = train(data, *PAIR, "--set", "features.pair=[absdiff,distances,lexical]", "--overwrite")
     assert task_of(symmetric)["metrics"]["accuracy"] < 0.7
 
 
@@ -133,7 +133,12 @@ def test_valid_labels_do_not_change_the_model(train, data):
         valid = write_csv(
             "valid.csv", ["text", "label"], zip([text for text, _ in rows], labels, strict=True)
         )
-        models.append((train(data, "--valid", valid)["stages"]["fit"], stored_task() | {"metrics": None}))
+        models.append(
+            (
+                train(data, "--valid", valid, "--overwrite")["stages"]["fit"],
+                stored_task() | {"metrics": None, "beats_baseline": None},
+            )
+        )
     assert models[1] == ("cached", models[0][1])
 
 
@@ -177,7 +182,7 @@ def test_costly_heads_are_skipped_on_many_classes_and_few_rows_are_enough(train)
     chance = random.Random(0)
     rows = [[f"{filler(chance)} topic{number}x", f"class {number}"] for number in list(range(25)) * 10]
     result = train(write_csv("data.csv", ["text", "label"], rows))
-    assert sum(warning["code"] == "head_skipped" for warning in result["warnings"]) == 2
+    assert not result["warnings"]
     assert set(task_of(result)["heads"]) == {"linear", "mlp"}
     assert task_of(result)["metrics"]["accuracy"] > 0.5
 

@@ -12,11 +12,11 @@ from support import (
     FAMILIES,
     TEXTS,
     TOPICS,
-    codes,
     embedpipe,
     finish,
     labelled_rows,
     make_encoder,
+    printed,
     read_csv,
     start,
     write_csv,
@@ -282,7 +282,8 @@ def test_a_setting_that_cannot_apply_is_not_passed_over(run):
     assert "Leave pair_loss out" in run(
         ["topic"], '[encoders.main.finetune]\npair_loss = "cosine_ranking"', code=2
     )
-    assert "head_skipped" in codes(run(["topic"], "[heads.finetuned]\n[heads.linear]"))
+    run(["topic"], "[heads.finetuned]\n[heads.linear]")
+    assert "heads.finetuned is left out" in printed("run", "model/pipeline.toml").stderr
 
 
 def test_a_cross_encoder_s_vectors_are_cached_and_feed_the_trees(run):

@@ -15,6 +15,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from embedpipe.api.pickled_paths import with_paths, without_paths
 from embedpipe.api.surroundings import PathLike, runtime_for
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.files import files_under, pack, preserve, unpack
@@ -23,7 +24,7 @@ from embedpipe.tables.documents import TextColumns, read_sides
 from embedpipe.tables.frames import as_frame, frame_table, has_columns
 from embedpipe.tables.table import positions
 
-FORMAT = 1  # of a pickled estimator
+FORMAT = 2  # of a pickled estimator
 _LOADING = Lock()
 
 
@@ -43,8 +44,8 @@ class OwnFolder:
     """A temporary folder that lasts as long as this object. A fitted estimator keeps its files in one."""
 
     def __init__(self) -> None:
-        self.path = Path(mkdtemp(prefix="embedpipe-"))
-        weakref.finalize(self, _remove, self.path, os.getpid())
+        self.path = Path(mkdtemp(prefix="embedpipe-"), "model")  # with room for a review folder beside it
+        weakref.finalize(self, _remove, self.path.parent, os.getpid())
 
 
 def _remove(folder: Path, owner: int) -> None:
@@ -70,14 +71,16 @@ class TextEstimator(BaseEstimator):  # type: ignore[misc]
         """Plain values, so that a later release can open them."""
         state = {key: value for key, value in vars(self).items() if key not in ("_folder", "_loaded")}
         if hasattr(self, "_folder"):
-            state["_files"] = pack(self._folder.path, files_under(self._folder.path))
+            state = without_paths(state) | {"_files": pack(self._folder.path, files_under(self._folder.path))}
         return state | {"_format": FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["_format"] > FORMAT:
             raise InputError("This estimator was pickled by a later embedpipe. Upgrade embedpipe.")
         type(self).__init__(self)  # the defaults of any parameter that is newer than the pickle
-        self.__dict__.update((key, value) for key, value in state.items() if key not in ("_files", "_format"))
+        self.__dict__.update(
+            (key, value) for key, value in with_paths(state).items() if key not in ("_files", "_format")
+        )
         if "_files" in state:
             self._folder, self._loaded = OwnFolder(), None
             unpack(state["_files"], self._folder.path)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -32,6 +33,7 @@ from embedpipe.model.predictor import Predictor
 from embedpipe.pipeline.runner import Run
 from embedpipe.pipeline.sources import keep_input
 from embedpipe.reporting import Code
+from embedpipe.review import review_folder
 from embedpipe.runtime import Runtime
 from embedpipe.tables.frames import as_texts
 from embedpipe.tables.labels import label_key
@@ -98,10 +100,12 @@ class _Supervised(TextEstimator):
         self._keep(
             run.model, files_under(run.model), Predictor(SavedTask.open(run.model, None), runtime, True)
         )
+        # It is for `save`, and never enters a pickle.
+        shutil.copytree(review_folder(run.model), review_folder(self._folder.path))
         return self
 
     def save(self, path: PathLike) -> None:
-        """Write a model folder, as `embedpipe train --out` does."""
+        """Write a model folder and its review folder, as `embedpipe train --out` does."""
         check_is_fitted(self)
         check_destination(as_path(path))
         install(self._folder.path, as_path(path), Log())

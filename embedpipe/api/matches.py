@@ -46,7 +46,9 @@ def match(
         runtime_for(artifacts, device, threads),
         SavedTask.open(as_path(model), task) if model else None,
     )
-    frozen = frozen_encoder(plain({"model": encoder}), list((settings or {}).items()), "settings")
+    frozen = frozen_encoder(
+        plain({"model": encoder, "windows": "auto"}), list((settings or {}).items()), "settings"
+    )
     wanted = Wanted(frozen, top_k, saved, threshold, sample, seed)
     sides = [(as_frame(frame), text, id) if other is None else _side(frame, text, id)]
     if other is not None:

@@ -14,9 +14,9 @@ from embedpipe.model.manifest import SavedTask, read_manifest
 from embedpipe.model.predictor import Predictor
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.columns import Asked
-from embedpipe.scoring.files import free_names
 from embedpipe.scoring.scorer import Scorer, how_to_read
 from embedpipe.scoring.stream import computed
+from embedpipe.scoring.target import free_names
 from embedpipe.scoring.work import LocalEngine, Source
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.frames import as_frame, frame_table, has_columns

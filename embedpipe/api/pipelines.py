@@ -6,7 +6,8 @@ from typing import Any
 
 from embedpipe.api.surroundings import PathLike, as_path, runtime_for, warnings_of
 from embedpipe.config import pipeline_file
-from embedpipe.model.install import check_destination, install
+from embedpipe.gates.replacing import Gates
+from embedpipe.model.install import check_destination
 from embedpipe.pipeline.runner import Run
 
 
@@ -15,6 +16,7 @@ def run(
     *,
     settings: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
+    overwrite: bool = False,
     artifacts: PathLike | None = None,
     device: str = "auto",
     threads: int | None = None,
@@ -22,6 +24,7 @@ def run(
     """Run a pipeline file, or a dict of its keys. Return what `embedpipe run --json` prints.
 
     `settings` overrides keys, as in `{"heads.forest.trees": 300}`. The model is copied to `out`, if given.
+    One that does not beat the baseline replaces one that did only with `overwrite`.
     """
     overrides = list((settings or {}).items())
     if isinstance(pipeline, Mapping):
@@ -32,6 +35,5 @@ def run(
         check_destination(as_path(out))
     runtime = runtime_for(artifacts, device, threads)
     done = Run(checked, runtime).complete()
-    if out:
-        install(done.model, as_path(out), runtime.reporter)
-    return done.summary(as_path(out or done.model)) | {"warnings": warnings_of(runtime.reporter)}
+    gates = Gates(as_path(out), overwrite=overwrite).install(done, runtime.reporter) if out else {}
+    return done.summary(as_path(out or done.model)) | gates | {"warnings": warnings_of(runtime.reporter)}

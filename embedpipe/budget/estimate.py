@@ -14,7 +14,7 @@ from embedpipe.pipeline.jobs import build
 from embedpipe.pipeline.nodes import Node
 from embedpipe.pipeline.runner import Run
 from embedpipe.pipeline.sources import EncoderSource
-from embedpipe.reporting import Code, Reporter
+from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime, cache_root
 
 _SECONDS_TO_ENCODE = 4
@@ -45,9 +45,7 @@ def estimate(pipeline: Pipeline, runtime: Runtime, start_up: float) -> list[Need
         probe = _Probe(real, aside)
         first, *rest = (each for nodes in groups for each in probe.needs_of(nodes))
     if any(node.step == "augment" for node in chain(*groups)):
-        runtime.reporter.warn(
-            Code.NOT_ESTIMATED, "The estimate leaves out augment, and the rows that it adds."
-        )
+        runtime.reporter.note("The estimate leaves out augment, and the rows that it adds.")
     return [replace(first, seconds=first.seconds + start_up + probe.rehearsal.cold.idle_seconds), *rest]
 
 

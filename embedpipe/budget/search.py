@@ -11,7 +11,6 @@ from embedpipe.config.settings import Pipeline
 from embedpipe.errors import InputError
 from embedpipe.pipeline.rows import load_texts
 from embedpipe.pipeline.runner import Run
-from embedpipe.reporting import Code
 from embedpipe.runtime import Runtime
 
 
@@ -37,10 +36,9 @@ def spend(pipeline: Pipeline, clock: Clock, runtime: Runtime, keep: Callable[[Pa
     )
     contest.enter(planner.quick())
     if clock.spent > clock.seconds:
-        reporter.warn(
-            Code.OVER_BUDGET,
+        reporter.note(
             f"The quickest model took {clock.spent:,.0f} s, over the budget of {clock.seconds:,g} s. "
-            "A longer --budget gives a better one.",
+            "A longer --budget gives a better one."
         )
     try:
         for plan in planner.plans() if clock.left > 0 else ():

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from embedpipe.files import atomic_file
+from embedpipe.privacy import PRIVATE
 
 FORMAT = 1
 PARTS = f"*.v{FORMAT}.parquet"  # the version is in the name, so that each release reads only what it knows
@@ -56,7 +57,7 @@ def keys_of(texts: Sequence[str | tuple[str, str]]) -> Keys:
     return np.frombuffer(b"".join(blake2b(content, digest_size=16).digest() for content in contents), KEY)
 
 
-def write_part(folder: Path, entries: Entries) -> Path:
+def write_part(folder: Path, entries: Entries, umask: int = PRIVATE) -> Path:
     if not np.isfinite(entries.vectors).all():
         raise ValueError("a vector that is not finite must never be cached")
     keys = pa.py_buffer(entries.keys.tobytes())
@@ -66,7 +67,7 @@ def write_part(folder: Path, entries: Entries) -> Path:
         "cut": entries.cut,
     })  # fmt: skip
     path = folder / PARTS.replace("*", f"{time.time_ns():x}-{secrets.token_hex(4)}")
-    with atomic_file(path) as draft:
+    with atomic_file(path, umask=umask) as draft:
         pq.write_table(
             table,
             draft,

@@ -20,6 +20,7 @@ from embedpipe.cache.parts import (
     write_part,
 )
 from embedpipe.files import locked, read_json
+from embedpipe.privacy import umask_for
 from embedpipe.reporting import Reporter
 
 DESCRIPTION = "encoder.json"
@@ -105,17 +106,18 @@ def _groups(parts: list[Part]) -> Iterator[list[Part]]:
 
 
 def _merge(group: list[Part]) -> None:
-    pieces = []
+    pieces, umask = [], 0
     for part in reversed(group):  # of two copies the newer is kept, as a reader would choose
         try:
             with suppress(FileNotFoundError):
+                umask |= umask_for([part.path], part.path.parent)
                 pieces.append(read_entries(part.path))
         except DamagedPartError:
             set_aside(part.path)
     if pieces:
         entries = Entries.join(pieces)
         firsts = np.sort(np.unique(entries.keys, return_index=True)[1])
-        merged = write_part(group[0].path.parent, entries.take(firsts))
+        merged = write_part(group[0].path.parent, entries.take(firsts), umask)
         last_used = max(part.last_used for part in group)
         os.utime(merged, (last_used, last_used))
     for part in group:

@@ -20,6 +20,7 @@ from embedpipe.cache.parts import (
     set_aside,
     write_part,
 )
+from embedpipe.privacy import PRIVATE
 from embedpipe.reporting import Code, Reporter
 
 _ROW_BITS = 32  # a place is a part's number, then a row in it
@@ -28,8 +29,9 @@ _ROW_BITS = 32  # a place is a part's number, then a row in it
 class VectorCache:
     """Any number of processes may share a folder. A part that is gone or damaged only means misses."""
 
-    def __init__(self, folder: Path, width: int, reporter: Reporter) -> None:
+    def __init__(self, folder: Path, width: int, reporter: Reporter, umask: int = PRIVATE) -> None:
         self._folder, self._width, self._reporter = folder, width, reporter
+        self._umask = umask  # a text can be worked out from its vector
         self._parts: list[Path] = []
         self._index, self._lock = KeyIndex(), Lock()
         for path in sorted(folder.glob(PARTS)):
@@ -57,7 +59,7 @@ class VectorCache:
 
     def put(self, entries: Entries) -> None:
         if len(entries.keys):
-            self._register(write_part(self._folder, entries), entries.keys)
+            self._register(write_part(self._folder, entries, self._umask), entries.keys)
 
     def _register(self, path: Path, keys: Keys) -> None:
         with self._lock:
@@ -72,5 +74,7 @@ class VectorCache:
             pass
         except DamagedPartError:
             set_aside(path)
-            message = f"The cache part {path} is damaged. Its texts are encoded again."
+            message = (
+                f"The cache part {path.parent.name}/{path.name} is damaged. Its texts are encoded again."
+            )
             self._reporter.warn(Code.CACHE_DAMAGED, message)

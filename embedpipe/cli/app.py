@@ -3,9 +3,10 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -73,7 +74,20 @@ def main() -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
         _under_torchrun()
     else:
-        build_app()(prog_name="embedpipe")
+        _run()
+
+
+def _run() -> None:
+    """These signals would end the process at once, and leave temporary copies of the user's texts behind."""
+    for number in signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
+        if signal.getsignal(number) is signal.SIG_DFL:  # under nohup it is ignored, and stays so
+            signal.signal(number, _exit)
+    build_app()(prog_name="embedpipe")
+
+
+def _exit(number: int, _frame: object) -> NoReturn:
+    signal.signal(number, signal.SIG_IGN)  # a closing terminal sends it twice
+    sys.exit(128 + number)
 
 
 def _under_torchrun() -> None:
@@ -81,7 +95,7 @@ def _under_torchrun() -> None:
 
     is_first = torchrun.join()
     try:
-        build_app()(prog_name="embedpipe") if is_first else torchrun.assist()
+        _run() if is_first else torchrun.assist()
     except InputError as error:
         Terminal().error(str(error))
         sys.exit(MISTAKE)

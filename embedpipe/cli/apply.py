@@ -18,6 +18,7 @@ from embedpipe.cli.options import (
     Machine,
     NoCache,
     OutFile,
+    Overwrite,
     Reading,
     TaskName,
     Text,
@@ -93,7 +94,8 @@ def score(
     explain: Annotated[
         bool, Option("--explain", help="Add the nearest training rows, and the words that mattered. Slower.")
     ] = False,
-    escape_formulas: EscapeFormulas = False,
+    overwrite: Overwrite = False,
+    escape_formulas: EscapeFormulas = True,
     no_cache: NoCache = False,
 ) -> None:
     """Add a model's predictions to a file of any size.
@@ -101,14 +103,15 @@ def score(
     The text columns default to those of training. Example: embedpipe score model new.csv --out scored.csv
     """
     with machine.runtime(terminal, no_cache) as runtime:
+        from embedpipe.model.fetching import local_model
         from embedpipe.model.manifest import SavedTask
         from embedpipe.scoring.columns import Asked
-        from embedpipe.scoring.files import Target
         from embedpipe.scoring.score import score_file
+        from embedpipe.scoring.target import Target
 
         options, asked = reading.options(), Asked(top_k, coverage, target_accuracy, explain)
-        target = Target(out, keep or (), escape_formulas)
-        with s3.local_copy(model) as folder:
+        target = Target(out, keep or (), escape_formulas, overwrite)
+        with local_model(model, with_review=explain) as folder:
             saved = SavedTask.open(folder, task)
             done = score_file(saved, file, options, texts.columns(), target, asked, runtime, engines.ray())
     _show("Scored", done, out, terminal)
@@ -128,6 +131,8 @@ def encode(
     ] = Precision.AUTO,
     overrides: EncoderOverrides = None,
     keep: Keep = None,
+    overwrite: Overwrite = False,
+    escape_formulas: EscapeFormulas = True,
     no_cache: NoCache = False,
 ) -> None:
     """Write the embedding of each row of a file.
@@ -137,13 +142,16 @@ def encode(
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.config.pipeline_file import frozen_encoder
         from embedpipe.scoring.encode import encode_file
-        from embedpipe.scoring.files import Target
+        from embedpipe.scoring.target import Target
         from embedpipe.tables.documents import TextColumns
 
         settings = frozen_encoder(
             {"precision": precision.value} | ({"model": encoder} if encoder else {}), overrides or ()
         )
-        columns, target = TextColumns(text, is_pair=False), Target(out, keep or ())
+        columns, target = (
+            TextColumns(text, is_pair=False),
+            Target(out, keep or (), escape_formulas, overwrite),
+        )
         done = encode_file(file, reading.options(), columns, settings, target, runtime, engines.ray())
     _show("Encoded", done, out, terminal)
 

@@ -3,7 +3,7 @@
 import errno
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, NoReturn
 
@@ -35,7 +35,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         except InputError as error:
             _fail(terminal, str(error), MISTAKE)
         except GateError as error:
-            _fail(terminal, str(error), GATE)
+            _fail(terminal, str(error), GATE, error.results)
         except BrokenPipeError:
             raise  # Typer leaves quietly
         except OSError as error:
@@ -52,8 +52,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return callback
 
 
-def _fail(terminal: Terminal, message: str, code: int) -> NoReturn:
-    terminal.error(message)
+def _fail(terminal: Terminal, message: str, code: int, results: Mapping[str, Any] | None = None) -> NoReturn:
+    terminal.error(message, results)
     raise typer.Exit(code)
 
 

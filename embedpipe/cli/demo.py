@@ -7,6 +7,7 @@ from pathlib import Path
 from embedpipe.cli.options import EncoderName, Machine
 from embedpipe.cli.summaries import run_lines
 from embedpipe.cli.terminal import Terminal
+from embedpipe.privacy import artifact_folder
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 
@@ -24,15 +25,17 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
         from embedpipe.model.manifest import SavedTask
         from embedpipe.pipeline.runner import Run
         from embedpipe.scoring.columns import Asked
-        from embedpipe.scoring.files import Target
         from embedpipe.scoring.score import score_file
+        from embedpipe.scoring.target import Target
         from embedpipe.tables.table import ReadOptions
 
         task = {"train": str(SAMPLES / "tickets.csv"), "text": "text", "label": "team"}
-        model, scored = runtime.artifacts / "demo" / "model", runtime.artifacts / "demo" / "scored.csv"
+        folder = artifact_folder(runtime.artifacts, "demo")
+        model, scored = folder / "model", folder / "scored.csv"
         for sample in SAMPLES.glob("*.csv"):  # for the tutorial
-            with atomic_file(model.parent / sample.name) as draft:
-                shutil.copyfile(sample, draft)
+            if not (folder / sample.name).exists():  # someone may have edited it
+                with atomic_file(folder / sample.name) as draft:
+                    shutil.copyfile(sample, draft)
         run = Run(validate(one_task(task, encoder), Path(), "The demo"), runtime).complete()
         install(run.model, model, terminal)
         done = score_file(

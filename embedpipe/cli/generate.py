@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from embedpipe.cli.options import Machine, Reading
+from embedpipe.cli.options import EscapeFormulas, Machine, Overwrite, Reading
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.toolbox.strategies import Strategy
@@ -71,6 +71,8 @@ def generate(
         Path | None,
         Option(metavar="FILE", help="The input's columns and `generated`.", rich_help_panel=_FILE),
     ] = None,
+    overwrite: Overwrite = False,
+    escape_formulas: EscapeFormulas = True,
 ) -> None:
     """Write text with a language model.
 
@@ -84,16 +86,16 @@ def generate(
             "Give one prompt, or else a file with --text COL and --out FILE, and no --show-next."
         )
     with machine.runtime(terminal) as runtime:
-        from embedpipe.scoring.files import Target
         from embedpipe.scoring.generate import Request, generate_file
+        from embedpipe.scoring.target import Target
         from embedpipe.tables.documents import TextColumns
 
         request, texts = Request(model, strategy, max_tokens, samples, seed), list[str]()
         if text and out:
-            options = reading.options()
+            options, target = reading.options(), Target(out, (), escape_formulas, overwrite)
             keep = texts.extend if terminal.as_json else lambda _: None
             done = generate_file(
-                request, Path(prompt), options, TextColumns(text, False), Target(out), keep, runtime
+                request, Path(prompt), options, TextColumns(text, False), target, keep, runtime
             )
             data = {"texts": texts, "out": str(out), "rows": done.rows, "seconds": done.seconds}
             terminal.result(data, [f"Answered {counted(done.rows, 'row')} in {done.seconds:.1f} s: {out}"])

@@ -16,6 +16,7 @@ from embedpipe.cli.options import (
     Machine,
     NoCache,
     OutFile,
+    Overwrite,
     Reading,
     TaskName,
     Text,
@@ -56,7 +57,8 @@ def match(
     ] = None,
     encoder: EncoderName = None,
     overrides: EncoderOverrides = None,
-    escape_formulas: EscapeFormulas = False,
+    overwrite: Overwrite = False,
+    escape_formulas: EscapeFormulas = True,
     no_cache: NoCache = False,
 ) -> None:
     """Find each row's nearest rows, in its own file or in another.
@@ -70,16 +72,18 @@ def match(
         from embedpipe.matching.files import CatalogueFile, match_files
         from embedpipe.matching.matcher import Wanted
         from embedpipe.model.manifest import SavedTask
-        from embedpipe.scoring.files import Target
+        from embedpipe.scoring.target import Target
 
         files = [CatalogueFile(file, reading.options(), text, id_column)]
         if file2:
             files.append(CatalogueFile(file2, reading.options(), right_text or text, right_id or id_column))
         saved = SavedTask.open(fetched.enter_context(s3.local_copy(model)), task) if model else None
-        settings = frozen_encoder({"model": encoder} if encoder else {}, overrides or ())
+        settings = frozen_encoder(
+            {"windows": "auto"} | ({"model": encoder} if encoder else {}), overrides or ()
+        )
         wanted, target = (
             Wanted(settings, top_k, saved, threshold, sample, seed),
-            Target(out, (), escape_formulas),
+            Target(out, (), escape_formulas, overwrite),
         )
         # A model reads each text many times, so even --no-cache has one, in its temporary folder.
         done = match_files(files, target, wanted, replace(runtime, use_cache=bool(model) or not no_cache))

@@ -56,7 +56,17 @@ OutFile = Annotated[
     Path, Option(metavar="FILE", help="A .csv, .tsv, .jsonl, .parquet or .xlsx file to write.")
 ]
 EscapeFormulas = Annotated[
-    bool, Option("--escape-formulas", help="In CSV, put ' before a cell that a spreadsheet would run.")
+    bool,
+    Option(
+        "--escape-formulas/--no-escape-formulas",
+        help="In CSV and TSV, put ' before a cell that a spreadsheet would run.",
+    ),
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace --out even if it is not an earlier output of this command.")
+]
+OverwriteModel = Annotated[
+    bool, Option("--overwrite", help="Replace a model that beat the baseline even by one that does not.")
 ]
 Seed = Annotated[int | None, Option(min=0, help="Seed of training.", show_default="0")]
 Keep = Annotated[list[str] | None, Option(metavar="COL", help="Write only these input columns.")]
@@ -171,7 +181,7 @@ class Labelling:
         Path | None,
         Option(
             metavar="FILE",
-            help="A model's suspect-labels.csv, after you have edited it.",
+            help="The review folder's suspect-labels.csv, after you have edited it.",
             rich_help_panel=_ROWS,
         ),
     ] = None

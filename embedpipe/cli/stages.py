@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from embedpipe.cli.options import Machine, Overrides, Seed
+from embedpipe.cli.options import Machine, Overrides, OverwriteModel, Seed
 from embedpipe.cli.summaries import forecast_lines, show_run
 from embedpipe.cli.terminal import Terminal
 from embedpipe.pipeline import Stage
-from embedpipe.reporting import Code
 
 if TYPE_CHECKING:
     from embedpipe.config.settings import Pipeline
@@ -50,51 +49,23 @@ def run(
     terminal: Terminal,
     force: Force = None,
     out: Out = None,
+    overwrite: OverwriteModel = False,
 ) -> None:
     """Run every stage that has no result for these settings and files.
 
     Example: embedpipe run pipeline.toml --set heads.forest.max_features=0.3
     """
-    export(file, machine, terminal, force, out)
-
-
-def export(
-    file: PipelineFile,
-    machine: Machine,
-    terminal: Terminal,
-    force: Force = None,
-    out: Out = None,
-    for_serving: Annotated[
-        bool, Option("--for-serving", help="Leave out every training text. --explain then cannot work.")
-    ] = False,
-) -> None:
-    from embedpipe.model.install import check_destination, install
+    from embedpipe.gates.replacing import Gates
+    from embedpipe.model.install import check_destination
     from embedpipe.pipeline.runner import Run
 
     pipeline = file.load()
     if out:
         check_destination(out)
     with machine.runtime(terminal) as runtime:
-        done = Run(pipeline, runtime, force or (), for_serving).complete()
-        if for_serving:
-            _compare_with_original(done.model, file.pipeline.parent, terminal)
-        if out:
-            install(done.model, out, terminal)
-        show_run(done, out or done.model, terminal)
-
-
-def _compare_with_original(model: Path, original: Path, terminal: Terminal) -> None:
-    """The pipeline file of a model folder stands for that model only while its inputs stay the same."""
-    from embedpipe.model.manifest import MANIFEST, read_manifest
-
-    if (original / MANIFEST).exists() and not read_manifest(model).files.items() <= read_manifest(
-        original
-    ).files.items():
-        terminal.warn(
-            Code.MODEL_CHANGED,
-            f"This is not the model in {original}, as its data, corrections, settings or machine have "
-            "changed since. Compare the two with `embedpipe test`.",
-        )
+        done = Run(pipeline, runtime, force or ()).complete()
+        judged = Gates(out, overwrite=overwrite).install(done, terminal) if out else {}
+        show_run(done, out or done.model, terminal, judged)
 
 
 def stage_commands() -> dict[str, tuple[Callable[..., None], str]]:
@@ -113,7 +84,7 @@ def stage_commands() -> dict[str, tuple[Callable[..., None], str]]:
         return run_stage
 
     commands = {stage: (up_to(stage), purpose) for stage, purpose in _PURPOSES.items()}
-    commands[Stage.EXPORT] = export, "Write the model folder."
+    commands[Stage.EXPORT] = run, "Write the model folder and its review folder."
     return {
         stage.value: (
             function,

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import counted
-from embedpipe.evaluation import BASELINES
 
 if TYPE_CHECKING:
     from embedpipe.pipeline.runner import Run
@@ -15,8 +14,10 @@ if TYPE_CHECKING:
 _MOST_CLASSES_SHOWN = 30
 
 
-def show_run(run: "Run", model: Path | None, terminal: Terminal) -> None:
-    data = run.summary(model)
+def show_run(
+    run: "Run", model: Path | None, terminal: Terminal, gates: Mapping[str, Any] | None = None
+) -> None:
+    data = run.summary(model) | dict(gates or {})
     terminal.result(data, run_lines(data))
 
 
@@ -27,6 +28,7 @@ def run_lines(data: Mapping[str, Any]) -> Iterator[str]:
     yield f"Encoded: {counted(data['encoded'], 'text')}"
     if data["model"]:
         yield f"Model: {data['model']}"
+        yield f"Review folder, which holds your texts: {Path(data['report']).parent}"
         yield f"Report: {data['report']}"
 
 
@@ -36,7 +38,7 @@ def _task_lines(name: str, task: Mapping[str, Any]) -> Iterator[str]:
         rows = [["", *task["metrics"], "weight"], ["model", *scores(task["metrics"]), ""]]
         for head, weight in task["weights"].items():
             rows.append([f"  {head}", *scores(task["heads"][head]), f"{weight:.2f}" if weight else "none"])
-        yield from aligned([*rows, [f"always the {BASELINES[task['kind']]}", *scores(task["baseline"]), ""]])
+        yield from aligned([*rows, [f"always {task['baseline_prediction']}", *scores(task["baseline"]), ""]])
         if interval := task["intervals"][task["metric"]]:
             yield "  The model's {} lies from {:.4f} to {:.4f}, with 95% confidence".format(
                 task["metric"], *interval
@@ -55,7 +57,12 @@ def with_intervals(metrics: Mapping[str, float | None], intervals: Mapping[str, 
 
 
 def _row_counts(rows: Mapping[str, int]) -> str:
-    return f"{counted(rows['train'], 'training row')}, {rows['valid']:,} valid, {rows['skipped']:,} skipped"
+    counts = f"{counted(rows['train'], 'training row')}, {rows['valid']:,} valid, {rows['skipped']:,} skipped"
+    if "seen" in rows:
+        counts += f", {rows['seen']:,} left out as seen in training"
+    if "out_of_fold" in rows:
+        counts += f"; {counted(rows['out_of_fold'], 'training row')} of rare classes measured out of fold"
+    return counts
 
 
 def forecast_lines(forecasts: Sequence["Forecast"]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from embedpipe.cli.options import Machine
+from embedpipe.cli.options import Machine, Overwrite
 from embedpipe.cli.stages import PipelineFile
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError
@@ -26,6 +26,7 @@ def sweep(
         Path | None,
         Option(metavar="FILE.csv", help="The table. The plot goes beside it.", show_default="in artifacts"),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run a pipeline with every combination of some values, and compare the scores.
 
@@ -45,10 +46,13 @@ def sweep(
         raise InputError(
             f"--out {table} is a file that a run reads, and would destroy it. Choose another name."
         )
+    plot = table.with_suffix(".svg")
+    if not overwrite:
+        sweep.check_replaceable(table, plot)
     with machine.runtime(terminal) as runtime:
         combinations = grid.run(runtime)
     sweep.write_csv(combinations, table)
-    with atomic_file(plot := table.with_suffix(".svg")) as draft:
+    with atomic_file(plot) as draft:
         draft.write_text(_plot(combinations), encoding="utf-8")
     runs = [
         {"settings": t.settings, "encoded": t.encoded, "seconds": t.seconds, "tasks": t.tasks}

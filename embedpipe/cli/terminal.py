@@ -72,9 +72,9 @@ class Terminal(Reporter):
         sys.stdout.writelines(f"{line}\n" for line in lines)
         sys.stdout.flush()
 
-    def error(self, message: str) -> None:
+    def error(self, message: str, results: Mapping[str, Any] | None = None) -> None:
         self._aside(f"Error: {message}")
-        self.result({"error": message}, [])
+        self.result({**(results or {}), "error": message}, [])
 
     def _aside(self, line: str) -> None:
         sys.stderr.write(f"{line}\n")

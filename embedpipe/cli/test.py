@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,7 @@ from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import counted
 
 if TYPE_CHECKING:
-    from embedpipe.evaluation.answers import Comparison
+    from embedpipe.evaluation.comparison import Comparison
 
 
 def test(
@@ -30,6 +31,10 @@ def test(
     metric: Annotated[
         str, Option(metavar="M", help="To compare by.", show_default="the first model's aim")
     ] = "",
+    require: Annotated[
+        list[str] | None,
+        Option(metavar="METRIC=FLOOR", help="Stop with exit code 3 unless every model scores this well."),
+    ] = None,
     where: Where = None,
     no_cache: NoCache = False,
 ) -> None:
@@ -38,10 +43,15 @@ def test(
     Example: embedpipe test old-model new-model --on labelled.csv
     """
     with machine.runtime(terminal, no_cache) as runtime:
+        from embedpipe.gates.requirement import Requirement
+        from embedpipe.gates.result import enforce
         from embedpipe.scoring.examination import Candidate, Paper, examine
 
         paper = Paper(on, reading.options(), texts.columns(), label, where_values(where))
         candidates = [Candidate.open(folder, task) for folder in models]
+        requirements = list(map(Requirement.parse, require or ()))
+        for requirement, each in product(requirements, candidates):
+            requirement.check_possible(each.task.kind, len(each.task.classes), each.name)
         answers, seen = examine(candidates, paper, metric_name(metric), runtime)
     named = list(zip(map(str, models), answers, strict=True))
     comparisons = [(name, each.against(answers[0])) for name, each in named[1:]]
@@ -60,7 +70,14 @@ def test(
             {"model": name, "against": named[0][0], **asdict(each)} for name, each in comparisons
         ],
     }
-    terminal.result(data, _lines(data, comparisons))
+    results = [
+        requirement.judge(each, name, model=name) for name, each in named for requirement in requirements
+    ]
+    if not terminal.as_json:  # a failed gate's JSON comes with its error
+        terminal.result(data, _lines(data, comparisons))
+    judged = enforce(results, data)
+    if terminal.as_json:
+        terminal.result(judged, [])
 
 
 def _lines(data: Mapping[str, Any], comparisons: list[tuple[str, "Comparison"]]) -> Iterator[str]:

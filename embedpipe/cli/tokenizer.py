@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from embedpipe.cli.options import DataFile, EncoderName, Machine, Reading, Text
+from embedpipe.cli.options import DataFile, EncoderName, Machine, Overwrite, Reading, Text
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
@@ -33,6 +33,7 @@ def train(
     machine: Machine,
     terminal: Terminal,
     lowercase: Annotated[bool, Option("--lowercase", help="Read capitals as small letters.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Train a tokenizer on a column of texts.
 
@@ -40,6 +41,11 @@ def train(
     """
     if out.exists() and (not out.is_dir() or {path.name for path in out.glob("[!.]*")} - _FILES):
         raise InputError(f"--out {out} holds more than a tokenizer, so it is left as it is. Choose another.")
+    if not overwrite and any(out.glob("[!.]*")) and not _is_trained_here(out):
+        raise InputError(
+            f"--out {out} holds a tokenizer that this command did not train, so it is left as it is. "
+            "Choose another folder, or pass --overwrite to replace it."
+        )
     with machine.runtime(terminal), _texts(file, text, reading, terminal) as chunks:
         from embedpipe.toolbox import tokenizer_training
 
@@ -53,6 +59,16 @@ def train(
         )
     trained.save(out)
     terminal.result({"out": str(out), "vocab_size": size}, [f"Wrote a tokenizer of {size:,} tokens: {out}"])
+
+
+def _is_trained_here(folder: Path) -> bool:
+    """transformers adds a length limit to the settings of every tokenizer that it saves."""
+    settings = (
+        (folder / "tokenizer_config.json").read_bytes()
+        if (folder / "tokenizer_config.json").exists()
+        else b""
+    )
+    return b"split_special_tokens" in settings and b"model_max_length" not in settings
 
 
 def inspect(

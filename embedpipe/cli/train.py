@@ -18,6 +18,7 @@ from embedpipe.cli.options import (
     Machine,
     NoCache,
     Overrides,
+    OverwriteModel,
     Reading,
     Seed,
     Texts,
@@ -58,6 +59,7 @@ def train(
     only_if_better: Annotated[
         bool, Option("--only-if-better", help="Replace the model at --out only if the new one beats it.")
     ] = False,
+    overwrite: OverwriteModel = False,
     overrides: Overrides = None,
     seed: Seed = None,
     no_cache: NoCache = False,
@@ -74,7 +76,8 @@ def train(
 
     from embedpipe.config.one_task import max_features_overrides
     from embedpipe.config.pipeline_file import parse_value, validate
-    from embedpipe.gates import Gates, Requirement
+    from embedpipe.gates.replacing import Gates
+    from embedpipe.gates.requirement import Requirement
     from embedpipe.model.install import check_destination
     from embedpipe.pipeline.runner import Run
 
@@ -96,15 +99,16 @@ def train(
         if dry_run or not out:
             _show_dry_run(run, terminal)
             return
-        if gates := Gates(requirements, only_if_better, out):
+        gates = Gates(out, requirements, only_if_better, overwrite)
+        if gates.are_asked_for:
             gates.check_possible(run.complete("prepare"))
         if clock:
             from embedpipe.cli.budget import train_within
 
             train_within(clock, run.pipeline, runtime, gates, terminal)
         else:
-            gates.install(run.complete(), terminal)
-            show_run(run, out, terminal)
+            judged = gates.install(run.complete(), terminal)
+            show_run(run, out, terminal, judged)
 
 
 def init(

@@ -10,16 +10,17 @@ from typing import Any, TypeVar
 import tomli_w
 from pydantic import ValidationError
 
+from embedpipe.config import local_paths
 from embedpipe.config.defaults import with_default_ensemble
 from embedpipe.config.section import Section
 from embedpipe.config.settings import FORMAT, Encoder, Pipeline
 from embedpipe.config.task import Augment
 from embedpipe.errors import InputError, suggest
+from embedpipe.review import Review, review_folder
 
 Settings = TypeVar("Settings", bound=Section)
 Named = TypeVar("Named", Encoder, Augment)
 Override = str | tuple[str, Any]  # KEY=VALUE as it is typed, or a key and its value
-_PATH_KEYS = "data_dir", "train", "valid", "corrections", "model", "file"
 
 
 def load(path: Path, overrides: Sequence[Override] = ()) -> Pipeline:
@@ -33,6 +34,8 @@ def load(path: Path, overrides: Sequence[Override] = ()) -> Pipeline:
         raise InputError(
             f"{path} has version {version}, and this embedpipe reads up to {FORMAT}. Upgrade embedpipe."
         )
+    if local_paths.has_placeholders(document):
+        local_paths.restore(document, Review.load(review_folder(path.parent)).paths)
     return validate(
         document, path.parent, f"{path} with the given settings" if overrides else str(path), overrides
     )
@@ -54,6 +57,7 @@ def validate(
 ) -> Pipeline:
     """Check the settings, and anchor the paths in them at `folder`."""
     pipeline = checked(Pipeline, with_default_ensemble(document, partial(_overridden, overrides)), origin)
+    local_paths.refuse_placeholders(pipeline.model_dump(), origin)
     encoders = {name: _anchored(encoder, folder) for name, encoder in pipeline.encoders.items()}
     data_dir = os.path.realpath(folder / Path(pipeline.data_dir).expanduser())
     tasks = {
@@ -65,13 +69,13 @@ def validate(
 
 def frozen_encoder(keys: dict[str, Any], overrides: Sequence[Override], origin: str = "--set") -> Encoder:
     """One encoder's settings, outside any pipeline."""
-    encoder = checked(Encoder, _overridden(overrides, keys), origin)
+    encoder = checked(Encoder, _overridden(overrides, dict(keys)), origin)
     if encoder.finetune or encoder.adapt or encoder.cross:
         raise InputError(
             f"{origin}: finetune, adapt and cross are for pipelines. Train a model, and use its encoder."
         )
-    if encoder.windows == "auto":
-        raise InputError(f"{origin}: windows=auto is for pipelines. Give a number, such as 8.")
+    if encoder.windows == "auto" and keys.get("windows") != "auto":
+        raise InputError(f"{origin}: windows=auto is for pipelines and match. Give a number, such as 8.")
     return _anchored(encoder, Path())
 
 
@@ -129,7 +133,7 @@ def _parsed(override: str) -> tuple[str, Any]:
 
 def _is_path_here(key: str, value: object) -> bool:
     """Someone who types a path means the one that their shell completed."""
-    is_path = key.strip().rpartition(".")[2] in _PATH_KEYS and isinstance(value, str)
+    is_path = key.strip().rpartition(".")[2] in local_paths.PATH_KEYS and isinstance(value, str)
     return is_path and os.path.exists(str(value))  # noqa: PTH110 (a text may be too long for a path)
 
 

@@ -49,7 +49,7 @@ class Task(Reading):
     valid: str = ""
     """a file of rows to report on; without it, a split is made"""
     corrections: str = ""
-    """a model's suspect-labels.csv, after you have edited it"""
+    """a review folder's suspect-labels.csv, after you have edited it"""
     text: Names = []
     """one column, or the fields of one document, joined in this order"""
     pair: Names = []

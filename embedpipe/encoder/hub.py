@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from embedpipe.errors import InputError
 from embedpipe.files import files_under, read_json, write_json
+from embedpipe.privacy import artifact_folder
 from embedpipe.reporting import Reporter
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]
@@ -22,6 +23,7 @@ def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
     reporter.note(f"Fetching {model}")
     with nullcontext() if reporter.draws_bars else _no_bars():
         folder = _download(model, read_json(pin)["commit"] if pin.exists() else revision)
+    artifact_folder(pins.parent, pins.name)
     write_json(pin, {"commit": folder.name, "folder": str(folder), "files": files_under(folder)})
     return folder
 

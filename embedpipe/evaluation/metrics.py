@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Metrics = dict[str, float | None]
+Weights = NDArray[np.float64] | None  # of the rows of a task with classes; None counts them alike
 # The first of each kind is its aim by default.
 BY_KIND = {
     "classify": ["accuracy", "macro_f1", "balanced_accuracy", "f1", "roc_auc", "log_loss"],
@@ -29,43 +30,47 @@ class Aim:
         """Whether the metric needs more than the predictions."""
         return self.metric in ("roc_auc", "log_loss")
 
-    def measure(self, truths: NDArray[Any], outputs: NDArray[Any], predictions: NDArray[Any]) -> Metrics:
+    def measure(
+        self, truths: NDArray[Any], outputs: NDArray[Any], predictions: NDArray[Any], weights: Weights = None
+    ) -> Metrics:
         """The usual metrics of the kind, and the one aimed for."""
         if self.kind == "multilabel":
-            return multilabel(truths, predictions)
+            return multilabel(truths, predictions, weights)
         if self.kind == "regress":
             errors = {"mae": float(np.abs(truths - predictions).mean())} if self.metric == "mae" else {}
             return regression(truths, predictions) | errors
         truths = truths.astype(np.int64)
-        usual = classification(truths, predictions)
+        usual = classification(truths, predictions, weights)
         if self.metric in usual:
             return usual
         if self.reads_outputs:
             return usual | {
-                self.metric: (_roc_auc if self.metric == "roc_auc" else _log_loss)(truths, outputs)
+                self.metric: (_roc_auc if self.metric == "roc_auc" else _log_loss)(truths, outputs, weights)
             }
-        _, recall, f1, rows = _per_class(truths, predictions, 2)
-        return usual | {
-            self.metric: float(f1[self.positive] if self.metric == "f1" else recall[rows > 0].mean())
-        }
+        hits, actual, predicted = _counts(truths, predictions, 2, weights)
+        if self.metric == "f1":
+            return usual | {"f1": _share(2 * hits[self.positive], (actual + predicted)[self.positive]) or 0.0}
+        return usual | {self.metric: float(np.mean(hits[actual > 0] / actual[actual > 0]))}
 
 
-def multilabel(truths: NDArray[np.bool_], predictions: NDArray[np.bool_]) -> Metrics:
+def multilabel(truths: NDArray[np.bool_], predictions: NDArray[np.bool_], weights: Weights = None) -> Metrics:
     """Macro F1 is over the labels that occur or are predicted."""
-    hits, actual, predicted = _counts(truths, predictions, 0)
+    hits, actual, predicted = _counts(truths, predictions, 0, weights)
     sizes = actual + predicted
     if not sizes.any():
         return {"micro_f1": None, "macro_f1": None}
     return {"micro_f1": float(2 * hits.sum() / sizes.sum()), "macro_f1": _macro_f1(hits, sizes)}
 
 
-def classification(truths: NDArray[np.int64], predictions: NDArray[np.int64]) -> Metrics:
+def classification(
+    truths: NDArray[np.int64], predictions: NDArray[np.int64], weights: Weights = None
+) -> Metrics:
     """Macro F1 is over the classes that occur or are predicted, as in scikit-learn."""
-    hits, actual, predicted = _counts(truths, predictions, 0)
-    return {"accuracy": float(hits.sum() / len(truths)), "macro_f1": _macro_f1(hits, actual + predicted)}
+    hits, actual, predicted = _counts(truths, predictions, 0, weights)
+    return {"accuracy": float(hits.sum() / actual.sum()), "macro_f1": _macro_f1(hits, actual + predicted)}
 
 
-def _macro_f1(hits: NDArray[np.int64], sizes: NDArray[np.int64]) -> float:
+def _macro_f1(hits: NDArray[Any], sizes: NDArray[Any]) -> float:
     return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
 
 
@@ -73,18 +78,26 @@ def metrics_of(kind: str, classes: int) -> list[str]:
     return [name for name in BY_KIND[kind] if name != "f1" or classes == 2]
 
 
-def class_table(truths: NDArray[Any], predictions: NDArray[Any], classes: Sequence[str]) -> list[Any]:
-    columns = _per_class(truths, predictions, len(classes))
+def class_table(
+    truths: NDArray[Any], predictions: NDArray[Any], classes: Sequence[str], weights: Weights = None
+) -> list[Any]:
+    """Precision is undefined for a class that is never predicted, and recall for one with no rows."""
+    counts = _counts(truths, predictions, len(classes), weights)
+    row_counts = _counts(truths, predictions, len(classes), None)[1]
     return [
         {
             "label": label,
-            "precision": float(precision),
-            "recall": float(recall),
-            "f1": float(f1),
+            "precision": _share(hits, predicted),
+            "recall": _share(hits, actual),
+            "f1": _share(2 * hits, actual + predicted),
             "rows": int(rows),
         }
-        for label, precision, recall, f1, rows in zip(classes, *columns, strict=False)
+        for label, hits, actual, predicted, rows in zip(classes, *counts, row_counts, strict=False)
     ]
+
+
+def _share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
 
 
 def regression(truths: NDArray[np.float64], predictions: NDArray[np.float64]) -> Metrics:
@@ -95,36 +108,37 @@ def regression(truths: NDArray[np.float64], predictions: NDArray[np.float64]) ->
     }
 
 
-def _roc_auc(truths: NDArray[np.int64], outputs: NDArray[np.float64]) -> float | None:
-    """The mean over the classes of each against the rest."""
-    areas = []
-    for place, chances in enumerate(outputs.T):
-        if 0 < (count := np.sum(truths == place)) < len(truths):
-            wins = _ranks(chances)[truths == place].sum() - count * (count + 1) / 2
-            areas.append(wins / count / (len(truths) - count))
+def _roc_auc(truths: NDArray[np.int64], outputs: NDArray[np.float64], weights: Weights) -> float | None:
+    """The mean over the classes of each against the rest. One that the model lacks scores 0.5."""
+    weights, areas = np.ones(len(truths)) if weights is None else weights, []
+    for place in np.unique(truths) if np.ptp(truths) else ():
+        probabilities = outputs[:, place] if place < outputs.shape[1] else np.zeros(len(truths))
+        ranks = np.unique(probabilities, return_inverse=True)[1]
+        positives, negatives = (
+            np.bincount(ranks, weights * side) for side in (truths == place, truths != place)
+        )
+        areas.append(positives @ (np.cumsum(negatives) - negatives / 2) / positives.sum() / negatives.sum())
     return float(np.mean(areas)) if areas else None
 
 
-def _log_loss(truths: NDArray[np.int64], outputs: NDArray[np.float64]) -> float:
+def _log_loss(truths: NDArray[np.int64], outputs: NDArray[np.float64], weights: Weights) -> float:
     chances = np.where(truths[:, None] == np.arange(outputs.shape[1]), outputs, 0).sum(axis=1)
-    return float(-np.log(np.maximum(chances, 1e-8)).mean())
+    return float(np.average(-np.log(np.maximum(chances, 1e-8)), weights=weights))
 
 
-def _counts(truths: NDArray[Any], predictions: NDArray[Any], classes: int) -> list[NDArray[np.int64]]:
+def _counts(
+    truths: NDArray[Any], predictions: NDArray[Any], classes: int, weights: Weights
+) -> list[NDArray[Any]]:
     """Each class's hits, rows and predictions. Truths may hold labels that no model knows."""
     if truths.ndim == 2:
         predictions = np.pad(predictions, ((0, 0), (0, truths.shape[1] - predictions.shape[1])))
-        return [flags.sum(axis=0) for flags in (truths & predictions, truths, predictions)]
+        every = truths & predictions, truths, predictions
+        return [flags.sum(axis=0) if weights is None else weights @ flags for flags in every]
     truths = truths.astype(np.int64, copy=False)
     size = max(classes, truths.max() + 1, predictions.max() + 1)
-    hits = np.bincount(truths, truths == predictions, size).astype(np.int64)
-    return [hits, np.bincount(truths, minlength=size), np.bincount(predictions, minlength=size)]
-
-
-def _per_class(truths: NDArray[Any], predictions: NDArray[Any], classes: int) -> tuple[Any, ...]:
-    hits, actual, predicted = _counts(truths, predictions, classes)
-    precision, recall = hits / np.maximum(predicted, 1), hits / np.maximum(actual, 1)
-    return precision, recall, 2 * hits / np.maximum(actual + predicted, 1), actual
+    is_right = truths == predictions
+    hits = np.bincount(truths, is_right if weights is None else is_right * weights, size)
+    return [hits, np.bincount(truths, weights, size), np.bincount(predictions, weights, size)]
 
 
 def _correlation(first: NDArray[np.float64], second: NDArray[np.float64]) -> float | None:

@@ -4,13 +4,15 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from embedpipe.cache.parts import Entries, keys_of
 from embedpipe.config.settings import Encoder
-from embedpipe.embedding import CachedEmbedder, cut_message
+from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, cut_message
 from embedpipe.errors import InputError
 from embedpipe.matching.catalogue import NONE, Catalogue
 from embedpipe.matching.exact import Nearest, Places
@@ -75,6 +77,7 @@ class _Matcher:
         self._left, self._right, self._wanted, self._runtime = left, right, wanted, runtime
         self._judge = Judge(wanted.model, runtime) if wanted.model else None
         self._embedder = CachedEmbedder.from_settings(wanted.encoder, runtime)
+        self._windowed: CachedEmbedder | None = None
 
     def run(self) -> Matched:
         left, right, wanted, started = self._left, self._right, self._wanted, time.perf_counter()
@@ -83,7 +86,7 @@ class _Matcher:
         count = min(max(wanted.top_k, _LEAST_CANDIDATES * bool(self._judge)), len(right.texts))
         nearest, recall = find_nearest(self._points[0], self._points[-1], count, self._runtime)
         pairs = self._pairs(self._ranked(nearest))
-        encoded = self._embedder.encoded + (self._judge.encoded if self._judge else 0)
+        encoded = sum(each.encoded for each in (self._embedder, self._windowed, self._judge) if each)
         return Matched(pairs, encoded, time.perf_counter() - started, recall)
 
     def _pairs(self, nearest: Nearest) -> Pairs:
@@ -107,14 +110,30 @@ class _Matcher:
         return pairs.sampled(wanted.sample, wanted.seed) if wanted.sample else pairs
 
     def _vectors(self, catalogue: Catalogue) -> NDArray[np.float32]:
-        embedder, reporter = self._embedder, self._runtime.reporter
-        embedder.check_language(catalogue.texts, catalogue.name, reporter)
-        with reporter.progress(f"Embedding {catalogue.name}", len(catalogue.texts)) as advance:
-            entries = embedder.embed(catalogue.texts, advance)
+        """Texts within the limit keep one window, and so share their cache with `encode` and `train`."""
+        embedder, reporter, texts = self._embedder, self._runtime.reporter, catalogue.texts
+        embedder.check_language(texts, catalogue.name, reporter)
+        is_long = embedder.are_cut(texts) if self._wanted.encoder.windows == "auto" else np.zeros(0, np.bool_)
+        with reporter.progress(f"Embedding {catalogue.name}", len(texts)) as advance:
+            if is_long.any():
+                embedder, entries = self._in_windows(), Entries.empty(keys_of(texts), embedder.width)
+                for reader, is_read in (self._embedder, ~is_long), (embedder, is_long):
+                    some = reader.embed(list(compress(texts, is_read)), advance)
+                    entries.vectors[is_read], entries.cut[is_read] = some.vectors, some.cut
+            else:
+                entries = embedder.embed(texts, advance)
         if cut := int(catalogue.copies[entries.cut].sum()):
             message = cut_message(cut, len(catalogue.ids), embedder.spec.tokens_read)
             reporter.warn(Code.CUT_TEXTS, f"{catalogue.name}: {message}")
         return entries.vectors
+
+    def _in_windows(self) -> CachedEmbedder:
+        if not self._windowed:
+            changes = {"windows": AUTO_WINDOWS, "precision": self._embedder.spec.precision}
+            self._windowed = CachedEmbedder.from_settings(
+                self._wanted.encoder.model_copy(update=changes), self._runtime
+            )
+        return self._windowed
 
     def _ranked(self, nearest: Nearest) -> Nearest:
         """By their final scores. A text that several rows of one table have is now a candidate for itself."""

@@ -1,6 +1,7 @@
 """From probabilities to predictions, by a rule that is tuned for a metric."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -43,6 +44,10 @@ class Decision(BaseModel):
 
     def answers(self, aim: Aim, truths: NDArray[Any], outputs: NDArray[Any]) -> Answers:
         return Answers(aim, truths, outputs, self.decide(outputs))
+
+    def instead(self, answers: Answers, outputs: NDArray[Any]) -> Answers:
+        """Other outputs for the same rows."""
+        return replace(answers, outputs=outputs, predictions=self.decide(outputs))
 
     @classmethod
     def plain(cls, targets: NDArray[Any]) -> "Decision":

@@ -1,17 +1,23 @@
-"""Putting a finished model where the user asked for it."""
+"""Putting a finished model, and its review folder, where the user asked for them."""
 
+import html
 import os
 import shutil
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from embedpipe import s3
-from embedpipe.digests import digest_file
+from embedpipe.config.local_paths import make_relative
+from embedpipe.digests import digest_bytes, digest_file, digest_files
 from embedpipe.errors import InputError
-from embedpipe.files import commit_folder, files_under, link_or_copy, workspace
-from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, STEPS, SUSPECTS, read_manifest
+from embedpipe.files import commit_folders, files_under, link_or_copy, workspace
+from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, STEPS, read_manifest
+from embedpipe.privacy import PRIVATE, copy_permissions, ignore_in_git, restrict_folder, umask_for
 from embedpipe.reporting import Reporter
+from embedpipe.review import RECORD, SUSPECTS, Review, review_folder
 
-_EDITED = "edited-labels-{}.csv"
+_EDITED_LABELS, _EDITED_PIPELINE = "edited-labels-{}.csv", "edited-pipeline-{}.toml"
 
 
 def check_destination(out: Path) -> set[str]:
@@ -24,10 +30,11 @@ def check_destination(out: Path) -> set[str]:
         raise InputError(
             f"--out {out} is the current folder, or holds it. Name a folder for the model alone."
         )
-    if not out.exists() or (out.is_dir() and not any(out.iterdir())):
+    _check_review(out)
+    if _is_free(out):
         return set()
     try:
-        return {MANIFEST, PIPELINE, REPORT, STEPS, SUSPECTS, *read_manifest(out).files}
+        return {MANIFEST, PIPELINE, REPORT, STEPS, *read_manifest(out).files}
     except InputError:
         raise InputError(
             f"--out {out} exists, and is not a model that this embedpipe can read, so it is left as it is. "
@@ -35,43 +42,110 @@ def check_destination(out: Path) -> set[str]:
         ) from None
 
 
+def _check_review(out: Path) -> None:
+    review = review_folder(out)
+    if Path.cwd().is_relative_to(review.resolve()):
+        raise InputError(f"--out {out} would replace {review}, which is the current folder. Leave it first.")
+    if not (_is_free(review) or (review / RECORD).is_file()):
+        raise InputError(
+            f"--out {out} needs {review} for its review folder, but that is something else, so it is left "
+            "as it is. Choose another name, or move it away."
+        )
+    Review.load(review)
+
+
+def _is_free(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
 def install(model: Path, out: Path, reporter: Reporter) -> None:
-    """Replace the model at `out` in one step. Files that the user put beside it stay."""
-    out, names = out.resolve(), files_under(model)
-    if all((out / name).is_file() and digest_file(out / name) == digest_file(model / name) for name in names):
+    """Replace the model at `out` and its review folder. The user's files and edits in either stay."""
+    out, source_review = out.resolve(), review_folder(model)
+    review, record = review_folder(out).resolve(), Review.load(source_review)
+    pipeline = make_relative((model / PIPELINE).read_text(encoding="utf-8"), record.paths, out).encode()
+    record = replace(record, pipeline=digest_bytes(pipeline))
+    digests = digest_files(model, files_under(model)) | {PIPELINE: record.pipeline}
+    umask = umask_for([source_review], review) if source_review.exists() else PRIVATE
+    if _holds(out, digests) and _holds(review, record.files) and Review.load(review) == record:
+        restrict_folder(review, umask)
         return
     with workspace(out, reporter) as work:
-        replaced = check_destination(out)
-        draft = work / "model"
-        shutil.rmtree(draft, ignore_errors=True)
-        try:
-            if replaced:
-                _carry_over(out, draft, replaced | set(names))
-                _keep_edited_suspects(out, draft, reporter)
-            if SUSPECTS not in names and any(draft.glob(_EDITED.format("*"))):
-                raise InputError(
-                    f"--out {out} holds a list of labels that you edited, and a model for serving must "
-                    "hold no text. It is left as it is. Choose another folder."
-                )
-            for name in names:  # copies, not links: an edit to this model must not reach the stages' results
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(model / name, draft / name)
-            commit_folder(draft, out)
-        finally:
+        old_files, model_draft, review_draft = check_destination(out), work / "model", work / "review"
+        for draft in model_draft, review_draft:
             shutil.rmtree(draft, ignore_errors=True)
+        try:
+            model_draft.mkdir()
+            review_draft.mkdir(0o777 & ~umask)
+            old_record = Review.load(review)
+            _carry_over(review, review_draft, {RECORD, *old_record.files, *record.files})
+            moved = _keep_edits(out, review, old_record, review_draft, reporter)
+            _carry_over(out, model_draft, {*old_files, *moved, *digests})
+            _copy(source_review, record.files, review_draft)
+            _copy(model, digests.keys() - {PIPELINE}, model_draft)
+            (model_draft / PIPELINE).write_bytes(pipeline)
+            record.save(review_draft)
+            ignore_in_git(review_draft)
+            _keep_permissions(out, model_draft)
+            _keep_permissions(review, review_draft)
+            restrict_folder(review_draft, umask)
+            # The review folder comes first, as it takes over the edits.
+            commit_folders({review_draft: review, model_draft: out})
+        finally:
+            for draft in model_draft, review_draft:
+                shutil.rmtree(draft, ignore_errors=True)
 
 
-def _keep_edited_suspects(old: Path, draft: Path, reporter: Reporter) -> None:
-    """The new model brings its own list, which must not wipe out a person's work on this one."""
-    if (old / SUSPECTS).is_file() and (digest := digest_file(old / SUSPECTS)) != read_manifest(old).suspects:
-        name = _EDITED.format(digest[:8])
+def _holds(folder: Path, digests: dict[str, str]) -> bool:
+    return all(
+        (folder / name).is_file() and digest_file(folder / name) == each for name, each in digests.items()
+    )
+
+
+def _copy(folder: Path, names: Collection[str], draft: Path) -> None:
+    """Copies, not links: an edit to this model must not reach the stages' results."""
+    for name in names:
+        (draft / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder / name, draft / name)
+
+
+def _keep_edits(model: Path, review: Path, record: Review, draft: Path, reporter: Reporter) -> list[str]:
+    """The new model's files must not wipe out a person's work. Return what leaves the old model folder."""
+
+    def keep(path: Path, pattern: str) -> None:
+        name = pattern.format(digest_file(path)[:8])
         if not (draft / name).exists():
-            link_or_copy(old / SUSPECTS, draft / name)
-        reporter.note(f"Your edited {SUSPECTS} is kept as {name}")
+            shutil.copy(path, draft / name)
+        if name != path.name:
+            reporter.note(f"Your edited {path.name} is kept as {review.name}/{name}")
+
+    if (review / SUSPECTS).is_file() and digest_file(review / SUSPECTS) != record.files.get(SUSPECTS):
+        keep(review / SUSPECTS, _EDITED_LABELS)
+    if not (model / MANIFEST).exists():
+        return []
+    if (model / PIPELINE).is_file() and _is_edited(model, record):
+        keep(model / PIPELINE, _EDITED_PIPELINE)
+    # Up to format 2, the lists were in the model folder.
+    if (model / SUSPECTS).is_file() and digest_file(model / SUSPECTS) != read_manifest(model).suspects:
+        keep(model / SUSPECTS, _EDITED_LABELS)
+    lists = list(model.glob(_EDITED_LABELS.format("*")))
+    for path in lists:
+        keep(path, _EDITED_LABELS)
+    return [SUSPECTS, *(path.name for path in lists)]
 
 
-def _carry_over(old: Path, draft: Path, models_own: set[str]) -> None:
-    own_paths = {path for name in map(Path, models_own) for path in (name, *name.parents)}
+def _is_edited(model: Path, record: Review) -> bool:
+    """Where no review folder has the pipeline file's digest, the report may have its text."""
+    if digest_file(model / PIPELINE) == record.pipeline:
+        return False
+    text, report = (
+        (model / name).read_text(encoding="utf-8", errors="replace") if (model / name).is_file() else ""
+        for name in (PIPELINE, REPORT)
+    )
+    return f"<pre>{text}</pre>" not in html.unescape(report)
+
+
+def _carry_over(old: Path, draft: Path, own_files: set[str]) -> None:
+    own_paths = {path for name in map(Path, own_files) for path in (name, *name.parents)}
     for path in old.rglob("*"):
         if (name := path.relative_to(old)) in own_paths:
             continue
@@ -82,3 +156,10 @@ def _carry_over(old: Path, draft: Path, models_own: set[str]) -> None:
             (draft / name).mkdir(exist_ok=True)
         else:
             link_or_copy(path, draft / name)
+
+
+def _keep_permissions(old: Path, draft: Path) -> None:
+    for path in [draft, *draft.rglob("*")]:
+        before = old / path.relative_to(draft)
+        if before.exists() and not path.is_symlink() and not before.samefile(path):
+            copy_permissions(before, path)

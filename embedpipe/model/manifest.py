@@ -1,5 +1,6 @@
 """`model.json`: what a model folder holds."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -10,12 +11,12 @@ from embedpipe.digests import digest_file, digest_value
 from embedpipe.errors import InputError, listing, suggest
 from embedpipe.files import read_json, write_json
 from embedpipe.model.decision import Decision
-from embedpipe.tables.extras import ExtraColumn
+from embedpipe.review import review_folder, training_rows_file
+from embedpipe.tables.extras import ExtraColumn, category_hash
 from embedpipe.trust.calibration import Calibrator
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, PIPELINE, REPORT, STEPS = "model.json", "pipeline.toml", "report.html", "training.jsonl"
-SUSPECTS = "suspect-labels.csv"
 
 
 class _Record(BaseModel):
@@ -51,7 +52,7 @@ class Evidence(_Record):
 
     record: str = ""
     seen: str = ""
-    examples: str = ""  # a model for serving has none
+    examples: str = ""  # the training rows, in a model of format 2
     usual: dict[str, str] = {}  # by encoder
 
 
@@ -70,6 +71,8 @@ class StoredTask(_Record):
     metric: str = ""  # the aim
     positive: int = 1  # the class that f1 is about
     metrics: dict[str, float | None]
+    beats_baseline: bool | None = None  # None, if it was not measured
+    training_rows: str = ""  # the digest of that file in the review folder
 
 
 class Manifest(_Record):
@@ -78,7 +81,7 @@ class Manifest(_Record):
     encoders: dict[str, StoredEncoder]
     tasks: dict[str, StoredTask]
     files: dict[str, str]  # the digest of each file that scoring reads
-    suspects: str = ""  # the digest of that file as written, which tells whether a person has edited it
+    suspects: str = ""  # the digest of that list as written, in a model of format 2
 
     def choose_task(self, name: str | None, folder: Path) -> str:
         if name is None and len(self.tasks) > 1:
@@ -125,6 +128,14 @@ class SavedTask:
     def place(self) -> str:
         return f"The task {self.name!r} of {self.folder}"
 
+    def training_rows(self) -> Path | None:
+        """None, if the model came without its review folder, or stands beside another model's."""
+        if examples := self.task.evidence.examples:
+            path, digest = self.folder / examples, self.manifest.files[examples]
+        else:
+            path, digest = review_folder(self.folder) / training_rows_file(self.name), self.task.training_rows
+        return path if os.access(path, os.R_OK) and digest_file(path) == digest else None
+
     @property
     def extra_columns(self) -> list[str]:
         return [column.name for column in self.task.extras]
@@ -157,9 +168,18 @@ def read_manifest(folder: Path) -> Manifest:
     if content.pop("checksum", None) != digest_value(content):
         raise damaged(path, "it has changed since the model was saved")
     try:
-        return Manifest.model_validate(content)
+        return Manifest.model_validate(_upgraded(content))
     except ValidationError as error:
         raise damaged(path, error.errors()[0]["msg"]) from None
+
+
+def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
+    """Before format 3, categories were stored as they are, and nothing says how a task fared."""
+    for task in content["tasks"].values() if content["format"] < 3 else ():
+        task["beats_baseline"] = True if task["metrics"] else None
+        for column in task.get("extras", ()):
+            column["categories"] = list(map(category_hash, column["categories"]))
+    return content
 
 
 def damaged(path: Path, cause: str) -> InputError:

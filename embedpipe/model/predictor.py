@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from threading import Lock
 
 import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from embedpipe.digests import digest_file
 from embedpipe.embedding import CachedEmbedder, Pending
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.errors import InputError
@@ -106,27 +105,26 @@ class Predictor:
         )
         return np.vstack([self.finish(each, advance).outputs for each in prefetch(pending)])
 
-    def neighbours(self, reporter: Reporter) -> Neighbours:
-        """The model holds the texts alone. Their vectors come from the cache, or are made again, once."""
+    def neighbours(self, reporter: Reporter) -> Neighbours | None:
+        """The training rows' vectors come from the cache, or are made again, once."""
         with self._lock:
-            if not self._neighbours:
-                examples = pq.read_table(self._unchanged(self.task.evidence.examples))
-                name, embedder = next(iter(self.embedders.items()))
-                sides = [column.to_pylist() for column in examples.columns[2:]]
-                texts = list(chain(*encoder_inputs(sides, self._is_joint[name])))
-                with reporter.progress("Embedding the training rows", len(texts)) as advance:
-                    vectors = embedder.embed(texts, advance).vectors
-                self._neighbours = Neighbours(
-                    examples, name, vectors.reshape(-1, len(examples), embedder.width)
+            if self._neighbours or not self.embedders:
+                return self._neighbours
+            if not (path := self.saved.moved_to(self._folder).training_rows()):
+                if not self._folder.exists() or read_manifest(self._folder) != self.saved.manifest:
+                    raise InputError(f"{self.saved.folder} has changed since it was loaded. Load it again.")
+                reporter.note(
+                    "No review folder with its training rows is beside the model, so no rows are shown"
                 )
+                return None
+            examples = pq.read_table(path)
+            name, embedder = next(iter(self.embedders.items()))
+            sides = [column.to_pylist() for column in examples.columns[2:]]
+            texts = list(chain(*encoder_inputs(sides, self._is_joint[name])))
+            with reporter.progress("Embedding the training rows", len(texts)) as advance:
+                vectors = embedder.embed(texts, advance).vectors
+            self._neighbours = Neighbours(examples, name, vectors.reshape(-1, len(examples), embedder.width))
             return self._neighbours
-
-    def _unchanged(self, name: str) -> Path:
-        """A file that is read on first use, when another model may have taken this one's place."""
-        path = self._folder / name
-        if not path.is_file() or digest_file(path) != self.saved.manifest.files[name]:
-            raise InputError(f"{self.saved.folder} has changed since it was loaded. Load it again.")
-        return path
 
 
 def _load_embedder(saved: SavedTask, name: str, runtime: Runtime, fills_cache: bool) -> CachedEmbedder:

@@ -73,9 +73,10 @@ class ExportGraph:
     def _diagnose(self, task: str) -> Node:
         evaluated = self._graph.evaluated[task]
         inputs = {key: need for key, need in evaluated.inputs.items() if key not in ("texts", "lexicon")}
-        inputs |= {"outputs": evaluated / "outputs.npy", "alone": evaluated / "alone.npz"}
+        inputs |= self._valid_rows(task)
+        inputs |= {"evaluated": evaluated / "", "rows": self._graph.prepared[task] / "measured-rows.parquet"}
         inputs |= {"record": self._graph.fit.combined[task] / "record.safetensors"}
-        return Node("diagnose", f"{task}.diagnosis", {}, inputs | self._valid_rows(task))
+        return Node("diagnose", f"{task}.diagnosis", {}, inputs)
 
     def _usual_texts(self, task: str) -> Iterator[tuple[str, Node]]:
         """Rows that an encoder trained on lie closer together than new ones will, so tuning rows stand in."""
@@ -83,7 +84,7 @@ class ExportGraph:
             rows = "tuning" if name in self._pipeline.trained_on(task) else "train"
             yield name, Node("usual", f"{task}.{name}.usual", {}, {"vectors": embedded / f"{rows}.npy"})
 
-    def model(self, pinned: Pipeline, warnings: Sequence[Notice], for_serving: bool) -> Node:
+    def model(self, pinned: Pipeline, warnings: Sequence[Notice]) -> Node:
         """It is made last, as it holds the warnings, and the commits to which Hub names were pinned."""
         graph, inputs = self._graph, dict[str, Output]()
         for name, node in graph.frozen.items():
@@ -92,7 +93,7 @@ class ExportGraph:
             inputs[f"training/{node.stage}.{node.name}"] = node / "training"
         for task in pinned.tasks:
             inputs |= {f"tasks/{task}/{key}": need for key, need in self._of_task(task).items()}
-        settings = {"pipeline": dumps(pinned), "embedpipe": __version__, "for_serving": for_serving}
+        settings = {"pipeline": dumps(pinned), "embedpipe": __version__}
         return Node("export", "model", settings | {"warnings": list(map(asdict, warnings))}, inputs)
 
     def _of_task(self, task: str) -> dict[str, Output]:

@@ -138,7 +138,7 @@ class FitGraph:
     def _combine(self, task: str) -> Node:
         prepared = self._prepared[task]
         inputs = {"labels": prepared / "train-labels.safetensors", "judged": prepared / "judged.npy"}
-        inputs |= {"aim": prepared / "aim.json"}
+        inputs |= {"aim": prepared / "aim.json", "rare": prepared / "rare.npy", "lone": prepared / "lone.npy"}
         inputs |= {f"heads/{name}": head for name, head in self.heads[task].items()}
         for encoder in self._pipeline.trained_on(task):
             inputs[f"vectors/{encoder}"] = self._embedded[task][encoder] / "tuning.npy"

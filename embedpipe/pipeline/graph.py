@@ -171,6 +171,8 @@ class Graph:
             "texts": prepared / "valid-texts.parquet",
             "blocks/extra": prepared / "valid-blocks.safetensors",
             "blend": self.fit.combined[task] / "blend.json",
+            "out_of_fold": self.fit.combined[task] / "out-of-fold.safetensors",
+            "clusters": prepared / "clusters.npy",
             **{f"vectors/{name}": node / "valid.npy" for name, node in self.embedded[task].items()},
         }
         return Node("evaluate", task, {}, inputs | self.fit.fitted(task))

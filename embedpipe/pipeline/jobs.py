@@ -15,6 +15,7 @@ from embedpipe.errors import InputError
 from embedpipe.files import workspace, write_json
 from embedpipe.pipeline.sources import Source
 from embedpipe.pipeline.store import Recipe, Result, Store
+from embedpipe.privacy import artifact_folder, restrict_folder
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
 
@@ -57,6 +58,7 @@ class Order:
     paths: Mapping[str, Path]
     sources: Mapping[str, Source]
     seconds: Mapping[str, float]
+    umask: int  # its result is no more readable than the files that it comes from
     is_forced: bool = False
 
 
@@ -69,17 +71,20 @@ class Outcome:
 
 def build(order: Order, runtime: Runtime) -> Outcome:
     recipe, store = order.recipe, Store(runtime.artifacts)
+    runtime = replace(runtime, umask=order.umask)
+    artifact_folder(runtime.artifacts, recipe.stage, recipe.name)
     with workspace(store.folder(recipe), runtime.reporter) as scratch:
         if not order.is_forced and (result := store.find(recipe)):  # another run held the lock, and built it
             return Outcome(result, ran=False)
         job = Job(recipe.name, recipe.settings, order.paths, scratch / "out", scratch, runtime, order.seconds)
         shutil.rmtree(job.out, ignore_errors=True)
-        job.out.mkdir()
+        job.out.mkdir(0o777 & ~order.umask)
         try:
             step, started = import_module(f"embedpipe.pipeline.stages.{recipe.step}"), time.perf_counter()
             step.build(job)
             _check_unchanged(order, scratch)
             result = store.commit(recipe, job.out, job.findings.warnings, time.perf_counter() - started)
+            restrict_folder(result.folder, order.umask)
             return Outcome(result, ran=True, encoded=job.encoded)
         finally:
             shutil.rmtree(job.out, ignore_errors=True)

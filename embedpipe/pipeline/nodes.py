@@ -12,9 +12,9 @@ STAGES = tuple(stage.value for stage in Stage)
 # Each step is a module in `stages`. Raise its version when the same inputs would give other outputs.
 # What only a model folder needs belongs to export, so that a sweep does not pay for it.
 _STEPS = {
-    "prepare": ("prepare", 3),
+    "prepare": ("prepare", 4),
     "augment": ("prepare", 1),
-    "adapt": ("adapt", 2),
+    "adapt": ("adapt", 3),
     "finetune": ("finetune", 2),
     "freeze": ("embed", 1),
     "embed": ("embed", 2),
@@ -22,13 +22,13 @@ _STEPS = {
     "symmetry": ("fit", 1),
     "fit": ("fit", 3),
     "mlp": ("fit", 2),
-    "combine": ("fit", 1),
-    "evaluate": ("evaluate", 2),
+    "combine": ("fit", 2),
+    "evaluate": ("evaluate", 3),
     "probe": ("export", 2),
-    "audit": ("export", 1),
-    "diagnose": ("export", 1),
+    "audit": ("export", 2),
+    "diagnose": ("export", 2),
     "usual": ("export", 1),
-    "export": ("export", 2),
+    "export": ("export", 3),
 }
 
 

@@ -52,12 +52,43 @@ class ShownRows:
             numbers, labels, *sides = (column.to_pylist() for column in file.read().columns)
         return cls(numbers, labels, sides)
 
+    def take(self, rows: NDArray[np.int64]) -> "ShownRows":
+        columns: list[list[Any]] = [self.numbers, self.labels, *self.sides]
+        numbers, labels, *sides = ([column[row] for row in rows] for column in columns)
+        return ShownRows(numbers, labels, sides)
+
+    def then(self, other: "ShownRows") -> "ShownRows":
+        sides = [ours + theirs for ours, theirs in zip(self.sides, other.sides, strict=True)]
+        return ShownRows(self.numbers + other.numbers, self.labels + other.labels, sides)
+
     def __getitem__(self, row: int) -> dict[str, Any]:
         return {
             "row": self.numbers[row],
             "label": self.labels[row],
             "texts": [side[row] for side in self.sides],
         }
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """What the heads said of the rare rows that they had not seen."""
+
+    places: NDArray[np.int64]  # among the rare rows
+    truths: NDArray[Any]
+    weights: NDArray[np.float64]  # they add up to the number of rare rows
+    outputs: Mapping[str, NDArray[Any]]  # by head
+
+    def save(self, path: Path) -> None:
+        outputs = {f"outputs/{head}": each for head, each in self.outputs.items()}
+        _save_arrays({"places": self.places, "truths": self.truths, "weights": self.weights, **outputs}, path)
+
+    @classmethod
+    def load(cls, path: Path) -> "OutOfFold":
+        arrays = load_file(path)
+        places, truths, weights = (arrays.pop(name) for name in ("places", "truths", "weights"))
+        return cls(
+            places, truths, weights, {key.removeprefix("outputs/"): each for key, each in arrays.items()}
+        )
 
 
 def _text_columns(sides: Sequence[Sequence[str]]) -> dict[str, pa.Array]:

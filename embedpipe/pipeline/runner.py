@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from embedpipe.config.settings import Pipeline
+from embedpipe.evaluation.answers import Answers
+from embedpipe.evaluation.metrics import Aim
 from embedpipe.files import read_json
 from embedpipe.model.manifest import REPORT
 from embedpipe.pipeline.graph import Graph
@@ -13,7 +15,8 @@ from embedpipe.pipeline.jobs import DESCRIPTION, Order, Outcome, build, build_in
 from embedpipe.pipeline.nodes import STAGES, Node, Output
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
 from embedpipe.pipeline.store import Recipe, Store
-from embedpipe.reporting import Code
+from embedpipe.privacy import restrict_folder, umask_for
+from embedpipe.review import review_folder
 from embedpipe.runtime import Runtime
 
 _SCORES = "metrics", "intervals", "heads", "weights", "baseline"
@@ -24,7 +27,6 @@ class Run:
     pipeline: Pipeline
     runtime: Runtime
     forced: Collection[str] = ()
-    for_serving: bool = False
     outcomes: dict[Node, Outcome] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -32,6 +34,7 @@ class Run:
         self.runtime = replace(self.runtime, tracking=tracking)
         self.graph, self.store = Graph(self.pipeline), Store(self.runtime.artifacts)
         self._digests: dict[Source, str] = {}
+        self._umasks: dict[Node, int] = {}
 
     def steps(self, last_stage: str = "export") -> Iterator[list[Node]]:
         """The nodes in order, in groups that do not depend on one another."""
@@ -39,7 +42,7 @@ class Run:
         yield from (nodes for nodes in self.graph.groups_before_export() if nodes[0].stage in stages)
         if "export" in stages:
             warnings = (notice for done in self.outcomes.values() for notice in done.result.warnings)
-            yield [self.graph.export.model(self._pinned(), list(dict.fromkeys(warnings)), self.for_serving)]
+            yield [self.graph.export.model(self._pinned(), list(dict.fromkeys(warnings)))]
 
     def complete(self, last_stage: str = "export") -> "Run":
         """Run every stage up to `last_stage`, where the store does not have its result."""
@@ -47,8 +50,8 @@ class Run:
             if isinstance(source, FileSource):
                 source.locate(self.runtime, download=False)
         if self.pipeline.heads.finetuned and not any(map(self.pipeline.trained_on, self.pipeline.tasks)):
-            self.runtime.reporter.warn(
-                Code.HEAD_SKIPPED, "heads.finetuned is left out: no task reads an encoder that learnt it."
+            self.runtime.reporter.note(
+                "heads.finetuned is left out: no task reads an encoder that learnt it."
             )
         for nodes in self.steps(last_stage):
             orders = {node: self.order(node, download=True) for node in nodes if node not in self.outcomes}
@@ -74,11 +77,24 @@ class Run:
             else:
                 return None
         recipe = Recipe(node.stage, node.name, node.step, node.version, node.settings, digests)
-        return Order(recipe, paths, sources, seconds, is_forced=node.stage in self.forced)
+        return Order(recipe, paths, sources, seconds, self._umask(node), node.stage in self.forced)
+
+    def _umask(self, node: Node) -> int:
+        if node not in self._umasks:
+            needs = node.inputs.values()
+            umask = umask_for(
+                (need.path for need in needs if isinstance(need, FileSource)), self.runtime.artifacts
+            )
+            for need in needs:
+                if isinstance(need, Output):
+                    umask |= self._umask(need.node)
+            self._umasks[node] = umask
+        return self._umasks[node]
 
     def reuse(self, node: Node, order: Order) -> bool:
         result = None if order.is_forced else self.store.find(order.recipe)
         if result:
+            restrict_folder(result.folder, order.umask)  # its data may have been closed since
             self._record(node, Outcome(result, ran=False))
         return bool(result)
 
@@ -123,15 +139,21 @@ class Run:
     def read(self, node: Node, name: str) -> Any:
         return read_json(self.folder(node) / name)
 
+    def answers(self, task: str) -> Answers:
+        """The model's, on the rows that measure it."""
+        aim = Aim(**self.read(self.graph.prepared[task], "aim.json"))
+        return Answers.load(self.folder(self.graph.evaluated[task]) / "answers.npz", aim)
+
     def summary(self, model: Path | None, others: Sequence["Run"] = ()) -> dict[str, Any]:
         """What a user is told. `others` are runs of the same call, whose work counts too."""
         runs = [self, *(other for other in others if other is not self)]
         ran = {stage: state for each in runs for stage, state in each.stages.items() if state == "ran"}
         return {
             "model": model and str(model),
-            "report": model and str(model / REPORT),
+            "report": model and str(review_folder(model) / REPORT),
             "encoded": sum(each.encoded for each in runs),
             "stages": self.stages | ran,
+            "gates": [],
             "tasks": self.tasks,
         }
 
@@ -163,5 +185,6 @@ class Run:
             results = self.read(evaluated, "results.json") if evaluated in self.outcomes else {}
             scores = {key: results.get(key, {}) for key in _SCORES}
             scores["calibration_error"] = results.get("calibration_error")
+            scores["baseline_prediction"] = results.get("baseline_prediction")
             tasks[name] = {"kind": summary["kind"], "metric": metric, "rows": summary["rows"], **scores}
         return tasks

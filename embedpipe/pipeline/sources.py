@@ -9,6 +9,7 @@ from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.errors import InputError
 from embedpipe.files import atomic_file
+from embedpipe.privacy import PRIVATE, artifact_folder
 from embedpipe.runtime import Runtime
 
 
@@ -50,6 +51,7 @@ Source = FileSource | EncoderSource
 
 def keep_input(file: Path, artifacts: Path) -> Path:
     """A lasting copy of a temporary file, for a pipeline to name."""
-    with atomic_file(kept := artifacts / "inputs" / digest_file(file) / file.name) as draft:
+    kept = artifact_folder(artifacts, "inputs", digest_file(file)) / file.name
+    with atomic_file(kept, umask=PRIVATE, replaced_umask=PRIVATE) as draft:
         shutil.copyfile(file, draft)
     return kept

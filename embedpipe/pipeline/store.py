@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from embedpipe.digests import digest_file, digest_files, digest_value
-from embedpipe.files import commit_folder, files_under, read_json, write_json
+from embedpipe.files import commit_folders, files_under, read_json, write_json
 from embedpipe.reporting import Code, Notice
 
 FORMAT = 1
@@ -81,7 +81,7 @@ class Store:
         record = {"format": FORMAT, "recipe": asdict(recipe), "outputs": outputs, "warnings": spoken}
         record["seconds"] = seconds
         write_json(draft / RECORD, record | {"checksum": digest_value(record)})
-        commit_folder(draft, self.folder(recipe))
+        commit_folders({draft: self.folder(recipe)})
         return Result(self.folder(recipe), outputs, warnings, seconds)
 
     def siblings(self, recipe: Recipe) -> Iterator[Recipe]:

@@ -5,6 +5,7 @@ from typing import Any
 from embedpipe.config.task import Task
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.evaluation.metrics import Aim, metrics_of
+from embedpipe.pipeline.split import Split
 from embedpipe.pipeline.targets import Targets
 from embedpipe.tables import labels
 from embedpipe.tables.extras import ExtraColumn
@@ -30,7 +31,13 @@ def _what(kind: str, targets: Targets) -> str:
 
 
 def summarise(
-    task: Task, aim: Aim, targets: Targets, extras: list[ExtraColumn], skipped: int, corrections: list[Any]
+    task: Task,
+    aim: Aim,
+    targets: Targets,
+    split: Split,
+    extras: list[ExtraColumn],
+    skipped: int,
+    corrections: list[Any],
 ) -> dict[str, Any]:
     train, valid = targets.train, targets.valid
     said = [
@@ -41,10 +48,16 @@ def summarise(
         *(f"{column.name!r} is a {column.kind}" for column in extras),
     ]
     counts = targets.rows_by_class(train)
+    rows = {"train": len(train), "valid": len(valid), "skipped": skipped}
+    if split.seen:
+        rows["seen"] = split.seen
+    if len(split.rare_rows):
+        rows["out_of_fold"] = len(split.rare_rows)
     return {
         "kind": aim.kind,
         "description": "; ".join(said),
-        "rows": {"train": len(train), "valid": len(valid), "skipped": skipped},
+        "rows": rows,
+        "rare_weight": split.rare_weight,
         "classes": targets.classes,
         "class_rows": {"train": counts, "valid": targets.rows_by_class(valid)},
         "range": None if counts else [train.min(), train.max()],

@@ -9,6 +9,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from embedpipe import s3
 from embedpipe.config.pipeline_file import parse_value
 from embedpipe.config.settings import Pipeline
 from embedpipe.errors import InputError
@@ -17,8 +18,12 @@ from embedpipe.pipeline.graph import Graph
 from embedpipe.pipeline.runner import Run
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
+from embedpipe.tables.earlier_output import OutputKind
+from embedpipe.tables.formulas import guarded
 
 MAX_RUNS = 10_000
+_SWEPT = OutputKind("sweep", r"\A\|run\|.*\|seconds\|encoded")
+_PLOT_MARK = b"seconds that the run's stages took to build"
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|(?<!\w)'[^']*'|.""", re.DOTALL)
 
 
@@ -118,6 +123,17 @@ def as_rows(combinations: Sequence[Combination], score_format: str = "") -> list
     return rows
 
 
+def check_replaceable(table: Path, plot: Path) -> None:
+    s3.refuse_url(table)
+    if table.exists():
+        _SWEPT.check_replaceable(table, str(table))
+    if plot.exists() and _PLOT_MARK not in plot.read_bytes():
+        raise InputError(
+            f"{plot} exists, and is not an earlier plot of `sweep`, so it is left as it is. Choose another "
+            "name with --out, or pass --overwrite to replace it."
+        )
+
+
 def write_csv(combinations: Sequence[Combination], path: Path) -> None:
     with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(as_rows(combinations))
+        csv.writer(file).writerows(map(guarded, row) for row in as_rows(combinations))

@@ -1,9 +1,10 @@
 """The columns that `score` adds to a file."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,28 @@ from embedpipe.model.manifest import StoredTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Code, Reporter
 from embedpipe.scoring.work import Columns
+from embedpipe.tables.earlier_output import OutputKind
+from embedpipe.tables.numbers import is_number
+from embedpipe.tables.table import Table, cells
 from embedpipe.trust.record import prediction_sets
+
+
+def _has_predicted_numbers(table: Table) -> bool:
+    """A lone column `prediction` is ours only if it holds numbers, as classes come with a confidence."""
+    if not re.fullmatch(r"prediction(_\d+)?", table.schema.names[-1]):
+        return True
+    first_cells = (cell for chunk in islice(table.chunks(), 1) for cell in cells(chunk.columns[-1]))
+    return all(map(is_number, filter(None, first_cells)))
+
+
+SCORED = OutputKind(
+    "score",
+    r"\|prediction(?P<suffix>_\d+|)"
+    r"(\|confidence(?P=suffix)((\|proba_[^|]*)+|(\|top_\d+(_proba)?(?P=suffix))+))?"
+    r"(\|(prediction_set|lower|upper|needs_review|key_words|nearest_\d_(row|label|text|text_2|similarity))"
+    r"(?P=suffix))*",
+    _has_predicted_numbers,
+)
 
 
 @dataclass(frozen=True)
@@ -41,13 +63,6 @@ class Asked:
             raise InputError(
                 f"{place} is from an earlier embedpipe, and lacks what --coverage, --target-accuracy and "
                 "--explain need. Train it again, with `embedpipe run` on its pipeline.toml."
-            )
-        if self.explain and not task.windows:
-            raise InputError(f"{place} reads no vectors, so no rows are nearest. Leave --explain out.")
-        if self.explain and not task.evidence.examples:
-            raise InputError(
-                f"{place} was exported for serving, so it has no training rows to show. Leave --explain out, "
-                "or export it without --for-serving."
             )
 
 
@@ -124,16 +139,22 @@ class Predictions:
         return pa.array(["|".join(compress(self.task.classes, row)) for row in flags.tolist()], pa.string())
 
 
-def explanations(values: Mapping[str, NDArray[Any]], examples: pa.Table) -> Columns:
+def explanations(values: Mapping[str, NDArray[Any]], examples: pa.Table | None) -> Columns:
     columns = {"key_words": pa.array(values["key_words"].tolist(), pa.string())}
-    sides = examples.schema.names[2:]
+    if examples:
+        columns |= _nearest_rows(values, examples)
+    return blanked(columns, np.isnan(values["outputs"][:, 0]))
+
+
+def _nearest_rows(values: Mapping[str, NDArray[Any]], examples: pa.Table) -> Columns:
+    columns, sides = {}, examples.schema.names[2:]
     for rank, (places, cosines) in enumerate(zip(values["nearest"].T, values["cosines"].T, strict=True), 1):
         found = examples.take(places)
         columns[f"nearest_{rank}_row"] = found["row"].combine_chunks()
         for name, stored in zip(("label", "text", "text_2"), ("label", *sides), strict=False):
             columns[f"nearest_{rank}_{name}"] = found[stored].combine_chunks().cast(pa.string())
         columns[f"nearest_{rank}_similarity"] = pa.array(cosines)
-    return blanked(columns, np.isnan(values["outputs"][:, 0]))
+    return columns
 
 
 def blanked(columns: Mapping[str, Any], is_blank: NDArray[np.bool_]) -> Columns:

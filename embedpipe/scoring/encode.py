@@ -1,6 +1,6 @@
 """Writing the embedding of each row of a file."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +13,16 @@ from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.engines import OnRay, engines
-from embedpipe.scoring.files import Target, open_input
+from embedpipe.scoring.files import open_input
 from embedpipe.scoring.stream import Streamed, stream
+from embedpipe.scoring.target import Target
 from embedpipe.scoring.work import Cargo, Cells, Columns, Values, Work
 from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.table import ReadOptions
 from embedpipe.tables.writing import format_of
+
+_ENCODED = OutputKind("encode", r"\|embedding(_\d+)?")
 
 
 class Encoding(Work):
@@ -58,8 +62,11 @@ def encode_file(
 ) -> Streamed:
     if format_of(target.path) == "xlsx":
         raise InputError(f"--out {target.path}: a spreadsheet cannot hold vectors. Write a .parquet file.")
+    checked = target.checked(_ENCODED, file)
     with open_input(file, options, texts, target, runtime.reporter) as opened, engines(ray, runtime) as start:
-        embedder = CachedEmbedder.from_settings(encoder, runtime)
+        embedder = CachedEmbedder.from_settings(
+            encoder, replace(runtime, umask=checked.umask(runtime.artifacts))
+        )
         name, digests, spec = embedder.name, embedder.digests, embedder.spec
 
         def load(folder: Path, runtime: Runtime) -> Encoding:
@@ -67,5 +74,8 @@ def encode_file(
                 CachedEmbedder(name, Checkpoint(folder), digests, spec, runtime, fills_cache=False)
             )
 
-        work, cargo = Encoding(embedder), Cargo(embedder.checkpoint.folder, list(digests), load)
-        return stream(opened, target, work, start(opened.source, work, cargo), runtime)
+        work, cargo = (
+            Encoding(embedder),
+            Cargo({name: embedder.checkpoint.folder / name for name in digests}, load),
+        )
+        return stream(opened, checked, work, start(opened.source, work, cargo), runtime)

@@ -8,10 +8,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from embedpipe.config import pipeline_file
+from embedpipe.config.task import Reading
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.evaluation.answers import Answers
 from embedpipe.evaluation.metrics import BY_KIND, Aim, metrics_of
-from embedpipe.model.manifest import SavedTask
+from embedpipe.model.manifest import PIPELINE, SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
@@ -22,6 +24,7 @@ from embedpipe.tables.extras import UnreadableCells
 from embedpipe.tables.labelled import LabelledRows, read_labelled, usable
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.repeats import load_hashes, row_hashes
+from embedpipe.tables.splits import hold_out_by_hash, unit_of
 from embedpipe.tables.table import ReadOptions
 
 
@@ -34,14 +37,37 @@ class Candidate(SavedTask):
         return candidate
 
     def has_seen(self, rows: LabelledRows, reporter: Reporter) -> NDArray[np.bool_]:
-        if not self.task.evidence.seen:
+        if self.task.evidence.seen:
+            return np.isin(row_hashes(rows.sides), load_hashes(self.folder / self.task.evidence.seen))
+        try:
+            return np.isin(row_hashes(rows.sides), self._hashes_from_training_file())
+        except (InputError, OSError):
             reporter.warn(
                 Code.OLD_MODEL,
-                f"{self.folder} is from an earlier embedpipe, and does not know its training rows. Any "
-                "that are in this test flatter it.",
+                f"{self.folder} is from an earlier embedpipe, and the training file that its {PIPELINE} "
+                "names cannot be read. Any of its rows that are in this test flatter it.",
             )
             return np.zeros(len(rows), np.bool_)
-        return np.isin(row_hashes(rows.sides), load_hashes(self.folder / self.task.evidence.seen))
+
+    def _hashes_from_training_file(self) -> NDArray[np.uint64]:
+        """A model of format 1 keeps none. It split its file by a hash of each text."""
+        pipeline = pipeline_file.load(self.folder / PIPELINE)
+        task, texts = (
+            pipeline.tasks[self.name],
+            TextColumns(self.task.columns.names, self.task.columns.is_pair),
+        )
+        path, options = (
+            Path(pipeline.data_dir, task.train),
+            task.model_dump(include=set(Reading.model_fields)),
+        )
+        table = open_table(path, path.name, ReadOptions(**options), texts.names, Reporter())
+        sides = read_labelled(table, texts, task.label, "", task.where).sides
+        share = 0 if task.valid or task.group or task.time else task.valid_share
+        units = [unit_of(row) for row in zip(*sides, strict=True)]
+        is_valid = hold_out_by_hash(
+            units, None, share, f"valid {pipeline.split_seed}", np.zeros(len(units), np.bool_)
+        )
+        return row_hashes(sides)[~is_valid]
 
     def answer(self, rows: LabelledRows, metric: str, positive: str, runtime: Runtime) -> Answers:
         """`positive` is the class that f1 is about."""

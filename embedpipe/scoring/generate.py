@@ -14,13 +14,17 @@ from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import choose_device
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.files import Target, open_input
+from embedpipe.scoring.files import open_input
 from embedpipe.scoring.stream import Streamed, stream
+from embedpipe.scoring.target import Target
 from embedpipe.scoring.work import Cells, Columns, LocalEngine, Values, Work
 from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.table import ReadOptions
 from embedpipe.toolbox.generation import Writer, check_can_write
 from embedpipe.toolbox.strategies import Strategy
+
+_GENERATED = OutputKind("generate", r"\|generated(_\d+)?(\|sample_\d+(_\d+)?)*")
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ def generate_file(
     runtime: Runtime,
 ) -> Streamed:
     """`keep` is handed the texts as they are written."""
+    checked = target.checked(_GENERATED, file)
     with open_input(file, options, prompts, target, runtime.reporter) as opened:
         work = Generating(request, keep, runtime)
-        return stream(opened, target, work, LocalEngine(work), runtime)
+        return stream(opened, checked, work, LocalEngine(work), runtime)

@@ -13,7 +13,6 @@ from ray.exceptions import RayError
 
 from embedpipe import __version__
 from embedpipe.errors import InputError, counted
-from embedpipe.files import pack
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.ray_worker import Actor, Done, Pieces, Place, Shipment, unpacked
@@ -110,7 +109,7 @@ class RayEngine:
         size = min(max(rows // (_PIECES_AN_ACTOR * crew.actors), _LEAST_PIECE), ROWS_PER_CHUNK)
         actors = min(crew.actors, -(-rows // size))
         self._runtime.reporter.note(f"Loading the model in {counted(actors, 'actor')}")
-        files = ray.put(pack(cargo.folder, cargo.files))
+        files = ray.put({name: path.read_bytes() for name, path in cargo.files.items()})
         shipment = Shipment(files, cargo.load, __version__, crew.threads, "auto" if crew.gpus else "cpu")
         _configure(DataContext.get_current())
         pieces = read_datasource(Pieces(self._source, first, size), override_num_blocks=1, num_cpus=0)

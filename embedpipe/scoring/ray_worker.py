@@ -19,7 +19,7 @@ from embedpipe.errors import InputError
 from embedpipe.files import unpack
 from embedpipe.reporting import Code, Notice
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.work import Cells, Source, Values, Work
+from embedpipe.scoring.work import CARGO_FOLDER, Cells, Source, Values, Work
 
 Place = tuple[int, int]  # a chunk's number, and a row of it
 
@@ -94,7 +94,7 @@ class Actor:
                         f"It has embedpipe {__version__}. Install {shipment.version} on every node."
                     )
                 self._work = shipment.load(
-                    unpack(ray.get(shipment.files), Path(folder, "model")), self._runtime
+                    unpack(ray.get(shipment.files), Path(folder, CARGO_FOLDER)), self._runtime
                 )
             except InputError as error:
                 self._error = str(error)

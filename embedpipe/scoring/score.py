@@ -4,13 +4,15 @@ from pathlib import Path
 
 from embedpipe.model.manifest import MANIFEST, SavedTask
 from embedpipe.model.predictor import Predictor
+from embedpipe.review import REVIEW_SUFFIX, training_rows_file
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.columns import Asked
+from embedpipe.scoring.columns import SCORED, Asked
 from embedpipe.scoring.engines import OnRay, engines
-from embedpipe.scoring.files import Target, open_input
+from embedpipe.scoring.files import open_input
 from embedpipe.scoring.scorer import Scorer, how_to_read
 from embedpipe.scoring.stream import Streamed, stream
-from embedpipe.scoring.work import Cargo
+from embedpipe.scoring.target import Target
+from embedpipe.scoring.work import CARGO_FOLDER, Cargo
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.table import ReadOptions
 
@@ -27,6 +29,11 @@ def score_file(
 ) -> Streamed:
     asked.check(saved.task, saved.place)
     texts, options = how_to_read(saved.task, texts, options, saved.place)
+    checked = target.checked(SCORED, file)
+    files = {name: saved.folder / name for name in (MANIFEST, *saved.manifest.files)}
+    if asked.explain and (training_rows := saved.training_rows()):
+        checked.sources = [file, training_rows]  # the output quotes them
+        files[f"../{CARGO_FOLDER}{REVIEW_SUFFIX}/{training_rows_file(saved.name)}"] = training_rows
 
     def load(folder: Path, runtime: Runtime) -> Scorer:
         return Scorer(Predictor(saved.moved_to(folder), runtime), asked, runtime.reporter)
@@ -35,8 +42,5 @@ def score_file(
         open_input(file, options, texts, target, runtime.reporter, saved.extra_columns) as opened,
         engines(ray, runtime) as start,
     ):
-        scorer, cargo = (
-            load(saved.folder, runtime),
-            Cargo(saved.folder, [MANIFEST, *saved.manifest.files], load),
-        )
-        return stream(opened, target, scorer, start(opened.source, scorer, cargo), runtime)
+        scorer = load(saved.folder, runtime)
+        return stream(opened, checked, scorer, start(opened.source, scorer, Cargo(files, load)), runtime)

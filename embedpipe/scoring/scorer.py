@@ -49,6 +49,7 @@ class Scorer(Work):
             list(predictor.embedders.values()),
         )
         self._predictions = Predictions.plan(asked, predictor, reporter)
+        self._explains = asked.explain
         self._neighbours = predictor.neighbours(reporter) if asked.explain else None
         self._unreadable = UnreadableCells(predictor.task.extras)
         self._rows = self._unusual_rows = self._rows_for_review = 0
@@ -56,7 +57,7 @@ class Scorer(Work):
     @property
     def identity(self) -> object:
         saved, precisions = self._predictor.saved, [embedder.spec.precision for embedder in self.embedders]
-        return [saved.manifest.model_dump(), saved.name, precisions, bool(self._neighbours)]
+        return [saved.manifest.model_dump(), saved.name, precisions, self._explains, bool(self._neighbours)]
 
     def fields(self) -> list[pa.Field]:
         task = self._predictor.task
@@ -71,7 +72,7 @@ class Scorer(Work):
 
     def finish(self, pending: _Chunk, advance: Advance) -> Values:
         predictor, cells = self._predictor, pending.cells
-        predicted = predictor.finish(pending.pending, (lambda rows: None) if self._neighbours else advance)
+        predicted = predictor.finish(pending.pending, (lambda rows: None) if self._explains else advance)
         values = {"outputs": predicted.outputs, "cut": predicted.cut, "unusual": np.zeros_like(predicted.cut)}
         for encoder, usual in predictor.usual_texts.items():
             values["unusual"][predicted.has_text] = usual.are_unusual(predicted.vectors[encoder])
@@ -79,13 +80,16 @@ class Scorer(Work):
             values["nearest"], values["cosines"] = self._neighbours.find(
                 predicted.vectors, predicted.has_text
             )
+        if self._explains:
             words = key_words(predictor, cells.sides, cells.extras, predicted.outputs, advance)
             values["key_words"] = np.array(words, str)
         return values
 
     def columns(self, values: Values) -> Columns:
         columns = self._predictions.columns(values["outputs"])
-        return columns | (explanations(values, self._neighbours.examples) if self._neighbours else {})
+        if self._explains:
+            columns |= explanations(values, self._neighbours.examples if self._neighbours else None)
+        return columns
 
     def watch(self, cells: Cells, values: Values) -> None:
         self._unreadable.count(cells.extras)

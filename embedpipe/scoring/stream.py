@@ -14,8 +14,9 @@ from embedpipe.digests import digest_value
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.files import InputFile, Target
+from embedpipe.scoring.files import InputFile
 from embedpipe.scoring.journal import Journal
+from embedpipe.scoring.target import CheckedTarget
 from embedpipe.scoring.work import Cells, Engine, Source, Values, Work
 from embedpipe.tables.writing import table_writer
 from embedpipe.threads import prefetch
@@ -30,16 +31,16 @@ class Streamed:
     seconds: float
 
 
-def stream(file: InputFile, target: Target, work: Work, engine: Engine, runtime: Runtime) -> Streamed:
+def stream(file: InputFile, checked: CheckedTarget, work: Work, engine: Engine, runtime: Runtime) -> Streamed:
     """One thread reads and tokenises, this one encodes, and a third writes."""
-    table, reporter = file.source.table, runtime.reporter
+    table, target, reporter = file.source.table, checked.target, runtime.reporter
     kept = target.kept_columns(table)
     schema = target.schema(table, work.fields(), reporter)
-    with target.drafted(runtime) as draft:
+    with checked.drafted(runtime) as draft:
         job = [__version__, file.digest, file.reading, work.identity]
         journal = Journal(draft.parent, digest_value(job), reporter)
         with (
-            table_writer(target.path, draft, schema, table.rows, target.escape_formulas, reporter) as write,
+            table_writer(target.path, draft, schema, table.rows, target.escape_formulas) as write,
             ThreadPoolExecutor(1) as writer,
             closing(computed(file.source, work, engine, reporter, journal)) as chunks,
         ):

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +18,7 @@ from embedpipe.tables.table import Table
 
 Values = dict[str, NDArray[Any]]  # each has a row for each row of a chunk; "cut" marks texts that were cut
 Columns = dict[str, pa.Array]
+CARGO_FOLDER = "model"  # the name of the copy on another machine
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,7 @@ class Work(ABC):
 class Cargo:
     """What another machine needs to do a piece of work."""
 
-    folder: Path
-    files: Sequence[str]
+    files: Mapping[str, Path]  # by their paths from one folder
     load: Callable[[Path, Runtime], Work]  # from a copy of that folder
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from embedpipe.errors import InputError, suggest
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables import labels, multilabel
+from embedpipe.tables.formulas import unguarded
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.reading import open_table
 from embedpipe.tables.table import ReadOptions, Table, cells, name_key
@@ -17,7 +18,6 @@ from embedpipe.tables.table import ReadOptions, Table, cells, name_key
 DROP = "(drop)"
 AS_LISTED = "label_as_listed"  # it tells an edit of `label` from a change to the data since
 _CHARACTERS_COMPARED = 200
-_ESCAPE = re.compile(r"^'(?=\s*[=+\-@])")  # that kept a cell from running as a formula
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ def _edits(table: Table, task: str, file_rows: int) -> Iterator[Edit]:
             )
     for chunk in table.chunks():
         for values in zip(*map(cells, chunk.columns), strict=True):
-            line = {name: _ESCAPE.sub("", cell.strip()) for name, cell in zip(names, values, strict=True)}
+            # A list that was saved as a workbook still has the apostrophes of the CSV.
+            line = {name: unguarded(cell.strip()) for name, cell in zip(names, values, strict=True)}
             explicit, listed = line.get("correct_label"), line.get(AS_LISTED, "")
             label = explicit or line.get("label")
             if label and (explicit or label != listed) and line.get("task", task) in (task, ""):

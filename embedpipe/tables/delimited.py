@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
+import pyarrow as pa
+
 from embedpipe.errors import InputError
 from embedpipe.reporting import Code, Reporter
+from embedpipe.tables.formulas import unguarded, unguarded_column
 from embedpipe.tables.grid import Grid, RaggedRowError, Row, header_candidates, named, survey, top_rows
 from embedpipe.tables.lines import Lines, too_large
-from embedpipe.tables.table import MAX_CELL_CHARACTERS, ReadOptions, Table
+from embedpipe.tables.table import MAX_CELL_CHARACTERS, ReadOptions, Table, text_schema
 
 _ONE_COLUMN = "\udfff"  # no decoded text holds a lone surrogate
 _SEPARATORS = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|", "none": _ONE_COLUMN}
@@ -88,7 +91,18 @@ def open_delimited(lines: Lines, options: ReadOptions, wanted: Sequence[str], re
         if dialect.quote == separator:
             raise InputError("--quote and --separator are the same character. Change one of them.")
         grid = read_as(dialect)
-    return grid.table(str(dialect), reporter)
+    return _without_guards(grid.table(str(dialect), reporter))
+
+
+def _without_guards(table: Table) -> Table:
+    """So that a file that embedpipe wrote reads as its original does."""
+    schema = text_schema(map(unguarded, table.schema.names))
+
+    def chunks() -> Iterator[pa.Table]:
+        for chunk in table.chunks():
+            yield pa.Table.from_arrays(list(map(unguarded_column, chunk.columns)), schema=schema)
+
+    return replace(table, schema=schema, chunks=chunks)
 
 
 def _character(option: str, given: str, words: dict[str, str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from hashlib import blake2b
 from itertools import compress
 from typing import Literal, Self
 
@@ -34,7 +35,7 @@ class ExtraColumn(BaseModel):
 
     name: str
     kind: Literal["number", "date", "category"]
-    categories: list[str] = []
+    categories: list[str] = []  # hashes, as a value may be a name or an address
     quantiles: list[float] = []
     unit: str = ""
     decimal_mark: str = "."
@@ -57,10 +58,11 @@ class ExtraColumn(BaseModel):
                     f"{place} is read as categories, and most of its values are too rare to learn from "
                     f"({listing(sample[:3])}). Write numbers plainly, or pass a text with --text.",
                 )
-            return column.model_copy(update={"categories": kept})
+            return column.model_copy(update={"categories": list(map(category_hash, kept))})
         quantiles = np.nanquantile(column._values(cells), np.linspace(0, 1, _QUANTILES)).tolist()
         may_be_codes = column.kind == "number" and len(counts) <= _MOST_NUMBERED_CATEGORIES
-        return column.model_copy(update={"quantiles": quantiles, "categories": commonest * may_be_codes})
+        categories = list(map(category_hash, commonest)) if may_be_codes else []
+        return column.model_copy(update={"quantiles": quantiles, "categories": categories})
 
     def _with_style(self, filled: Sequence[str], place: str, reporter: Reporter) -> "ExtraColumn":
         """A wrong guess costs little here, as scoring makes the same one."""
@@ -77,7 +79,9 @@ class ExtraColumn(BaseModel):
     def read(self, cells: Sequence[str]) -> tuple[NDArray[np.float32], list[str]]:
         """The features, and the cells that were taken as gaps though they hold something."""
         places = {key: place for place, key in enumerate(self.categories)}
-        found = np.array([places.get(key, len(places)) for key in _categories(cells)], np.int64)
+        keys = _categories(cells)
+        place_of_key = {key: places.get(category_hash(key), len(places)) for key in set(keys)}
+        found = np.array([place_of_key[key] for key in keys], np.int64)
         flags = np.eye(len(places) + 1, dtype=np.float32)[found]  # the last is for rare and unseen values
         if self.kind == "category":
             return flags, []
@@ -99,6 +103,11 @@ class ExtraColumn(BaseModel):
         else:
             values = {cell: numbers.value_of(_amount(cell, self.unit), self.decimal_mark) for cell in filled}
         return np.array([values.get(cell, np.nan) for cell in cells], np.float64)
+
+
+def category_hash(key: str) -> str:
+    """Stored models depend on this hash."""
+    return blake2b(key.encode(), digest_size=8).hexdigest()
 
 
 def _categories(cells: Sequence[str]) -> list[str]:

@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code, Reporter
+from embedpipe.tables.formulas import unguarded
 from embedpipe.tables.table import Table, check_width, chunked, name_key, positions, text_schema
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
@@ -121,7 +122,7 @@ def header_candidates(top: Sequence[Row]) -> Iterator[Row]:
 
 def named(row: Sequence[str], wanted: Sequence[str]) -> int:
     """How many of the wanted columns a row names."""
-    return len({name_key(cell) for cell in row if len(cell) < 1000} & set(map(name_key, wanted)))
+    return len({name_key(unguarded(cell)) for cell in row if len(cell) < 1000} & set(map(name_key, wanted)))
 
 
 def _filled(row: Sequence[str]) -> int:

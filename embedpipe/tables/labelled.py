@@ -23,6 +23,7 @@ class LabelledRows:
     split_cells: list[str]  # of the group or time column
     extras: list[list[str]]  # the cells of each extra column
     weights: list[float] = field(default_factory=list)  # none, if all rows count alike
+    originals: list[str] = field(default_factory=list)  # near copies share one; splitting fills it in
     skipped: int = 0
 
     def __len__(self) -> int:
@@ -35,6 +36,21 @@ class LabelledRows:
     def where(self, is_kept: Iterable[bool]) -> "LabelledRows":
         return self.take(list(compress(range(len(self)), is_kept)))
 
+    def then(self, other: "LabelledRows") -> "LabelledRows":
+        """With those of `other` after them. Neither has weights."""
+
+        def joined(ours: list[list[str]], theirs: list[list[str]]) -> list[list[str]]:
+            return [first + second for first, second in zip(ours, theirs, strict=True)]
+
+        return replace(
+            self,
+            numbers=self.numbers + other.numbers,
+            sides=joined(self.sides, other.sides),
+            extras=joined(self.extras, other.extras),
+            labels=self.labels + other.labels,
+            split_cells=self.split_cells + other.split_cells,
+        )
+
     def take(self, rows: Sequence[int]) -> "LabelledRows":
         return replace(
             self,
@@ -44,6 +60,7 @@ class LabelledRows:
             labels=[self.labels[row] for row in rows],
             split_cells=[self.split_cells[row] for row in rows],
             weights=self.weights and [self.weights[row] for row in rows],
+            originals=self.originals and [self.originals[row] for row in rows],
         )
 
 

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from embedpipe import s3
 from embedpipe.errors import InputError
+from embedpipe.privacy import PRIVATE
 from embedpipe.reporting import Reporter
 from embedpipe.tables.delimited import open_delimited
 from embedpipe.tables.folder import as_one_table, table_files
@@ -56,6 +57,11 @@ def is_stream(path: Path) -> bool:
     return str(path) == "-" or path.is_fifo() or path.is_char_device()
 
 
+def files_of(path: Path) -> list[Path]:
+    """Those that hold a table's rows."""
+    return [path / name for name in table_files(path)] if path.is_dir() else [path]
+
+
 @contextmanager
 def rereadable(path: Path) -> Iterator[Path]:
     """`path` itself, or a temporary copy if it is standard input, a pipe or a URL."""
@@ -65,6 +71,7 @@ def rereadable(path: Path) -> Iterator[Path]:
         return
     with TemporaryDirectory(prefix="embedpipe-") as folder:
         copy = Path(folder) / "stdin"
+        copy.touch(0o666 & ~PRIVATE)
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as source, copy.open("wb") as target:
             shutil.copyfileobj(source, target)
         yield copy

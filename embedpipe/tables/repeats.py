@@ -31,14 +31,17 @@ def load_hashes(path: Path) -> NDArray[np.uint64]:
     return load_file(path)["hashes"]
 
 
-def warn_of_shared_texts(valid: LabelledRows, trained: NDArray[np.uint64], reporter: Reporter) -> None:
-    if shared := valid.where(np.isin(row_hashes(valid.sides), trained)).numbers:
+def without_repeats(valid: LabelledRows, train: LabelledRows, reporter: Reporter) -> LabelledRows:
+    """The validation rows that repeat no training row."""
+    is_repeat = np.isin(row_hashes(valid.sides), row_hashes(train.sides))
+    if repeats := valid.where(is_repeat).numbers:
         reporter.warn(
             Code.SHARED_TEXTS,
-            f"{valid.file}: {len(shared):,} of {counted(len(valid), 'valid row')} "
-            f"({len(shared) / len(valid):.1%}) repeat a training row ({_data_rows(shared)}), which flatters "
-            "the scores. `embedpipe test` leaves such rows out.",
+            f"{valid.file}: {len(repeats):,} of {counted(len(valid), 'valid row')} "
+            f"({len(repeats) / len(valid):.1%}) repeat a training row ({_data_rows(repeats)}). "
+            "They are left out of the scores.",
         )
+    return valid.where(~is_repeat)
 
 
 def warn_of_conflicts(rows: LabelledRows, reporter: Reporter) -> None:

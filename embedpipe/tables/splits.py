@@ -1,7 +1,7 @@
 """Which rows fit, which tune and which are only reported."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 import numpy as np
@@ -13,6 +13,7 @@ from embedpipe.tables.numbers import parse_times
 from embedpipe.tables.table import name_key
 
 RARE_CLASS_ROWS = 5  # a class with fewer rows than this needs them all to learn from
+_MOST_SHARE_OF_JOINED_GROUPS = 0.25
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,36 @@ class Splitter:
     time_column: str  # without one, rows are split by a hash of their group or text
     by_class: bool
 
-    def hold_out(self, rows: LabelledRows, share: float, purpose: str) -> NDArray[np.bool_]:
+    def with_originals(self, rows: LabelledRows) -> LabelledRows:
+        """Find the near copies, which every other method needs."""
+        rows = replace(rows, originals=_originals(rows.sides, links_edits=True))
+        if (classes := self._classes(rows)) is None:
+            return rows
+        distinct_texts = _units_by_class([unit_of(texts) for texts in zip(*rows.sides, strict=True)], classes)
+        is_collapsed = (_units_by_class(rows.originals, classes) == 1) & (distinct_texts > 1)
+        if is_collapsed.mean() > 0.5:  # each class follows one template, as its fresh rows will
+            return replace(rows, originals=_originals(rows.sides, links_edits=False))
+        return rows
+
+    def always_trained(self, rows: LabelledRows) -> NDArray[np.bool_]:
+        """Mark the rows that never become validation rows, as their class cannot spare them."""
+        if self.time_column or (classes := self._classes(rows)) is None:
+            return np.zeros(len(rows), np.bool_)
+        return of_rare_classes(_units(rows), classes)
+
+    def validation(self, rows: LabelledRows, share: float) -> NDArray[np.bool_]:
+        return self._hold_out(rows, share, "valid", self.always_trained(rows))
+
+    def tuning(self, rows: LabelledRows, share: float) -> NDArray[np.bool_]:
+        """Rare classes take part. The heads still fit on these rows, and without folds only they measure."""
+        return self._hold_out(rows, share, "tuning", np.zeros(len(rows), np.bool_))
+
+    def _hold_out(
+        self, rows: LabelledRows, share: float, purpose: str, is_kept: NDArray[np.bool_]
+    ) -> NDArray[np.bool_]:
         if self.time_column:
             return hold_out_latest(self._times(rows), share)
-        return hold_out_by_hash(_units(rows), self._classes(rows), share, f"{purpose} {self.seed}")
+        return hold_out_by_hash(_units(rows), self._classes(rows), share, f"{purpose} {self.seed}", is_kept)
 
     def folds(self, rows: LabelledRows, count: int) -> NDArray[np.int64]:
         classes = self._classes(rows)
@@ -52,15 +79,61 @@ class Splitter:
         return numbered(rows.labels, []) if self.by_class else None
 
 
+def _originals(sides: Sequence[Sequence[str]], links_edits: bool) -> list[str]:
+    from embedpipe.tables.near_copies import originals  # a run that is all cached never needs SciPy
+
+    found = originals([text for side in sides for text in side], links_edits)
+    return [unit_of([found[text] for text in texts]) for texts in zip(*sides, strict=True)]
+
+
 def _units(rows: LabelledRows) -> list[str]:
-    return [unit_of(texts, group) for group, *texts in zip(rows.split_cells, *rows.sides, strict=True)]
+    """What must stay on one side of a split: near copies, a group, or groups that share a near copy."""
+    if not any(rows.split_cells):
+        return rows.originals
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    groups = [
+        f"group\0{name_key(cell)}" if cell else original
+        for cell, original in zip(rows.split_cells, rows.originals, strict=True)
+    ]
+    names = sorted({*groups, *rows.originals})  # groups come first
+    number_of = {name: number for number, name in enumerate(names)}
+    edges = np.array([[number_of[name] for name in ends] for ends in (groups, rows.originals)])
+    graph = csr_array((np.ones(len(rows), np.bool_), tuple(edges)), shape=(len(names), len(names)))
+    components = connected_components(graph, directed=False)[1]
+    first_names, joined = np.unique(components, return_index=True)[1], components[edges[0]]
+    # A text such as "Thanks" can join nearly all groups, which would leave nothing to split.
+    is_too_large = np.bincount(joined)[joined] > _MOST_SHARE_OF_JOINED_GROUPS * len(rows)
+    return [names[number] for number in np.where(is_too_large, edges[0], first_names[joined])]
 
 
-def unit_of(texts: Sequence[str], group: str = "") -> str:
-    """What must stay on one side of a split: a group, or the repeats of a text or of a pair in any order."""
-    return (
-        f"group\0{name_key(group)}" if group.strip() else "\0".join(["text", *sorted(map(name_key, texts))])
-    )
+def unit_of(texts: Sequence[str]) -> str:
+    """The same for the repeats of a text, or of a pair in any order."""
+    return "\0".join(["text", *sorted(map(name_key, texts))])
+
+
+def cluster_numbers(units: Sequence[str]) -> NDArray[np.int64]:
+    """From 0, in the order in which they first appear."""
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(unit, len(numbers)) for unit in units], np.int64)
+
+
+def _units_by_class(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.bincount(np.unique([classes, cluster_numbers(units)], axis=1)[0])
+
+
+def of_rare_classes(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Mark the units that hold a class of a few rows, or all the rows of a class."""
+    is_rare = (np.bincount(classes) < RARE_CLASS_ROWS) | (_units_by_class(units, classes) == 1)
+    numbers = cluster_numbers(units)
+    return np.isin(numbers, numbers[is_rare[classes]])
+
+
+def has_copy_in_another(parts: NDArray[np.int64], rows: LabelledRows) -> NDArray[np.bool_]:
+    """Mark the rows whose near copies a split by time or by group has put in several parts."""
+    clusters = cluster_numbers(rows.originals)
+    return np.bincount(np.unique([clusters, parts], axis=1)[0])[clusters] > 1
 
 
 def _draws(units: Sequence[str], salt: str) -> NDArray[np.float64]:
@@ -69,13 +142,15 @@ def _draws(units: Sequence[str], salt: str) -> NDArray[np.float64]:
 
 
 def hold_out_by_hash(
-    units: Sequence[str], classes: NDArray[np.int64] | None, share: float, salt: str
+    units: Sequence[str],
+    classes: NDArray[np.int64] | None,
+    share: float,
+    salt: str,
+    is_kept: NDArray[np.bool_],
 ) -> NDArray[np.bool_]:
     """Mark about `share` of the rows. A row's draw depends on its unit alone, so it lasts as a file grows."""
     draws = _draws(units, salt)
-    if classes is not None:
-        is_rare = np.bincount(classes)[classes] < RARE_CLASS_ROWS
-        draws[np.isin(draws, draws[is_rare])] = np.inf
+    draws[is_kept] = np.inf
     candidates = np.unique(draws[np.isfinite(draws)])
     if not share or not len(candidates):
         return np.zeros(len(units), np.bool_)

@@ -64,6 +64,12 @@ def open_workbook(
     return replace(table, schema=pa.schema(starmap(marked, enumerate(table.schema))))
 
 
+def sheet_count(path: Path) -> int:
+    """With hidden sheets and charts."""
+    with _opened(path, path.name) as book:
+        return len(book.sheetnames)
+
+
 @contextmanager
 def _opened(path: Path, name: str) -> Iterator[Any]:
     warnings.filterwarnings("ignore", module="openpyxl")  # they are about styles and extensions

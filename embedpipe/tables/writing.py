@@ -3,7 +3,6 @@
 import csv
 import gzip
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -14,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embedpipe import s3
-from embedpipe.errors import InputError, counted
-from embedpipe.reporting import Code, Reporter
+from embedpipe.errors import InputError
+from embedpipe.tables.formulas import guarded
 from embedpipe.tables.jsonl import JSON_SOURCE
 from embedpipe.tables.table import FLAG, as_text, cells, name_key
 
@@ -25,8 +24,6 @@ _FORMATS = {
     ".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
     ".xlsx": "xlsx", ".csv.gz": "csv", ".tsv.gz": "tsv", ".jsonl.gz": "jsonl",
 }  # fmt: skip
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_SIGNED_NUMBER = re.compile(r"\s*[+-][\d.,]*(e[+-]?\d+)?%?\s*", re.IGNORECASE)
 
 
 def format_of(out: Path) -> str:
@@ -37,7 +34,7 @@ def format_of(out: Path) -> str:
 
 
 def table_writer(
-    out: Path, draft: Path, schema: pa.Schema, rows: int, escape_formulas: bool, reporter: Reporter
+    out: Path, draft: Path, schema: pa.Schema, rows: int, escape_formulas: bool
 ) -> AbstractContextManager[Write]:
     """Write to `draft` what will become `out`, and will have so many rows."""
     kind = format_of(out)
@@ -51,7 +48,7 @@ def table_writer(
     file: TextIO = opener(draft, "wt", encoding="utf-8", newline="")
     if kind == "jsonl":
         return _jsonl(file, schema)
-    return _delimited(file, schema, "\t" if kind == "tsv" else ",", escape_formulas, reporter)
+    return _delimited(file, schema, "\t" if kind == "tsv" else ",", escape_formulas)
 
 
 def write_for_people(table: pa.Table, path: Path) -> None:
@@ -59,9 +56,7 @@ def write_for_people(table: pa.Table, path: Path) -> None:
 
     Excel needs the byte order mark to read it as UTF-8.
     """
-    with _delimited(
-        path.open("w", encoding="utf-8-sig", newline=""), table.schema, ",", True, Reporter()
-    ) as write:
+    with _delimited(path.open("w", encoding="utf-8-sig", newline=""), table.schema, ",", True) as write:
         write(table)
 
 
@@ -109,35 +104,21 @@ def _jsonl(file: TextIO, schema: pa.Schema) -> Iterator[Write]:
 
 
 @contextmanager
-def _delimited(
-    file: TextIO, schema: pa.Schema, separator: str, escape_formulas: bool, reporter: Reporter
-) -> Iterator[Write]:
+def _delimited(file: TextIO, schema: pa.Schema, separator: str, escape_formulas: bool) -> Iterator[Write]:
     # The csv module quotes a bare CR only if its line ending holds one, so the CR is taken off afterwards.
     writer = csv.writer(SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n")), delimiter=separator)
-    formulas = 0
 
-    def guarded(texts: list[str]) -> Sequence[str]:
-        nonlocal formulas
-        for index, text in enumerate(texts):
-            if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text):
-                formulas += 1
-                texts[index] = f"'{text}" if escape_formulas else text
-        return texts
+    def escaped(texts: list[str]) -> list[str]:
+        return list(map(guarded, texts)) if escape_formulas else texts
 
     def written(field: pa.Field, column: pa.ChunkedArray) -> Sequence[str]:
         if field.metadata == FLAG:
             return cells(column.cast(pa.string()))
-        return cells(column) if pa.types.is_floating(column.type) else guarded(cells(column))
+        return cells(column) if pa.types.is_floating(column.type) else escaped(cells(column))
 
     def write(chunk: pa.Table) -> None:
         writer.writerows(zip(*map(written, schema, chunk.columns), strict=True))
 
     with file:
-        writer.writerow(guarded(schema.names))
+        writer.writerow(escaped(schema.names))
         yield write
-    if formulas and not escape_formulas:
-        reporter.warn(
-            Code.FORMULA_CELLS,
-            f"A spreadsheet would run {counted(formulas, 'cell')} of the output as a formula. "
-            "Pass --escape-formulas, or write .xlsx, if people will open it in one.",
-        )

@@ -1,19 +1,85 @@
-"""Which labels a model that never saw them disagrees with most."""
+"""Which labels a head that never saw them disagrees with most.
 
+A class that the head has not learnt is no evidence against a row: it would doubt the right rows of it too.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz import fuzz
+
+_LEAST_RECALL = 0.3  # of a class that is learnt
+_TYPO_SIMILARITY = 80
+_SHARE_OF_USUAL_PROBABILITY = 0.1  # below it, one of several labels looks wrong
 
 
-def suspicion(truths: NDArray[Any], outputs: NDArray[Any]) -> NDArray[np.float64]:
-    """The chance that a label is not the right one. For a number, its error.
+@dataclass(frozen=True)
+class Suspects:
+    suspicion: NDArray[np.float64]
+    suggestions: NDArray[Any]  # in the form of the truths
 
-    The margin to the likeliest class would do worse: it puts hard rows between two close classes first.
-    """
-    if truths.ndim == 2:
-        return np.abs(outputs - truths[:, : outputs.shape[1]]).max(axis=1)
-    if outputs.shape[1] == 1:
-        return np.abs(outputs[:, 0] - truths)
-    is_given = truths[:, None] == np.arange(outputs.shape[1])
-    return 1 - (outputs * is_given).sum(axis=1)
+
+@dataclass(frozen=True)
+class NumberAudit:
+    def __call__(self, truths: NDArray[Any], outputs: NDArray[Any]) -> Suspects:
+        return Suspects(np.abs(outputs[:, 0] - truths), outputs[:, 0])
+
+
+@dataclass(frozen=True)
+class ClassAudit:
+    classes: Sequence[str]
+    is_learnt: NDArray[np.bool_]
+
+    @classmethod
+    def fit(cls, truths: NDArray[Any], outputs: NDArray[Any], classes: Sequence[str]) -> "ClassAudit":
+        truths = truths.astype(np.int64)
+        hits = np.bincount(truths, outputs.argmax(axis=1) == truths, len(classes))
+        return cls(
+            classes, (hits > 0) & (hits >= _LEAST_RECALL * np.bincount(truths, minlength=len(classes)))
+        )
+
+    def __call__(self, truths: NDArray[Any], outputs: NDArray[Any]) -> Suspects:
+        """By the probability that a label is not the right one.
+
+        The margin to the likeliest class would do worse: it puts hard rows between two close classes first.
+        """
+        truths, likeliest = truths.astype(np.int64), outputs.argmax(axis=1)
+        is_given = truths[:, None] == np.arange(len(self.classes))
+        is_judged = (is_given & self.is_learnt).any(axis=1)
+        for row in np.flatnonzero(~is_judged & is_given.any(axis=1)):  # a mistyped class is never learnt
+            given, suggested = self.classes[truths[row]], self.classes[likeliest[row]]
+            is_judged[row] = self.is_learnt[likeliest[row]] and _is_typo(given, suggested)
+        suspicion = 1 - (outputs * is_given).sum(axis=1)
+        return Suspects(suspicion * is_judged, np.where(is_judged, likeliest, truths))
+
+
+def _is_typo(given: str, suggested: str) -> bool:
+    """Names that differ in a number, such as "tier 1" and "tier 2", are two classes."""
+    has_same_digits = list(filter(str.isdigit, given)) == list(filter(str.isdigit, suggested))
+    return has_same_digits and fuzz.ratio(given.casefold(), suggested.casefold()) >= _TYPO_SIMILARITY
+
+
+@dataclass(frozen=True)
+class MultiLabelAudit:
+    usual: NDArray[
+        np.float64
+    ]  # each label's mean probability on the rows that have it; 0 if it is not learnt
+
+    @classmethod
+    def fit(cls, truths: NDArray[np.bool_], outputs: NDArray[Any]) -> "MultiLabelAudit":
+        rows = np.maximum(truths.sum(axis=0), 1)
+        is_learnt = (truths & (outputs >= 0.5)).sum(axis=0) >= _LEAST_RECALL * rows
+        return cls((outputs * truths).sum(axis=0) / rows * is_learnt)
+
+    def __call__(self, truths: NDArray[np.bool_], outputs: NDArray[Any]) -> Suspects:
+        """By the probability of a label that the row lacks, or how far one that it has falls short."""
+        truths = truths[:, : outputs.shape[1]]
+        suspicion = np.where(truths, self.usual - outputs, outputs).max(axis=1).clip(min=0)
+        suggestions = np.where(truths, outputs >= _SHARE_OF_USUAL_PROBABILITY * self.usual, outputs >= 0.5)
+        return Suspects(suspicion, suggestions)
+
+
+Audit = NumberAudit | ClassAudit | MultiLabelAudit

@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import date
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib import style
 
-from embedpipe.evaluation import BASELINES, METRIC_NAMES
+from embedpipe.evaluation import METRIC_NAMES
 from embedpipe.evaluation.report import charts
-from embedpipe.evaluation.report.verdict import verdict, worth_of_labels
+from embedpipe.evaluation.report.verdict import has_many_rare_rows, verdict, worth_of_labels
 from embedpipe.evaluation.templates import template
 
-_CLASSES_IN_A_TABLE, _CONFUSIONS_LISTED = 10, 10
+_CLASSES_IN_A_TABLE, _CONFUSIONS_LISTED, _CONFUSIONS_A_CLASS = 10, 10, 3
 _TRAININGS = {
     "adapt": "Adapting the encoder",
     "finetune": "Fine-tuning the encoder",
@@ -26,21 +27,30 @@ def render(
     trainings: Mapping[str, Any],
     warnings: Sequence[Mapping[str, str]],
     pipeline: str,
-    shows_texts: bool,
-) -> str:
+    trained_on: date,
+) -> tuple[str, str]:
+    """The full report, and one that quotes no row."""
     with style.context(["default", charts.STYLE]):
-        return template("report/page.html").render(
-            tasks={name: {**task, **_drawn(task)} for name, task in tasks.items()},
-            trainings=[_training(name, training) for name, training in trainings.items()],
-            warnings=warnings,
-            pipeline=pipeline,
-            shows_texts=shows_texts,
-            baselines=BASELINES,
-        )
+        content = {
+            "tasks": {
+                name: {**task, **_drawn(task, _codes_of(name, warnings))} for name, task in tasks.items()
+            },
+            "trainings": [_training(name, training) for name, training in trainings.items()],
+            "warnings": warnings,
+            "pipeline": pipeline,
+            "trained_on": trained_on,
+        }
+    page = template("report/page.html")
+    return page.render(content, shows_texts=True), page.render(content, shows_texts=False)
 
 
-def _drawn(task: Mapping[str, Any]) -> dict[str, Any]:
-    drawn: dict[str, Any] = {"verdict": verdict(task), "charts": {}, "matrix": None, "more_labels": ""}
+def _codes_of(task: str, warnings: Sequence[Mapping[str, str]]) -> set[str]:
+    return {warning["code"] for warning in warnings if warning["message"].startswith(f"{task}:")}
+
+
+def _drawn(task: Mapping[str, Any], warning_codes: set[str]) -> dict[str, Any]:
+    drawn: dict[str, Any] = {"verdict": verdict(task, warning_codes), "charts": {}, "matrix": None}
+    drawn |= {"more_labels": "", "confused_with": _confused_with(task.get("confusions", ()), task["classes"])}
     images, classes, curve = drawn["charts"], task["classes"], task["learning_curve"]
     images["map"], drawn["legend"] = _map(task["map"], classes)
     for name, draw in (
@@ -50,10 +60,14 @@ def _drawn(task: Mapping[str, Any]) -> dict[str, Any]:
     ):
         if name in task:
             images[name] = draw(task[name])
-    if len(curve) > 1:
+    if has_many_rare_rows(task):
+        drawn["more_labels"] = (
+            f"Probably. {task['rows']['out_of_fold']:,} of the training rows are of rare classes."
+        )
+    elif len(curve) > 1:
         images["learning"] = charts.learning_curve(curve, METRIC_NAMES[task["metric"]])
         drawn["more_labels"] = worth_of_labels(curve, task["metric"])
-    if counts := task.get("confusions"):
+    if task["kind"] == "classify" and (counts := task.get("confusions")):
         wrong = [line for line in counts if len(classes) > line[0] != line[1]]
         drawn["mix_ups"] = [
             (classes[truth], classes[guess], rows) for truth, guess, rows in wrong[:_CONFUSIONS_LISTED]
@@ -65,6 +79,17 @@ def _drawn(task: Mapping[str, Any]) -> dict[str, Any]:
         else:
             images["confusion"] = charts.confusion(counts, len(classes))
     return drawn
+
+
+def _confused_with(
+    counts: Sequence[Sequence[int]], classes: Sequence[str]
+) -> dict[str, list[tuple[str, int]]]:
+    """What each class's rows were most often taken for."""
+    found: dict[str, list[tuple[str, int]]] = {name: [] for name in classes}
+    for truth, guess, rows in counts:
+        if len(classes) > truth != guess and len(found[classes[truth]]) < _CONFUSIONS_A_CLASS:
+            found[classes[truth]].append((classes[guess], rows))
+    return found
 
 
 def _map(mapped: Mapping[str, Any], classes: Sequence[str]) -> tuple[str, list[tuple[str, str]]]:

@@ -26,9 +26,10 @@ from embedpipe.pipeline.stages.fit import load_problem
 from embedpipe.pipeline.targets import shown_labels
 from embedpipe.tables.splits import RARE_CLASS_ROWS
 from embedpipe.trust.calibration import Calibrator
-from embedpipe.trust.suspects import suspicion
+from embedpipe.trust.suspects import Audit, ClassAudit, MultiLabelAudit, NumberAudit
 
 _LEAST_SUSPECTS, _MOST_SUSPECTS = 200, 2000
+_SURE = 0.9
 _ROWS_FOR_DECISION, _MAPPED_ROWS = 5000, 600
 _SHARES_OF_ROWS, _LEAST_ROWS = (1 / 3, 1 / 9, 1 / 27), 8
 Outputs = NDArray[Any]
@@ -47,9 +48,13 @@ def build(job: Job) -> None:
     if len(some):
         decision = tune(decision, aim, problem.targets[some], calibrator(held_out[some]))
     held_out = calibrator(held_out)
+    audit: Audit = NumberAudit()
     if aim.kind == "classify":
+        audit = ClassAudit.fit(problem.targets[rows], held_out[rows], classes)
         rows = np.union1d(rows, _as_if_held_out(problem, held_out))
-    suspects = _suspects(train, rows, problem.targets, held_out, decision, classes)
+    elif aim.kind == "multilabel":
+        audit = MultiLabelAudit.fit(problem.targets[rows], held_out[rows])
+    suspects = _suspects(audit, train.take(rows), problem.targets[rows], held_out[rows], classes)
     valid, curve = job.inputs_under("valid"), []
     if len(truths := Labels.load(valid["labels"]).targets):
         sources = load_sources(valid)
@@ -62,13 +67,13 @@ def build(job: Job) -> None:
         curve = _learning_curve(job, problem, lambda head: score(calibrator(head.predict(*features))))
         curve.append([len(problem.targets), score(outputs)])
         if job.settings["valid_is_split"]:  # only then are they rows of the same file
-            everyone = np.arange(len(truths))
-            suspects += _suspects(ShownRows.load(valid["rows"]), everyone, truths, outputs, decision, classes)
+            shown = ShownRows.load(valid["rows"])
+            suspects += _suspects(audit, shown, truths, outputs, classes, are_valid=True)
     settled = {line["row"] for line in read_json(job.inputs["corrections"])}
     ranked = sorted(
         (line for line in suspects if line["row"] not in settled), key=lambda line: -line["suspicion"]
     )
-    disputed = sum(line["suggested_label"] != line["label"] for line in ranked) if classes else 0
+    disputed = sum(line["is_disputed"] for line in ranked) if classes else 0
     listed = ranked[: min(max(disputed, _LEAST_SUSPECTS), _MOST_SUSPECTS)]
     write_json(job.out / "suspects.json", listed)
     write_json(job.out / "audit.json", {"learning_curve": curve, "map": _map(job, problem)})
@@ -84,21 +89,32 @@ def _as_if_held_out(problem: Problem, outputs: Outputs) -> NDArray[np.int64]:
 
 
 def _suspects(
+    audit: Audit,
     shown: ShownRows,
-    rows: NDArray[np.int64],
     truths: Outputs,
     outputs: Outputs,
-    rule: Decision,
     classes: list[str],
+    are_valid: bool = False,
 ) -> list[dict[str, Any]]:
-    """The most suspect of `rows`, for which `outputs` come from a head that never saw them."""
-    doubts = suspicion(truths[rows], outputs[rows])
-    order = np.argsort(-doubts, kind="stable")[: 2 * _MOST_SUSPECTS]  # some may be settled already
-    likeliest = rule if truths.ndim == 2 else Decision()
-    suggested = shown_labels(likeliest.decide(outputs[rows[order]]), classes, digits=4)
+    """The most suspect rows, for which `outputs` come from a head that never saw them.
+
+    A validation row gets a suggestion only where the head is sure of it. Taken unread, the others would let
+    the model mark its own work.
+    """
+    found = audit(truths, outputs)
+    rows = np.argsort(-found.suspicion, kind="stable")[: 2 * _MOST_SUSPECTS]  # some may be settled already
+    rows = rows[found.suggestions[rows] < len(classes)] if isinstance(audit, ClassAudit) else rows
+    is_sure = (
+        outputs.max(axis=1) >= _SURE if isinstance(audit, ClassAudit) else np.zeros(len(truths), np.bool_)
+    )
     return [
-        shown[row] | {"suggested_label": label, "suspicion": float(doubt)}
-        for row, label, doubt in zip(rows[order], suggested, doubts[order], strict=True)
+        shown[row]
+        | {
+            "suggested_label": label if is_sure[row] or not are_valid else "",
+            "suspicion": float(found.suspicion[row]),
+            "is_disputed": label != shown.labels[row],
+        }
+        for row, label in zip(rows, shown_labels(found.suggestions[rows], classes, digits=4), strict=True)
     ]
 
 

@@ -15,7 +15,7 @@ from embedpipe.model.manifest import Member
 from embedpipe.model.selection import row_losses, select
 from embedpipe.pipeline.blend import Blend
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, load_sources
+from embedpipe.pipeline.rows import Labels, OutOfFold, load_sources
 from embedpipe.reporting import Code
 from embedpipe.trust.calibration import Calibrator
 from embedpipe.trust.record import TrackRecord
@@ -32,7 +32,11 @@ def build(job: Job) -> None:
     losses, outputs = np.full(len(labels.targets), np.nan), _held_out(job, folders, labels)
     if job.settings["stacked"]:
         weights = _weigh(outputs, labels, aim)
-    blend = np.sum([weight * outputs[name] for name, weight in weights.items() if weight], axis=0, dtype="f8")
+
+    def blended(each: Outputs) -> NDArray[np.float64]:
+        return np.sum([weight * each[name] for name, weight in weights.items() if weight], axis=0, dtype="f8")
+
+    blend = blended(outputs)
     truths, blend = labels.targets[rows := _known(blend)], blend[rows]
     calibrator = Calibrator.fit(truths, blend) if job.settings["calibrate"] else Calibrator()
     blend = calibrator(blend)
@@ -41,15 +45,55 @@ def build(job: Job) -> None:
         if aim.kind == "classify" and not aim.is_chosen:
             _check_balance(job, truths, blend)
     blocks = {name: read_json(folder / "blocks.json") for name, folder in folders.items()}
-    blended = Blend(
+    model = Blend(
         weights={name: weights[name] for name in folders},
         blocks=blocks,
         calibrator=calibrator,
         decision=decision,
     )
-    write_json(job.out / "blend.json", blended.model_dump())
+    write_json(job.out / "blend.json", model.model_dump())
     np.save(job.out / "losses.npy", losses)
+    lone = np.load(job.inputs["lone"])
+    _out_of_fold(np.load(job.inputs["rare"]), lone, outputs, folders, labels).save(
+        job.out / "out-of-fold.safetensors"
+    )
+    if len(lone) and len(rows):  # or the promises would hold only for the classes that folds can hold out
+        lone = lone[:: round((len(labels.targets) - len(lone)) / len(rows))]
+        truths = np.concatenate([truths, labels.targets[lone]])
+        blend = np.vstack([blend, calibrator(blended(_without_own_class(lone, folders, labels)))])
     _track_record(decision, truths, blend).save(job.out / "record.safetensors")
+
+
+def _out_of_fold(
+    rare: NDArray[np.int64],
+    lone: NDArray[np.int64],
+    outputs: Outputs,
+    folders: Mapping[str, Path],
+    labels: Labels,
+) -> OutOfFold:
+    """Where only the tuning rows are held out, the rare rows among them stand for the others."""
+    if not len(rare):
+        return OutOfFold(rare, np.empty(0), np.empty(0), {})
+    held = _known(np.hstack([each[rare, :1] for each in outputs.values()]))
+    missed = np.flatnonzero(np.isin(rare, lone)) if len(held) else np.arange(len(rare))
+    weights = np.ones(len(held) + len(missed))
+    weights[: len(held)] = (len(rare) - len(missed)) / max(len(held), 1)
+    places, unlearnt = np.concatenate([held, missed]), _without_own_class(rare[missed], folders, labels)
+    joined = {name: np.vstack([each[rare[held]], unlearnt[name]]) for name, each in outputs.items()}
+    return OutOfFold(places, labels.targets[rare[places]], weights, joined)
+
+
+def _without_own_class(rows: NDArray[np.int64], folders: Mapping[str, Path], labels: Labels) -> Outputs:
+    """What each head would say of rows if it had never met their class, as it would not without them."""
+    classes = labels.targets.astype(np.int64)
+    shares, outputs = np.bincount(classes) / len(classes), {}
+    for name, folder in folders.items():
+        probabilities = np.tile(1e-9 * shares, (len(rows), 1))  # for a head that gives the others nothing
+        if not _is_finetuned(name):
+            probabilities += np.load(folder / "held-out.npy", mmap_mode="r")[rows]
+        probabilities[np.arange(len(rows)), classes[rows]] = 0
+        outputs[name] = probabilities / probabilities.sum(axis=1, keepdims=True)
+    return outputs
 
 
 def _track_record(decision: Decision, truths: NDArray[Any], outputs: NDArray[Any]) -> TrackRecord:

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from embedpipe.digests import digest_files
-from embedpipe.embedding import CachedEmbedder, cut_message, distinct_texts
+from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, cut_message, distinct_texts
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.encoder.tokens import TextTokenizer
 from embedpipe.features.blocks import encoder_inputs
@@ -15,7 +15,7 @@ from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import load_texts
 from embedpipe.reporting import Code
 
-_WINDOWS, _CUT_SHARE_FOR_WINDOWS, _TEXTS_SAMPLED = 8, 0.2, 500
+_CUT_SHARE_FOR_WINDOWS, _TEXTS_SAMPLED = 0.2, 500
 
 
 def build(job: Job) -> None:
@@ -44,7 +44,9 @@ def _embedder(job: Job, training_texts: list[str]) -> CachedEmbedder:
     if (windows := job.settings["windows"]) == "auto":
         sample = training_texts[:: len(training_texts) // _TEXTS_SAMPLED + 1]
         windows = (
-            _WINDOWS if TextTokenizer(checkpoint, spec)(sample).cut.mean() >= _CUT_SHARE_FOR_WINDOWS else 1
+            AUTO_WINDOWS
+            if TextTokenizer(checkpoint, spec)(sample).cut.mean() >= _CUT_SHARE_FOR_WINDOWS
+            else 1
         )
     digests, spec = digest_files(checkpoint.folder, checkpoint.files), replace(spec, windows=windows)
     embedder = CachedEmbedder(

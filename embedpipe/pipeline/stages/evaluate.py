@@ -1,20 +1,24 @@
-"""Evaluate: the stored heads and their blend, on the valid rows."""
+"""Evaluate: the stored heads and their blend, on the validation rows and the rare classes' rows."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from embedpipe.evaluation import BASELINES, curves
+from embedpipe.errors import listing
+from embedpipe.evaluation import curves
 from embedpipe.evaluation.answers import Answers
+from embedpipe.evaluation.baseline import strongest_constant
 from embedpipe.evaluation.metrics import Aim, class_table
 from embedpipe.features.blocks import Sources
 from embedpipe.features.lexicon import Lexicon
 from embedpipe.files import read_json, write_json
-from embedpipe.model.decision import Decision
 from embedpipe.pipeline.blend import Blend
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, load_sources, load_texts, save_blocks
+from embedpipe.pipeline.rows import Labels, OutOfFold, load_sources, load_texts, save_blocks
+from embedpipe.pipeline.targets import shown_labels
 from embedpipe.reporting import Code
 
 
@@ -24,48 +28,77 @@ def build(job: Job) -> None:
     if "lexicon" in job.inputs:
         lexical = Lexicon.load(job.inputs["lexicon"]).blocks(load_texts(job.inputs["texts"]))
     save_blocks(lexical, job.out / "lexical.safetensors")
-    results = {key: summary[key] for key in ("kind", "classes", "rows")}
+    results = {key: summary[key] for key in ("kind", "classes", "rows", "range")}
     results |= {"metric": aim.metric, "weights": blend.weights, "heads": {name: {} for name in blend.weights}}
     results |= {"metrics": {}, "intervals": {}, "baseline": {}, "calibration_error": None}
-    if summary["rows"]["valid"]:
-        results |= _measure(job, blend, load_sources(job.inputs) | lexical, aim, summary)
+    if summary["rows"]["valid"] or "out_of_fold" in summary["rows"]:
+        model, alone = _answers(job, blend, load_sources(job.inputs) | lexical, aim, summary)
+        results |= _measure(job, blend, model, alone, summary)
     write_json(job.out / "results.json", results)
 
 
-def _measure(job: Job, blend: Blend, sources: Sources, aim: Aim, summary: Any) -> dict[str, Any]:
-    truths, classes = Labels.load(job.inputs["labels"]).targets, summary["classes"]
+def _answers(
+    job: Job, blend: Blend, sources: Sources, aim: Aim, summary: Any
+) -> tuple[Answers, dict[str, NDArray[Any]]]:
+    """The model's answers, and each head's outputs for the same rows."""
+    truths, rare = Labels.load(job.inputs["labels"]).targets, OutOfFold.load(job.inputs["out_of_fold"])
     ensemble = blend.ensemble(job.inputs_under("heads"))
-    alone = ensemble.each(sources)
+    alone, rows, weights = ensemble.each(sources), np.arange(len(truths)), None
+    if len(rare.places):
+        alone = {name: np.vstack([outputs, rare.outputs[name]]) for name, outputs in alone.items()}
+        rows = np.concatenate([rows, len(truths) + rare.places])
+        weights = np.concatenate([np.ones(len(truths)), summary["rare_weight"] * rare.weights])
+        truths = np.concatenate([truths, rare.truths])
     model = blend.decision.answers(aim, truths, ensemble.blend(alone))
-    np.save(job.out / "outputs.npy", model.outputs)
-    np.save(job.out / "predictions.npy", model.predictions)
+    model = replace(model, weights=weights, clusters=np.load(job.inputs["clusters"])[rows])
+    model.save(job.out / "answers.npz")
+    np.save(job.out / "measured.npy", rows)
     np.savez(job.out / "alone.npz", allow_pickle=False, **alone)
-    commonest = Decision.plain(np.ones((1, len(classes)))) if aim.kind == "multilabel" else Decision()
-    baseline = commonest.answers(aim, truths, np.tile(summary["mean"], (len(truths), 1)))
+    return model, alone
+
+
+def _measure(
+    job: Job, blend: Blend, model: Answers, alone: Mapping[str, NDArray[Any]], summary: Any
+) -> dict[str, Any]:
+    classes, baseline = summary["classes"], strongest_constant(model, summary["mean"])
+    constant = _in_words(baseline, classes)
     return {
         "metrics": model.metrics,
         "intervals": model.intervals,
-        "heads": {name: blend.decision.answers(aim, truths, alone[name]).metrics for name in blend.weights},
+        "measured_rows": len(model.truths),
+        "effective_rows": model.effective_rows,
+        "heads": {name: blend.decision.instead(model, alone[name]).metrics for name in blend.weights},
         "baseline": baseline.metrics,
+        "baseline_prediction": constant,
         "baseline_intervals": baseline.intervals,
-        "over_baseline": _judge(job, model, baseline),
+        "over_baseline": _judge(job, model, baseline, constant),
         "calibration_error": curves.reliability(model)["error"] if classes else None,
-        "per_class": class_table(truths, model.predictions, classes) if classes else [],
+        "per_class": class_table(model.truths, model.predictions, classes, model.weights) if classes else [],
     }
 
 
-def _judge(job: Job, model: Answers, baseline: Answers) -> dict[str, Any]:
+def _in_words(baseline: Answers, classes: list[str]) -> str:
+    prediction = baseline.predictions[:1]
+    if baseline.aim.kind == "multilabel":
+        return listing((classes[place] for place in np.flatnonzero(prediction)), most=2) or "no label"
+    shown = shown_labels(prediction, classes, digits=4)
+    return listing(shown) if classes else shown[0]
+
+
+def _judge(job: Job, model: Answers, baseline: Answers, constant: str) -> dict[str, Any]:
     """A constant has a poor F1, which even guesses beat, so there the model must beat guesses too."""
-    rivals = {f"always predicting the {BASELINES[model.aim.kind]}": baseline}
+    rivals = {f"always predicting {constant}": baseline}
     if "f1" in model.aim.metric:
         shuffled = model.take(np.random.default_rng(0).permutation(len(model.truths)))
-        rivals["its own answers in a random order"] = replace(shuffled, truths=model.truths)
+        rivals["its own answers in a random order"] = replace(
+            model, outputs=shuffled.outputs, predictions=shuffled.predictions
+        )
     for rival, answers in rivals.items():
         if not (comparison := model.against(answers)).is_clear_gain:
             job.warn(
                 Code.NO_BETTER_THAN_BASELINE,
-                f"{job.name}: on the valid rows, the model is not clearly better than {rival}. Its gain in "
+                f"{job.name}: on held-out rows, the model is not clearly better than {rival}. Its gain in "
                 f"{comparison.metric} is {comparison}. Check the text and label columns, or add rows.",
             )
-            return {"is_clear": False, "rival": rival}
+            return {"is_clear": False, "rival": rival, "comparison": asdict(comparison)}
     return {"is_clear": True, "rival": next(iter(rivals))}

@@ -1,23 +1,24 @@
-"""Export: gather the model folder."""
+"""Export: gather the model folder, which holds no text, and its review folder, which does."""
 
+import shutil
 import tomllib
-from collections.abc import Mapping
-from pathlib import Path
+from datetime import date
+from pathlib import Path, PurePath
 from typing import Any
 
 import pyarrow as pa
 
+from embedpipe.config import local_paths
 from embedpipe.config.settings import Pipeline
 from embedpipe.config.task import Task
 from embedpipe.digests import digest_file, digest_files
 from embedpipe.evaluation.report.page import render
 from embedpipe.features.blocks import EXTRAS, LEXICAL, encoders_of
-from embedpipe.files import files_under, link_or_copy, read_json
+from embedpipe.files import files_under, link_or_copy, read_json, write_json
 from embedpipe.model.manifest import (
     PIPELINE,
     REPORT,
     STEPS,
-    SUSPECTS,
     Columns,
     Evidence,
     Manifest,
@@ -26,6 +27,7 @@ from embedpipe.model.manifest import (
 )
 from embedpipe.pipeline.blend import Blend
 from embedpipe.pipeline.jobs import Job
+from embedpipe.review import SUSPECTS, Review, review_folder, training_rows_file
 from embedpipe.tables.corrections import AS_LISTED
 from embedpipe.tables.writing import write_for_people
 
@@ -33,8 +35,7 @@ _CHARACTERS_LISTED = 30_000  # a spreadsheet's cell holds little more
 
 
 def build(job: Job) -> None:
-    folder, text = job.out / "model", job.settings["pipeline"]
-    pipeline = Pipeline.model_validate(tomllib.loads(text))
+    folder, pipeline = job.out / "model", Pipeline.model_validate(tomllib.loads(job.settings["pipeline"]))
     tasks = {name: _store_task(name, task, job) for name, task in pipeline.tasks.items()}
     encoders = {
         name: _store_encoder(name, encoder.model, job)
@@ -42,28 +43,61 @@ def build(job: Job) -> None:
         if any(name in task.windows for task in tasks.values())
     }
     files = digest_files(folder, files_under(folder))
-    suspects = "" if job.settings["for_serving"] else _list_suspects(job, pipeline, folder / SUSPECTS)
-    version = job.settings["embedpipe"]
-    Manifest(embedpipe=version, encoders=encoders, tasks=tasks, files=files, suspects=suspects).save(folder)
+    Manifest(embedpipe=job.settings["embedpipe"], encoders=encoders, tasks=tasks, files=files).save(folder)
     if trainings := job.inputs_under("training"):
         with (folder / STEPS).open("wb") as steps:
             steps.writelines((path / "steps.jsonl").read_bytes() for path in trainings.values())
+    text, paths = local_paths.hide(job.settings["pipeline"])
     (folder / PIPELINE).write_text(text, encoding="utf-8")
-    report = render(
-        {name: _findings(name, job) for name in tasks},
+
+    review = review_folder(folder)
+    _store_rows(job, pipeline, review)
+    _list_suspects(job, pipeline, review / SUSPECTS)
+    full_report, report = render(
+        {name: _findings(name, job) | _origin(name, pipeline, task) for name, task in tasks.items()},
         {name: read_json(path / "epochs.json") for name, path in trainings.items()},
         job.settings["warnings"],
         text,
-        shows_texts=not job.settings["for_serving"],
+        date.today(),
     )
     (folder / REPORT).write_text(report, encoding="utf-8")
+    (review / REPORT).write_text(full_report, encoding="utf-8")
+    Review(digest_files(review, files_under(review)), paths=paths).save(review)
+
+
+def _store_rows(job: Job, pipeline: Pipeline, review: Path) -> None:
+    for task in pipeline.tasks:
+        inputs = job.inputs_under(f"tasks/{task}")
+        for key, name in ("examples", training_rows_file(task)), ("written", f"model-written/{task}.csv"):
+            if key in inputs:
+                (review / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(inputs[key], review / name)
 
 
 def _store_encoder(name: str, source: str, job: Job) -> StoredEncoder:
     frozen, path = job.inputs[f"encoders/{name}"], f"encoders/{name}"
     for file in files_under(frozen):
-        link_or_copy(frozen / file, job.out / "model" / path / file)
-    return StoredEncoder(path=path, source=source, **read_json(job.inputs[f"specs/{name}"]))
+        link_or_copy(frozen / file, stored := job.out / "model" / path / file)
+        if stored.match("*config*.json"):
+            _remove_paths(stored)
+    return StoredEncoder(path=path, source=_name_of(source), **read_json(job.inputs[f"specs/{name}"]))
+
+
+def _remove_paths(file: Path) -> None:
+    """Some versions of transformers record where a model was loaded from."""
+    settings = read_json(file)
+    keys = [
+        key
+        for key in settings
+        if key.endswith(("_path", "_file")) and PurePath(str(settings[key])).is_absolute()
+    ]
+    if keys:
+        write_json(file, {key: value for key, value in settings.items() if key not in keys})
+
+
+def _name_of(encoder: str) -> str:
+    """A Hub name as it is, and a folder's own name."""
+    return PurePath(encoder).name if PurePath(encoder).is_absolute() else encoder
 
 
 def _store_task(name: str, task: Task, job: Job) -> StoredTask:
@@ -77,9 +111,7 @@ def _store_task(name: str, task: Task, job: Job) -> StoredTask:
     heads = blend.members(
         lambda head: store(inputs[f"heads/{head}"] / "head.safetensors", f"heads/{name}/{head}.safetensors")
     )
-    blocks, is_bare = blend.every_block, job.settings["for_serving"]
-    if "written" in inputs and not is_bare:
-        store(inputs["written"], f"evidence/{name}/model-written.csv")
+    blocks = blend.every_block
     usual = {encoder: inputs[f"usual/{encoder}"] / "usual.safetensors" for encoder in encoders_of(blocks)}
     watcher = [encoder for encoder in usual if usual[encoder].exists()][:1]  # one is enough to notice drift
     return StoredTask(
@@ -102,7 +134,6 @@ def _store_task(name: str, task: Task, job: Job) -> StoredTask:
         evidence=Evidence(
             record=store(inputs["record"], f"evidence/{name}/record.safetensors"),
             seen=store(inputs["seen"], f"evidence/{name}/seen.safetensors"),
-            examples="" if is_bare else store(inputs["examples"], f"evidence/{name}/examples.parquet"),
             usual={
                 encoder: store(usual[encoder], f"evidence/{name}/usual.safetensors") for encoder in watcher
             },
@@ -110,10 +141,12 @@ def _store_task(name: str, task: Task, job: Job) -> StoredTask:
         metric=results["metric"],
         positive=read_json(inputs["aim"])["positive"],
         metrics=results["metrics"],
+        beats_baseline=results["over_baseline"]["is_clear"] if results["metrics"] else None,
+        training_rows=digest_file(inputs["examples"]),
     )
 
 
-def _list_suspects(job: Job, pipeline: Pipeline, path: Path) -> str:
+def _list_suspects(job: Job, pipeline: Pipeline, path: Path) -> None:
     """The corrections so far come last, so that one file carries them from each model to the next."""
     lines = [
         {
@@ -137,14 +170,13 @@ def _list_suspects(job: Job, pipeline: Pipeline, path: Path) -> str:
     ]
     cells = {name: pa.array([_cell(line.get(name, "")) for line in lines], pa.string()) for name in names}
     write_for_people(pa.table(cells), path)
-    return digest_file(path)
 
 
 def _cell(value: object) -> str:
     return f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
-def _findings(task: str, job: Job) -> Mapping[str, Any]:
+def _findings(task: str, job: Job) -> dict[str, Any]:
     inputs, prefix = job.inputs_under(f"tasks/{task}"), f"tasks/{task}/heads"
     results, diagnosis, audit = (read_json(inputs[name]) for name in ("results", "diagnosis", "audit"))
     costs = {
@@ -155,3 +187,14 @@ def _findings(task: str, job: Job) -> Mapping[str, Any]:
         for head in results["weights"]
     }
     return results | diagnosis | audit | {"suspects": read_json(inputs["suspects"]), "costs": costs}
+
+
+def _origin(name: str, pipeline: Pipeline, stored: StoredTask) -> dict[str, Any]:
+    task = pipeline.tasks[name]
+    encoders = [
+        PurePath(pipeline.encoders[each].model).name
+        + (", fine-tuned" if pipeline.encoders[each].finetune else "")
+        for each in stored.windows
+    ]
+    files = {"train": PurePath(task.train).name, "valid": PurePath(task.valid).name}
+    return {"origin": files | {"columns": task.pair or task.text, "label": task.label, "encoders": encoders}}

@@ -14,7 +14,6 @@ from embedpipe.heads.problem import Fitted, Problem
 from embedpipe.heads.stored import Head
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, load_sources
-from embedpipe.reporting import Code
 
 _COST_OF_CLASSES = {
     "boosting": "it would grow {} trees a round, one for each class",
@@ -27,10 +26,9 @@ def build(job: Job) -> None:
     folder.mkdir()
     classes, most = read_json(job.inputs["target"])["classes"], settings[head].get("max_classes", "all")
     if settings["may_skip"] and most != "all" and classes > most:
-        job.warn(
-            Code.HEAD_SKIPPED,
+        job.describe(
             f"{job.name} is left out: {_COST_OF_CLASSES[head].format(classes)}. "
-            f"Raise heads.{head}.max_classes to keep it.",
+            f"Raise heads.{head}.max_classes to keep it."
         )
         return
     problem, blocks = load_problem(job, job.inputs, settings["blocks"])

@@ -14,6 +14,7 @@ from embedpipe.features.blocks import EXTRAS, Sources
 from embedpipe.files import write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, ShownRows, save_blocks, save_texts
+from embedpipe.pipeline.split import split_rows
 from embedpipe.pipeline.summary import aim_of, summarise
 from embedpipe.pipeline.targets import (
     balanced_weights,
@@ -28,8 +29,8 @@ from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import ExtraColumn, UnreadableCells, extra_features
 from embedpipe.tables.labelled import LabelledRows, read_labelled, usable, weighted
 from embedpipe.tables.reading import open_table
-from embedpipe.tables.repeats import row_hashes, save_hashes, warn_of_conflicts, warn_of_shared_texts
-from embedpipe.tables.splits import Splitter
+from embedpipe.tables.repeats import row_hashes, save_hashes, warn_of_conflicts
+from embedpipe.tables.splits import Splitter, has_copy_in_another
 from embedpipe.tables.table import ReadOptions, Table
 
 _ROWS_FOR_FEWER_FOLDS = 2000
@@ -63,6 +64,10 @@ class Portion:
     blocks: Sources
     shown_labels: list[str]
 
+    @property
+    def shown(self) -> ShownRows:
+        return ShownRows(self.rows.numbers, self.shown_labels, self.rows.sides)
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -70,6 +75,10 @@ class Prepared:
     valid: Portion
     folds: NDArray[np.int64]
     audit_folds: NDArray[np.int64]  # several, even where the heads have only the tuning rows
+    is_judged: NDArray[np.bool_]  # held out by a fold, with no near copy outside that fold
+    rare_rows: NDArray[np.int64]
+    lone_rows: NDArray[np.int64]  # of classes that no fold can hold out
+    clusters: NDArray[np.int64]
     hashes: NDArray[np.uint64]  # of the training rows
     corrections: list[dict[str, Any]]
     extras: list[ExtraColumn]
@@ -82,12 +91,14 @@ class Prepared:
             save_texts(portion.rows.sides, folder / f"{name}-texts.parquet")
             portion.labels.save(folder / f"{name}-labels.safetensors")
             save_blocks(portion.blocks, folder / f"{name}-blocks.safetensors")
-            ShownRows(portion.rows.numbers, portion.shown_labels, portion.rows.sides).save(
-                folder / f"{name}-rows.parquet"
-            )
+            portion.shown.save(folder / f"{name}-rows.parquet")
+        self.valid.shown.then(self.train.shown.take(self.rare_rows)).save(folder / "measured-rows.parquet")
         save_texts(self.train.rows.where(self.train.labels.is_tuning).sides, folder / "tuning-texts.parquet")
         np.save(folder / "folds.npy", self.folds)
-        np.save(folder / "judged.npy", self.folds >= 0)
+        np.save(folder / "judged.npy", self.is_judged)
+        np.save(folder / "rare.npy", self.rare_rows)
+        np.save(folder / "lone.npy", self.lone_rows)
+        np.save(folder / "clusters.npy", self.clusters)
         np.save(folder / "audit-folds.npy", self.audit_folds)
         save_hashes(self.hashes, folder / "seen.safetensors")
         write_json(folder / "corrections.json", self.corrections)
@@ -110,26 +121,14 @@ def prepare(
     if kind != "regress":
         warn_of_conflicts(rows, reporter)
     splitter = Splitter(seed, task.time, by_class=kind == "classify")
-    is_valid = splitter.hold_out(rows, 0 if "valid" in read else task.valid_share, "valid")
-    is_kept = ~splitter.spare(rows, ~is_valid, task.max_rows) & ~splitter.spare(
-        rows, is_valid, task.max_valid_rows
-    )
-    rows, is_valid = rows.where(is_kept), is_valid[is_kept]
-    if given := read.get("valid"):
-        given = given.where(~splitter.spare(given, np.ones(len(given), np.bool_), task.max_valid_rows))
-    train, valid = rows.where(~is_valid), given or rows.where(is_valid)
+    split = split_rows(task, rows, read.get("valid"), splitter, reporter)
+    rows, train, valid = split.rows, split.train, split.valid
     if kind == "regress":
-        targets = numeric_targets(rows, is_valid, given)
+        targets = numeric_targets(rows, split.is_valid, split.given)
     else:
         targets = (class_targets if kind == "classify" else label_targets)(rows, train, valid, reporter)
-    if not valid:
-        reporter.warn(
-            Code.NO_VALID_ROWS,
-            f"{rows.file}: no rows were set aside, so the model is not measured. Add rows, or pass --valid.",
-        )
-    warn_of_shared_texts(valid, hashes := row_hashes(train.sides), reporter)
     weights = np.divide(train.weights, np.mean(train.weights)) if task.weight else np.ones(len(train))
-    is_tuning = splitter.hold_out(train, task.tuning_share, "tuning")
+    is_tuning = splitter.tuning(train, task.tuning_share)
     if kind == "classify":
         is_tuning &= np.isin(targets.train, targets.train[~is_tuning])  # the latest rows may bring a class
         if task.class_weights == "balanced":
@@ -137,6 +136,15 @@ def prepare(
     usual_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
     dealt = splitter.folds(train, folds if isinstance(folds, int) else usual_folds)
     held = np.where(is_tuning, 0, -1) if folds == "tuning" else dealt
+    is_judged = (held >= 0) & ~has_copy_in_another(held, train)
+    if not (valid or is_judged[split.rare_rows].any()):
+        split = replace(split, rare_rows=split.rare_rows[:0])
+        reporter.warn(
+            Code.NO_VALID_ROWS,
+            f"{rows.file}: no rows were set aside, so the model is not measured. Add rows, or pass --valid "
+            "with rows that are not in this file.",
+        )
+    may_be_lone = kind == "classify" and not task.time  # a class of one period need not come again
     extras = [
         ExtraColumn.fit(column, cells, f"{train.file}, column {column!r}", reporter)
         for column, cells in zip(task.extra, train.extras, strict=True)
@@ -148,13 +156,17 @@ def prepare(
         return Portion(rows, labels, _extra_blocks(extras, rows, reporter), targets.shown(labels.targets))
 
     aim = aim_of(task, kind, targets, rows.place)
-    summary = summarise(task, aim, targets, extras, skipped, corrections)
+    summary = summarise(task, aim, targets, split, extras, skipped, corrections)
     return Prepared(
         train=portion(train, Labels(targets.train, is_tuning, weights)),
         valid=portion(valid, valid_labels),
         folds=held,
         audit_folds=dealt,
-        hashes=hashes,
+        is_judged=is_judged,
+        rare_rows=split.rare_rows,
+        lone_rows=np.flatnonzero((dealt < 0) & may_be_lone),
+        clusters=split.clusters,
+        hashes=row_hashes(train.sides),
         corrections=corrections,
         extras=extras,
         aim=aim,

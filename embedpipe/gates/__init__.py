@@ -1,0 +1,1 @@
+"""What a model must show before it replaces another, or passes a test."""

@@ -1,0 +1,145 @@
+"""`--only-if-better`: the new model beside the old one, on the same rows."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from embedpipe.errors import InputError, counted, listing
+from embedpipe.evaluation.answers import Answers
+from embedpipe.gates.result import GateResult
+from embedpipe.model.manifest import read_manifest
+from embedpipe.pipeline.rows import ShownRows
+from embedpipe.pipeline.runner import Run
+from embedpipe.pipeline.stages.prepare import open_tables
+from embedpipe.reporting import Reporter
+from embedpipe.runtime import Runtime
+from embedpipe.scoring.examination import Candidate
+from embedpipe.tables import multilabel
+from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.labelled import LabelledRows, read_labelled
+from embedpipe.tables.labels import label_key
+from embedpipe.tables.table import name_key
+from embedpipe.trust.record import as_flags
+
+_GATE = "only_if_better"
+_ROUNDING = 1e-6  # the same model, trained again, is no better
+
+
+def against_old(run: Run, name: str, out: Path, reporter: Reporter) -> GateResult:
+    try:
+        old = Candidate.open(out, name if name in read_manifest(out).tasks else None)
+        ours, theirs, rows = _answers(run, name, old, replace(run.runtime, reporter=reporter))
+    except InputError as error:
+        return GateResult(
+            _GATE, False, f"--only-if-better: the two models cannot be compared. {error}", {"task": name}
+        )
+    comparison = ours.against(theirs)
+    holds = comparison.gain > _ROUNDING
+    message = (
+        f"--only-if-better{' holds' if holds else ''}: on {rows}, the new model's {ours.aim.metric} is "
+        f"{ours.score or 0:.4f} and the old one's {theirs.score or 0:.4f}, a gain of {comparison}."
+    )
+    if holds:
+        reporter.note(message)
+    scores = {"rows": len(ours.truths), "score": ours.score, "old_score": theirs.score}
+    return GateResult(_GATE, holds, message, {"task": name, **asdict(comparison), **scores})
+
+
+def _answers(run: Run, name: str, old: Candidate, runtime: Runtime) -> tuple[Answers, Answers, str]:
+    """The new model's, the old one's, and their rows in words."""
+    new, ours = Candidate.open(run.model, name), run.answers(name)
+    rows, metric = _measured_rows(run, name, old, new), ours.aim.metric
+    assert ours.clusters is not None
+    is_fair = ~np.isin(ours.clusters, ours.clusters[old.has_seen(rows, runtime.reporter)])
+    is_fair &= [all(texts) for texts in zip(*rows.sides, strict=True)]
+    if not is_fair.any():
+        raise InputError("One of them trained on every valid row. Pass a --valid file of other rows.")
+    positive = new.task.classes[ours.aim.positive] if new.task.classes else ""
+    ours, rows = ours.take(is_fair), rows.where(is_fair)
+    lost = _lost_classes(old, new, rows)
+    old_rows, lost_share = _rows_of(lost, old) if lost else (rows.take([]), 0.0)
+    both = rows.then(old_rows)
+    theirs = old.answer(both, metric, positive, runtime)
+    described = f"{counted(len(rows), 'valid row')} that neither trained on"
+    if not lost:
+        return ours, replace(theirs, weights=ours.weights, clusters=ours.clusters), described
+
+    ours = _with_lost_rows(ours, both, lost_share, new, replace(runtime, reporter=Reporter()))
+    theirs = replace(theirs, weights=ours.weights, clusters=ours.clusters)
+    # The new file has no such label to give, so it cannot show that the old model is wrong to predict one.
+    is_lost = np.isin(old.task.classes, lost)
+    is_counted = as_flags(theirs.predictions, len(is_lost))[:, is_lost].sum(axis=1) == 0
+    is_counted[len(rows) :] = True
+    described += f", and {counted(len(old_rows), 'old row')} of {listing(lost)}, which the new one has lost"
+    return ours.take(is_counted), theirs.take(is_counted), described
+
+
+def _measured_rows(run: Run, name: str, old: Candidate, new: Candidate) -> LabelledRows:
+    """With the new model's labels, in the columns that the old one trained on if the file has them."""
+    if (old.task.kind, old.task.columns.is_pair) != (new.task.kind, new.task.columns.is_pair):
+        raise InputError(
+            "The old one has another kind of task. Train without --only-if-better to replace it."
+        )
+    task, prepared = run.pipeline.tasks[name], run.graph.read[name]
+    order, role = run.order(prepared, download=False), "valid" if task.valid else "train"
+    assert order
+    table = open_tables(task, {role: order.paths[role]}, Reporter())[role]
+    has_columns = {*map(name_key, old.task.columns.names)} <= {*map(name_key, table.schema.names)}
+    texts = TextColumns((old if has_columns else new).task.columns.names, new.task.columns.is_pair)
+    shown = ShownRows.load(run.folder(prepared) / "measured-rows.parquet")
+    shown = shown.take(np.load(run.folder(run.graph.evaluated[name]) / "measured.npy"))
+    rows = read_labelled(table, texts, task.label, "", {}, old.extra_columns)
+    return replace(rows.take([number - 1 for number in shown.numbers]), labels=_as_read(shown.labels, new))
+
+
+def _as_read(labels: list[str], model: Candidate) -> list[str]:
+    return multilabel.tidy(labels, {}, "|") if model.task.kind == "multilabel" else labels
+
+
+def _keys_of(label: str, model: Candidate) -> set[str]:
+    return set(
+        map(label_key, multilabel.every_label([label]) if model.task.kind == "multilabel" else [label])
+    )
+
+
+def _lost_classes(old: Candidate, new: Candidate, rows: LabelledRows) -> list[str]:
+    """Those that only the old model knows, unless the rows have them and so count them as errors already."""
+    known = set(map(label_key, new.task.classes)).union(*(_keys_of(label, new) for label in set(rows.labels)))
+    return [name for name in old.task.classes if label_key(name) not in known]
+
+
+def _rows_of(classes: list[str], old: Candidate) -> tuple[LabelledRows, float]:
+    """The old model's training rows of these classes, and their share of all its rows."""
+    if not (path := old.training_rows()):
+        raise InputError(
+            f"The new one has lost {listing(classes)}, and no review folder beside the old one has rows of "
+            "those to count. Pass a --valid file that has some, or train without --only-if-better."
+        )
+    shown, keys = ShownRows.load(path), set(map(label_key, classes))
+    gaps = [""] * len(shown.numbers)
+    labels = _as_read(shown.labels, old)
+    every = LabelledRows(
+        path.name, "label", shown.numbers, shown.sides, labels, gaps, [gaps] * len(old.task.extras)
+    )
+    rows = every.where(bool(keys & _keys_of(label, old)) for label in labels)
+    return rows, len(rows) / len(every)
+
+
+def _with_lost_rows(
+    measured: Answers, rows: LabelledRows, lost_share: float, new: Candidate, runtime: Runtime
+) -> Answers:
+    """`rows` are the measured ones and then the lost ones, which get the share that they had in training."""
+    assert measured.clusters is not None
+    count = len(measured.truths)
+    lost = len(rows) - count
+    with_gaps = replace(rows, extras=[[""] * len(rows)] * len(new.task.extras))
+    answers = new.answer(with_gaps, measured.aim.metric, new.task.classes[measured.aim.positive], runtime)
+    outputs = np.vstack([measured.outputs, answers.outputs[count:]])
+    weights = np.ones(count) if measured.weights is None else measured.weights
+    kept_share = max(1 - lost_share, 1 / len(rows))
+    return replace(
+        new.task.decision.instead(answers, outputs),
+        weights=np.concatenate([weights * kept_share / weights.sum(), np.full(lost, lost_share / lost)]),
+        clusters=np.concatenate([measured.clusters, measured.clusters.max() + 1 + np.arange(lost)]),
+    )

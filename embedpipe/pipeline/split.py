@@ -1,0 +1,62 @@
+"""A task's rows, divided so that the reported scores are those that fresh rows would give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.config.task import Task
+from embedpipe.reporting import Reporter
+from embedpipe.tables.labelled import LabelledRows
+from embedpipe.tables.repeats import without_repeats
+from embedpipe.tables.splits import Splitter, cluster_numbers, has_copy_in_another
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: LabelledRows  # those of the training file that are used
+    is_valid: NDArray[np.bool_]
+    given: LabelledRows | None  # those of the validation file
+    seen: int  # validation rows that were left out, as they repeat a training row
+    rare_rows: NDArray[np.int64]  # training rows that count in the scores, through out-of-fold predictions
+    rare_weight: float  # of each, beside 1 for a validation row
+
+    @property
+    def train(self) -> LabelledRows:
+        return self.rows.where(~self.is_valid)
+
+    @property
+    def valid(self) -> LabelledRows:
+        return self.given or self.rows.where(self.is_valid)
+
+    @property
+    def clusters(self) -> NDArray[np.int64]:
+        """For the validation rows and then the rare rows, a number that near copies share."""
+        if self.given:
+            return np.arange(len(self.given))
+        return cluster_numbers([*self.valid.originals, *self.train.take(self.rare_rows.tolist()).originals])
+
+
+def split_rows(
+    task: Task, rows: LabelledRows, given: LabelledRows | None, splitter: Splitter, reporter: Reporter
+) -> Split:
+    rows, share = splitter.with_originals(rows), 0 if given else task.valid_share
+    is_valid = splitter.validation(rows, share)
+    is_rare = splitter.always_trained(rows) if share else np.zeros(len(rows), np.bool_)
+    is_seen = is_valid & has_copy_in_another(is_valid.astype(np.int64), rows)
+    rows, is_valid, is_rare = rows.where(~is_seen), is_valid[~is_seen], is_rare[~is_seen]
+    seen = int(is_seen.sum())
+    if given:
+        fresh = without_repeats(given, rows, reporter)
+        seen = len(given) - len(fresh)
+        given = fresh.where(~splitter.spare(fresh, np.ones(len(fresh), np.bool_), task.max_valid_rows))
+
+    is_kept = ~splitter.spare(rows, ~is_valid, task.max_rows)
+    is_kept &= ~splitter.spare(rows, is_valid, task.max_valid_rows)
+    rare_rows = np.flatnonzero(is_rare[is_kept & ~is_valid])
+    valid_rows, rare_weight = int((is_valid & is_kept).sum()), 1.0
+    if valid_rows and len(rare_rows):  # they get the share of the scores that they have of the file
+        rare_weight = float(valid_rows * is_rare.sum() / (~is_rare).sum() / len(rare_rows))
+    elif not is_rare.all():  # alone, they would not stand for the file
+        rare_rows = rare_rows[:0]
+    return Split(rows.where(is_kept), is_valid[is_kept], given, seen, rare_rows, rare_weight)
