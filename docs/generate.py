@@ -47,7 +47,7 @@ def option_row(command: Any, option: Any) -> list[str]:
     value = "" if option.is_flag else f" {option.metavar or choices or 'VALUE'}" + "..." * option.multiple
     default = option.show_default if isinstance(option.show_default, str) else option.default
     shown = "required" if option.required else "" if default is None or default is False else str(default)
-    return [f"`{option.opts[0]}{value}`", shown, option.help]
+    return [f"`{' / '.join([option.opts[0], *option.secondary_opts])}{value}`", shown, option.help]
 
 
 def cli_page() -> Iterator[str]:

@@ -5,11 +5,13 @@ import runpy
 import shlex
 import shutil
 import tomllib
+from itertools import filterfalse
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT, labelled_rows, make_writer, write_csv
+from support import ROOT, finish, labelled_rows, make_writer, start, write_csv
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from embedpipe.cli.app import build_app
@@ -18,10 +20,13 @@ from embedpipe.encoder import hub
 from embedpipe.reporting import Code
 
 FIRST = [ROOT / "README.md", ROOT / "docs/tutorial.md", ROOT / "docs/pipelines.md"]  # others use their files
-PAGES = list(dict.fromkeys([*FIRST, ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]))
+PAGES = list(
+    dict.fromkeys([*FIRST, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))])
+)
 GENERATOR = runpy.run_path(ROOT / "docs/generate.py")
-# These need a cluster, public data or minutes, so only their options are checked. Other tests run their like.
-TOO_LARGE = re.compile(r"--engine ray|DATA/|--budget|plan run")
+# Only a parser sees these, as they need a cluster or public data. Other tests run their like.
+NOT_RUNNABLE = re.compile(r"--address|DATA/")
+SLOW = re.compile(r"--engine ray|--budget|plan run")
 
 
 def blocks(page, language):
@@ -30,6 +35,18 @@ def blocks(page, language):
 
 def invoke(words):
     return CliRunner().invoke(build_app(), words, catch_exceptions=False)
+
+
+def parse(words):
+    """Raise for an unknown option, a missing one, or a value that its type refuses."""
+    command, words = get_command(build_app()), list(words)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    command.make_context("embedpipe", words)
+
+
+def example_of(command):
+    return command.help.partition("Example: embedpipe ")[2]
 
 
 @pytest.fixture
@@ -59,14 +76,46 @@ def test_every_example_runs(readers_folder):
             if program == "cp":
                 for source in words[:-1]:
                     shutil.copy(source, words[-1])
+            elif program == "embedpipe" and (NOT_RUNNABLE.search(line) or SLOW.search(line)):
+                parse(words)
             elif program == "embedpipe":
-                result, commands = invoke(words + ["--help"] * bool(TOO_LARGE.search(line))), commands + 1
+                result, commands = invoke(words), commands + 1
                 is_gate = result.exit_code == 3 and "--require" in words  # a random encoder is a poor one
                 assert result.exit_code == 0 or is_gate, f"{page.name}: {line}\n{result.stderr}"
         exec("".join(blocks(page, "python")), {})
         if page.name == "tutorial.md":
             readers_folder()
     assert commands > 30
+
+
+@pytest.mark.slow
+def test_the_slow_examples_and_those_in_the_help_run(readers_folder):
+    readers_folder()
+    tickets = pd.read_csv("tickets.csv").assign(body=lambda rows: rows.text)
+    for name in "tickets", "new", "new-tickets", "posts":
+        tickets.to_csv(f"{name}.csv", index=False)
+    tickets.assign(body=tickets.body + " Thanks.").to_csv("labelled.csv", index=False)
+    lines = [
+        line.removeprefix("embedpipe ") for page in PAGES for line in "".join(blocks(page, "sh")).splitlines()
+    ]
+    examples = {name: example_of(command) for name, command in GENERATOR["commands"]()}
+    first = [examples.pop("train"), examples.pop("init")]
+    first += [first[0].replace("--out model", f"--out {name}") for name in ("old-model", "new-model")]
+    slow = [line + " --overwrite" * ("--budget" in line) for line in lines if SLOW.search(line)]
+    for line in dict.fromkeys([*first, *examples.values(), *filterfalse(NOT_RUNNABLE.search, slow)]):
+        if "--engine ray" in line:  # it needs a process of its own
+            finish(start(*shlex.split(line), "--threads", 1))
+        else:
+            assert (result := invoke(shlex.split(line))).exit_code == 0, f"{line}\n{result.stderr}"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"), [("--kind nonsense", "'classify'"), ("--seed many", "integer"), ("--sed 1", "--sed")]
+)
+def test_an_example_that_is_only_parsed_can_still_fail(wrong, cause):
+    parse(words := shlex.split("train data.csv --text text --label label"))
+    with pytest.raises(Exception, match=cause):
+        parse([*words, *wrong.split()])
 
 
 def test_the_pipeline_in_the_docs_is_valid():
@@ -78,9 +127,8 @@ def test_the_pipeline_in_the_docs_is_valid():
     ("name", "command"), list(GENERATOR["commands"]()), ids=lambda each: each if isinstance(each, str) else ""
 )
 def test_a_commands_help_has_an_example_of_it(name, command):
-    example = command.help.partition("Example: embedpipe ")[2]
-    assert example.startswith(name)
-    assert invoke([*shlex.split(example), "--help"]).exit_code == 0
+    assert example_of(command).startswith(name)
+    parse(shlex.split(example_of(command)))
 
 
 def test_the_references_are_those_that_make_docs_writes():
@@ -90,7 +138,7 @@ def test_the_references_are_those_that_make_docs_writes():
 
 def test_the_docs_name_every_warning():
     page = (ROOT / "docs/scripting.md").read_text()
-    assert not [code for code in Code if f"`{code}`" not in page]
+    assert set(re.findall(r"^\| `(\w+)` \|", page.partition("## Warnings")[2], re.MULTILINE)) == set(Code)
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

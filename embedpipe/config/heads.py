@@ -65,7 +65,7 @@ class Forest(Section):
     max_rows: Count | Literal["all"] = "all"
     """that a tree draws"""
     max_classes: Count | Literal["all"] = "all"
-    """above this the head is left out, with a warning, if a cheaper one remains"""
+    """above this the head is left out, if a cheaper one remains"""
 
 
 class Boosting(Section):
@@ -86,7 +86,7 @@ class Boosting(Section):
     subsample: Annotated[float, Field(gt=0, le=1)] = 0.7
     """the share of rows that a tree sees"""
     max_classes: Count | Literal["all"] = 20
-    """above this the head is left out, with a warning, if a cheaper one remains"""
+    """above this the head is left out, if a cheaper one remains"""
 
 
 class Linear(Section):

@@ -1,6 +1,7 @@
 """Templates that escape whatever they are given."""
 
 import re
+from itertools import pairwise
 from unicodedata import bidirectional
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -9,6 +10,7 @@ from markupsafe import Markup
 from embedpipe.evaluation import METRIC_NAMES
 
 _HANDLE_OR_LINK = re.compile(r"@\w+|https?://\S+")
+_LONG_WORD = re.compile(r"\S{29,}")  # it may not fit across a phone
 _PLACE_TO_BREAK = re.compile(r"(?<=[_./|])(?=\w)|(?<=[a-z])(?=[A-Z])")
 
 
@@ -27,9 +29,14 @@ def direction(text: str) -> str:
     return "rtl" if kinds.count("R") + kinds.count("AL") > kinds.count("L") else "ltr"
 
 
-def breakable(name: str) -> Markup:
-    """A line may then break between the words of `card_payment_fee`, and need not within one."""
-    return Markup("<wbr>").join(_PLACE_TO_BREAK.split(name))
+def breakable(text: str) -> Markup:
+    """A line may then break between the words of a long name such as `card_payment_...`, not within one."""
+    places = [
+        word.start() + place.start()
+        for word in _LONG_WORD.finditer(text)
+        for place in _PLACE_TO_BREAK.finditer(word[0])
+    ]
+    return Markup("<wbr>").join(text[start:end] for start, end in pairwise([0, *places, len(text)]))
 
 
 _ENVIRONMENT = Environment(

@@ -13,7 +13,9 @@ from rapidfuzz import fuzz
 
 _LEAST_RECALL = 0.3  # of a class that is learnt
 _TYPO_SIMILARITY = 80
-_SHARE_OF_USUAL_PROBABILITY = 0.1  # below it, one of several labels looks wrong
+# One of several labels is learnt if its own rows get this mean probability, and this many times its share.
+_LEAST_MEAN_PROBABILITY, _LEAST_LIFT = 0.15, 2
+_SHORTFALL_OF_A_WRONG_LABEL = 0.75
 
 
 @dataclass(frozen=True)
@@ -70,16 +72,16 @@ class MultiLabelAudit:
 
     @classmethod
     def fit(cls, truths: NDArray[np.bool_], outputs: NDArray[Any]) -> "MultiLabelAudit":
-        rows = np.maximum(truths.sum(axis=0), 1)
-        is_learnt = (truths & (outputs >= 0.5)).sum(axis=0) >= _LEAST_RECALL * rows
-        return cls((outputs * truths).sum(axis=0) / rows * is_learnt)
+        rows = truths.sum(axis=0)
+        usual, shares = (outputs * truths).sum(axis=0) / np.maximum(rows, 1), rows / max(len(truths), 1)
+        return cls(usual * (usual >= np.clip(_LEAST_LIFT * shares, _LEAST_MEAN_PROBABILITY, 0.5)))
 
     def __call__(self, truths: NDArray[np.bool_], outputs: NDArray[Any]) -> Suspects:
-        """By the probability of a label that the row lacks, or how far one that it has falls short."""
+        """A row is suspect if it lacks a likely label, or has one that is far less likely than usual."""
         truths = truths[:, : outputs.shape[1]]
-        suspicion = np.where(truths, self.usual - outputs, outputs).max(axis=1).clip(min=0)
-        suggestions = np.where(truths, outputs >= _SHARE_OF_USUAL_PROBABILITY * self.usual, outputs >= 0.5)
-        return Suspects(suspicion, suggestions)
+        shortfalls = np.maximum(self.usual - outputs, 0) / np.maximum(self.usual, 1e-9) * truths
+        suspicion = 1 - (1 - shortfalls.max(axis=1)) * (1 - (outputs * ~truths).max(axis=1))
+        return Suspects(suspicion, np.where(truths, shortfalls < _SHORTFALL_OF_A_WRONG_LABEL, outputs >= 0.5))
 
 
 Audit = NumberAudit | ClassAudit | MultiLabelAudit

@@ -41,8 +41,9 @@ def verdict(task: Mapping[str, Any], warning_codes: Collection[str]) -> Verdict:
         concerns.append(
             f"It was measured on only {counted(rows, 'row')}, which gives a rough idea. Test on more."
         )
-    rival = task["over_baseline"]["rival"]
+    rival = "a constant prediction"
     if not task["over_baseline"]["is_clear"]:
+        rival = task["over_baseline"]["rival"]
         return Verdict("bad", f"This model is not clearly better than {rival}.", _figures(task), concerns)
     if concerns:
         headline = f"This model is better than {rival}, but read this before you ship it."

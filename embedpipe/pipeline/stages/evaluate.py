@@ -101,4 +101,4 @@ def _judge(job: Job, model: Answers, baseline: Answers, constant: str) -> dict[s
                 f"{comparison.metric} is {comparison}. Check the text and label columns, or add rows.",
             )
             return {"is_clear": False, "rival": rival, "comparison": asdict(comparison)}
-    return {"is_clear": True, "rival": next(iter(rivals))}
+    return {"is_clear": True}
