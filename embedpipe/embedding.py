@@ -1,5 +1,6 @@
 """Texts to vectors: each distinct text once, from the cache if it is there, else through the encoder."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -63,8 +64,9 @@ class CachedEmbedder:
             folder = cache_root(runtime.artifacts) / digest_value(
                 [dict(digests), spec.identity, ENGINE_VERSION]
             )
-            if fills_cache and not (folder / DESCRIPTION).exists():
+            if fills_cache and (not folder.exists() or os.access(folder, os.W_OK)):
                 artifact_folder(runtime.artifacts, folder.parent.name, folder.name)
+            if fills_cache and not (folder / DESCRIPTION).exists():
                 write_json(folder / DESCRIPTION, {"encoder": name, **spec.identity})
             self._cache = VectorCache(folder, self.width, runtime.reporter, runtime.umask)
 

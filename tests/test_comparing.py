@@ -215,14 +215,15 @@ def gates_of(*arguments, code):
     return json.loads(result.stdout)["gates"]
 
 
-@pytest.mark.parametrize("how", ["file", "relabel", "merge", "valid"])
+@pytest.mark.parametrize("how", ["file", "relabel", "merge", "valid", "leftover"])
 def test_a_model_that_has_lost_a_class_counts_its_rows_as_errors(train, encoder, how):
     """Two classes are easier than three, so on its own rows the new model scores higher."""
     train(write_csv("all.csv", HEADER, ROWS[:600]), heads=LINEAR)
     before = contents("model")
-    write_csv("two.csv", HEADER, [row for row in ROWS if row[1] != "mango"])
+    write_csv("two.csv", HEADER, two := [row for row in ROWS if row[1] != "mango"])
     options = {
         "file": ["two.csv"],
+        "leftover": [write_csv("one.csv", HEADER, [*two, next(row for row in ROWS if row[1] == "mango")])],
         "relabel": ["all.csv", "--relabel", "mango="],
         "merge": ["all.csv", "--relabel", "mango=apple"],
         "valid": ["two.csv", "--valid", write_csv("valid.csv", HEADER, noisy_rows(1200)[900:])],

@@ -128,11 +128,31 @@ def test_the_model_the_input_and_the_output_may_all_be_urls(store, model, parts,
 def test_ray_scores_from_the_store_to_the_store(store, model, parts):
     for local, key in (parts, "bucket/ray/parts"), (model, "bucket/ray/model"):
         fs.copy_files(str(local.absolute()), key, destination_filesystem=store)
+    fs.copy_files(f"{model}.review", "bucket/ray/model.review", destination_filesystem=store)
     urls = "s3://bucket/ray/model", "s3://bucket/ray/parts", "--out", "s3://bucket/ray/scored.csv"
-    assert finish(start("score", *urls, "--engine", "ray"))["encoded"] > 0
-    embedpipe("score", model, parts, "--out", "expected.csv")
+    assert finish(start("score", *urls, "--explain", "--engine", "ray"))["encoded"] > 0
+    embedpipe("score", model, parts, "--explain", "--out", "expected.csv")
     with store.open_input_file("bucket/ray/scored.csv") as scored:
         pd.testing.assert_frame_equal(pd.read_csv(scored), pd.read_csv("expected.csv"), atol=1e-5)
+
+
+@pytest.mark.xdist_group("s3")
+def test_an_object_is_replaced_only_if_it_is_an_earlier_output(store, model, data):
+    fs.copy_files(str(data.absolute()), "bucket/mine.csv", destination_filesystem=store)
+    command = "score", model, data, "--out", "s3://bucket/mine.csv"
+    assert "--overwrite" in embedpipe(*command, code=2)
+    assert store.open_input_file("bucket/mine.csv").read() == data.read_bytes()
+    embedpipe(*command, "--overwrite")
+    assert embedpipe(*command)["rows"] == 150
+
+
+@pytest.mark.xdist_group("s3")
+def test_explanations_quote_rows_once_the_review_folder_is_uploaded_too(store, model):
+    for name, last_column in ("model", "key_words"), ("model.review", "nearest_3_similarity"):
+        fs.copy_files(str(model.with_name(name)), f"bucket/explained/{name}", destination_filesystem=store)
+        file = write_csv("new.csv", ["text"], [["pie"]])
+        embedpipe("score", "s3://bucket/explained/model", file, "--explain", "--out", "out.csv")
+        assert list(read_csv("out.csv")[0])[-1] == last_column
 
 
 @pytest.mark.xdist_group("s3")

@@ -161,3 +161,6 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
     assert np.isnan(np.load(run.folder(run.graph.fit.combined["label"]) / "losses.npy")[len(texts) :]).all()
     assert "model-written paraphrases" in Path("model/report.html").read_text()
     assert ".csv" not in {path.suffix for path in contents("model")}
+    Path("model.review/model-written/label.csv").write_text("mine")
+    train(data, *options)
+    assert b"mine" in contents("model.review").values()

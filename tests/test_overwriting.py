@@ -77,7 +77,7 @@ def test_what_an_earlier_release_scored_is_replaced(write, sample):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-@pytest.mark.parametrize("column", ["checked_by", ""])
+@pytest.mark.parametrize("column", ["checked_by", "", "needs_review", "proba_checked"])
 def test_an_output_that_has_gained_a_column_is_kept(write, command, column):
     write(command, "out.csv")
     pd.read_csv("out.csv").assign(**{column: "me"}).to_csv("out.csv", index=False)
@@ -94,6 +94,12 @@ def test_a_workbook_that_has_gained_a_sheet_is_kept(write):
 
 def test_labels_in_a_column_named_prediction_are_kept(write):
     assert is_refused(write, "score", write_csv("out.csv", ["text", "prediction"], labelled_rows(3)))
+
+
+def test_a_scored_file_on_which_the_model_was_then_trained_is_kept(model, train, data):
+    embedpipe("score", model, data, "--out", "labelled.csv")
+    train("labelled.csv", heads=LINEAR)
+    assert "holds the labelled rows" in embedpipe("score", "model", data, "--out", "labelled.csv", code=2)
 
 
 def test_a_list_of_suspect_labels_is_kept(write, model):
@@ -182,6 +188,7 @@ def test_a_model_that_is_no_better_than_the_baseline_does_not_replace_one_that_w
     assert "pass --overwrite" in embedpipe("run", "poor/pipeline.toml", "--out", "model", code=3)
     with pytest.raises(library.GateError):
         library.run("poor/pipeline.toml", out="model")
+    assert "could not be measured" in train(noise, "--valid", noise, heads=LINEAR, code=3)
     assert (contents("model"), contents("model.review")) == before
     train(noise, "--overwrite", heads=LINEAR)
     assert contents("model") != before[0]
@@ -217,6 +224,7 @@ def test_the_edits_in_a_model_of_an_earlier_format_move_to_the_review_folder(tra
     kept = {path.read_bytes() for path in Path("model.review").glob("edited-*")}
     assert kept == (set(edits.values()) if is_edited else set())
     assert not {".csv", ".parquet"} & {path.suffix for path in contents("model")}
+    assert embedpipe("run", "model/pipeline.toml")["stages"]["fit"] == "cached"
 
 
 def test_the_review_folder_keeps_the_users_files_when_its_model_is_gone(train, data):

@@ -63,6 +63,13 @@ def test_a_model_holds_no_text_no_category_and_no_absolute_path(train, encoder, 
     assert result["report"] == "model.review/report.html"
 
 
+def test_a_model_holds_no_phone_number(train):
+    phones = [4915100000000 + 13_579_111 * n + 7 for n in range(6)]
+    rows = [[*row, phones[n % 6]] for n, row in enumerate(ROWS)]
+    train(write_csv("data.csv", [*HEADER, "phone"], rows), "--extra", "phone", heads=LINEAR)
+    assert not holders("model", *phones)
+
+
 def test_categories_are_still_told_apart(train):
     rows = [[text, "ab"[n // 3 % 2], f"{'ab'[n // 3 % 2]}@example.com"] for n, (text, _) in enumerate(ROWS)]
     train(write_csv("data.csv", [*HEADER, "sender"], rows), "--extra", "sender", heads=LINEAR)

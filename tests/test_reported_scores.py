@@ -51,7 +51,8 @@ def test_rare_classes_count_at_their_share_of_the_file(train, rows_a_class, opti
     low, high = task["intervals"]["accuracy"]
     assert low < accuracy_on(rows(1)) < high < 0.7
     assert task["metrics"]["accuracy"] == pytest.approx(0.5, abs=0.06)
-    assert (task["rows"]["out_of_fold"], task["rows"]["train"] + task["rows"]["valid"]) == (150, 300)
+    assert task["rows"]["train"] + task["rows"]["valid"] == 300
+    assert task["rows"]["out_of_fold"] in (range(5, 30) if "--finetune" in options else [150])
     assert "below it" in train(*options, "--require", "accuracy=0.9", heads=LINEAR, code=3)
 
 
@@ -94,7 +95,7 @@ def test_near_copies_do_not_flatter_the_score_or_the_threshold_of_review(train):
     assert low < accuracy_on(rows[200:]) < high < 0.8
     assert high - low > 0.22  # that of 40 texts, and not of 160
     scored = embedpipe("score", "model", "fresh.csv", "--target-accuracy", "0.9", "--out", "scored.csv")
-    assert "unreachable" in codes(scored)
+    assert codes(scored) == {"unreachable"}  # and no drift
 
 
 @pytest.mark.parametrize("keys", [{}, {"group": "other"}, {"time": "other"}])
@@ -119,6 +120,10 @@ def test_near_copies_stay_on_one_side_of_every_split_and_fold(keys):
         lambda text: [text, f"RE: {text.upper()}", f"Hello team, {text}?"],
         lambda text: [f"{text} (ref {len(text)}{number})" for number in range(3)],
         lambda text: [f"Hi, {text}", text + SIGNATURE],
+        lambda text: [
+            f"{text}\nRegards, {text[n::9]} {text[n::7]}, tel. {len(text)}{n} 0{n}" for n in range(3)
+        ],
+        lambda text: [f"{text} thanks {a}{b}" for a in "abcdefgh" for b in "abcdefgh"],
         lambda text: [text, f"{text[:20]}z{text[21:]}"],
     ],
 )
@@ -127,6 +132,23 @@ def test_near_copies_are_found_and_unlike_texts_stay_apart(copies):
     found = originals([text for family in families for text in family])
     assert {len({found[text] for text in family}) for family in families} == {1}
     assert len(set(found.values())) == 200
+
+
+def test_a_class_of_one_template_or_one_stock_text_is_not_counted_as_errors(train):
+    shipped = [[f"Your order {n} has been shipped and will arrive soon", "shipped"] for n in range(15)]
+    rows = [*labelled_rows(150), *shipped, *[["STOP", "stop"]] * 40]
+    task = train(write_csv("data.csv", HEADER, rows), heads=LINEAR)["tasks"]["label"]
+    assert (task["metrics"]["accuracy"], "out_of_fold" in task["rows"]) == (1, False)
+
+
+def test_a_valid_file_that_is_mostly_near_copies_is_named(train, data):
+    write_csv("valid.csv", HEADER, [[f"{text}!!", label] for text, label in labelled_rows(30)])
+    (warning,) = train(data, "--valid", "valid.csv", heads=LINEAR)["warnings"]
+    assert "30 of 30 valid rows are near copies" in warning["message"]
+
+
+def test_words_that_differ_in_a_vowel_sign_are_not_copies():
+    assert len(set(originals(["\u0915\u093e\u092e", "\u0915\u093f\u092e"]).values())) == 2
 
 
 def test_classes_that_each_follow_a_template_are_still_measured():

@@ -61,7 +61,7 @@ def _row_counts(rows: Mapping[str, int]) -> str:
     if "seen" in rows:
         counts += f", {rows['seen']:,} left out as seen in training"
     if "out_of_fold" in rows:
-        counts += f"; {counted(rows['out_of_fold'], 'training row')} of rare classes measured out of fold"
+        counts += f"; {counted(rows['out_of_fold'], 'row')} kept for rare classes and measured out of fold"
     return counts
 
 

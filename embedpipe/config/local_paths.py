@@ -77,14 +77,17 @@ def _located(file: Path) -> Path:
     return file.parent.resolve() / file.name
 
 
-def make_relative(text: str, paths: Mapping[str, str], folder: Path) -> str:
+def make_relative(text: str, paths: Mapping[str, str], folder: Path, moved: Mapping[Path, Path]) -> str:
     """What `hide` gave, for a file in `folder`: a path that is near it takes the place of its placeholder."""
     if not paths:
         return text
     document = tomllib.loads(text)
     for each in _path_keys(document):
         start = Path(paths["data_dir"]) if each.is_data_file else folder
-        if each.name in paths and (relative := relative_if_near(Path(paths[each.name]), start)):
+        path = Path(paths.get(each.name, start / each.value))
+        if (each.name in paths or path in moved) and (
+            relative := relative_if_near(moved.get(path, path), start)
+        ):
             is_like_a_hub_name = each.key == "model" and not relative.startswith(".")
             each.table[each.key] = f"./{relative}" if is_like_a_hub_name else relative
     return tomli_w.dumps(document)

@@ -19,6 +19,7 @@ from embedpipe.tables import multilabel
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.labelled import LabelledRows, read_labelled
 from embedpipe.tables.labels import label_key
+from embedpipe.tables.splits import RARE_CLASS_ROWS
 from embedpipe.tables.table import name_key
 from embedpipe.trust.record import as_flags
 
@@ -57,8 +58,7 @@ def _answers(run: Run, name: str, old: Candidate, runtime: Runtime) -> tuple[Ans
         raise InputError("One of them trained on every valid row. Pass a --valid file of other rows.")
     positive = new.task.classes[ours.aim.positive] if new.task.classes else ""
     ours, rows = ours.take(is_fair), rows.where(is_fair)
-    lost = _lost_classes(old, new, rows)
-    old_rows, lost_share = _rows_of(lost, old) if lost else (rows.take([]), 0.0)
+    old_rows, lost_share, lost = _lost_rows(old, new, rows, _rare_classes(run, name))
     both = rows.then(old_rows)
     theirs = old.answer(both, metric, positive, runtime)
     described = f"{counted(len(rows), 'valid row')} that neither trained on"
@@ -67,11 +67,11 @@ def _answers(run: Run, name: str, old: Candidate, runtime: Runtime) -> tuple[Ans
 
     ours = _with_lost_rows(ours, both, lost_share, new, replace(runtime, reporter=Reporter()))
     theirs = replace(theirs, weights=ours.weights, clusters=ours.clusters)
-    # The new file has no such label to give, so it cannot show that the old model is wrong to predict one.
+    # The rows have no such label, so it cannot show that the old model is wrong to predict one.
     is_lost = np.isin(old.task.classes, lost)
     is_counted = as_flags(theirs.predictions, len(is_lost))[:, is_lost].sum(axis=1) == 0
     is_counted[len(rows) :] = True
-    described += f", and {counted(len(old_rows), 'old row')} of {listing(lost)}, which the new one has lost"
+    described += f", and {counted(len(old_rows), 'old row')} of {listing(lost)}, which the new file has lost"
     return ours.take(is_counted), theirs.take(is_counted), described
 
 
@@ -103,27 +103,42 @@ def _keys_of(label: str, model: Candidate) -> set[str]:
     )
 
 
-def _lost_classes(old: Candidate, new: Candidate, rows: LabelledRows) -> list[str]:
-    """Those that only the old model knows, unless the rows have them and so count them as errors already."""
-    known = set(map(label_key, new.task.classes)).union(*(_keys_of(label, new) for label in set(rows.labels)))
-    return [name for name in old.task.classes if label_key(name) not in known]
+def _rare_classes(run: Run, name: str) -> list[str]:
+    summary = run.read(run.graph.prepared[name], "summary.json")
+    counts = zip(summary["classes"], summary["class_rows"]["train"], strict=True)
+    return [label for label, rows in counts if rows < RARE_CLASS_ROWS]
 
 
-def _rows_of(classes: list[str], old: Candidate) -> tuple[LabelledRows, float]:
-    """The old model's training rows of these classes, and their share of all its rows."""
-    if not (path := old.training_rows()):
-        raise InputError(
-            f"The new one has lost {listing(classes)}, and no review folder beside the old one has rows of "
-            "those to count. Pass a --valid file that has some, or train without --only-if-better."
-        )
-    shown, keys = ShownRows.load(path), set(map(label_key, classes))
-    gaps = [""] * len(shown.numbers)
-    labels = _as_read(shown.labels, old)
+def _lost_rows(
+    old: Candidate, new: Candidate, measured: LabelledRows, rare: list[str]
+) -> tuple[LabelledRows, float, list[str]]:
+    """The old model's training rows of classes that the new file has lost, their share, and the classes.
+
+    A class that is down to a few rows is lost too. One that the measured rows have counts there already.
+    """
+    counted_already = {key for label in set(measured.labels) for key in _keys_of(label, new)}
+    names = {label_key(name): name for name in old.task.classes if label_key(name) not in counted_already}
+    unknown = names.keys() - map(label_key, new.task.classes)
+    shrunk = names.keys() & map(label_key, rare)
+    if not (unknown or shrunk) or not (path := old.training_rows()):
+        if unknown:
+            raise InputError(
+                f"The new one has lost {listing(names[key] for key in sorted(unknown))}, and no review "
+                "folder beside the old one has rows of those to count. Pass a --valid file that has some, or "
+                "train without --only-if-better."
+            )
+        return measured.take([]), 0.0, []
+    shown = ShownRows.load(path)
+    gaps, labels = [""] * len(shown.numbers), _as_read(shown.labels, old)
     every = LabelledRows(
         path.name, "label", shown.numbers, shown.sides, labels, gaps, [gaps] * len(old.task.extras)
     )
-    rows = every.where(bool(keys & _keys_of(label, old)) for label in labels)
-    return rows, len(rows) / len(every)
+    lost_keys = [
+        _keys_of(label, old) & (unknown if is_seen else unknown | shrunk)
+        for label, is_seen in zip(labels, new.has_seen(every, Reporter()), strict=True)
+    ]
+    rows = every.where(map(bool, lost_keys))
+    return rows, len(rows) / len(every), [names[key] for key in sorted(set().union(*lost_keys))]
 
 
 def _with_lost_rows(

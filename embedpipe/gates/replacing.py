@@ -59,12 +59,17 @@ class Gates:
             yield against_old(run, name, self.out, reporter)
         was_good = self._good_tasks.get(name, any(self._good_tasks.values()))
         judged = run.read(run.graph.evaluated[name], "results.json").get("over_baseline")
-        if was_good and judged and not judged["is_clear"]:
-            message = (
-                f"The new model of {name!r} is not clearly better than {judged['rival']}, and the one at "
-                "--out beat its baseline. Check the data, or pass --overwrite to replace it anyway."
-            )
-            yield GateResult("baseline", False, message, {"task": name, **judged["comparison"]})
+        task = run.pipeline.tasks[name]
+        if not was_good or (judged["is_clear"] if judged else not (task.valid or task.valid_share)):
+            return  # someone who sets no rows aside has asked for no measurement
+        fault = f"is not clearly better than {judged['rival']}" if judged else "could not be measured"
+        message = (
+            f"The new model of {name!r} {fault}, and the one at --out beat its baseline. Check the data, or "
+            "pass --overwrite to replace it anyway."
+        )
+        yield GateResult(
+            "baseline", False, message, {"task": name, **(judged["comparison"] if judged else {})}
+        )
 
 
 def _beat_the_baseline(model: Path) -> dict[str, bool]:

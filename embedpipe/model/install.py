@@ -18,6 +18,7 @@ from embedpipe.reporting import Reporter
 from embedpipe.review import RECORD, SUSPECTS, Review, review_folder
 
 _EDITED_LABELS, _EDITED_PIPELINE = "edited-labels-{}.csv", "edited-pipeline-{}.toml"
+_EDITED_PARAPHRASES = "edited-paraphrases-{}.csv"
 
 
 def check_destination(out: Path) -> set[str]:
@@ -62,7 +63,10 @@ def install(model: Path, out: Path, reporter: Reporter) -> None:
     """Replace the model at `out` and its review folder. The user's files and edits in either stay."""
     out, source_review = out.resolve(), review_folder(model)
     review, record = review_folder(out).resolve(), Review.load(source_review)
-    pipeline = make_relative((model / PIPELINE).read_text(encoding="utf-8"), record.paths, out).encode()
+    moved_list = {out / SUSPECTS: review / SUSPECTS}  # the new list carries on the old one's corrections
+    pipeline = make_relative(
+        (model / PIPELINE).read_text(encoding="utf-8"), record.paths, out, moved_list
+    ).encode()
     record = replace(record, pipeline=digest_bytes(pipeline))
     digests = digest_files(model, files_under(model)) | {PIPELINE: record.pipeline}
     umask = umask_for([source_review], review) if source_review.exists() else PRIVATE
@@ -118,8 +122,9 @@ def _keep_edits(model: Path, review: Path, record: Review, draft: Path, reporter
         if name != path.name:
             reporter.note(f"Your edited {path.name} is kept as {review.name}/{name}")
 
-    if (review / SUSPECTS).is_file() and digest_file(review / SUSPECTS) != record.files.get(SUSPECTS):
-        keep(review / SUSPECTS, _EDITED_LABELS)
+    for name in {SUSPECTS, *(name for name in record.files if name.endswith(".csv"))}:
+        if (review / name).is_file() and digest_file(review / name) != record.files.get(name):
+            keep(review / name, _EDITED_LABELS if name == SUSPECTS else _EDITED_PARAPHRASES)
     if not (model / MANIFEST).exists():
         return []
     if (model / PIPELINE).is_file() and _is_edited(model, record):

@@ -82,7 +82,11 @@ class ExportGraph:
         """Rows that an encoder trained on lie closer together than new ones will, so tuning rows stand in."""
         for name, embedded in self._graph.embedded[task].items():
             rows = "tuning" if name in self._pipeline.trained_on(task) else "train"
-            yield name, Node("usual", f"{task}.{name}.usual", {}, {"vectors": embedded / f"{rows}.npy"})
+            inputs = {
+                "vectors": embedded / f"{rows}.npy",
+                "rows": self._graph.prepared[task] / f"{rows}-distinct.npy",
+            }
+            yield name, Node("usual", f"{task}.{name}.usual", {}, inputs)
 
     def model(self, pinned: Pipeline, warnings: Sequence[Notice]) -> Node:
         """It is made last, as it holds the warnings, and the commits to which Hub names were pinned."""

@@ -27,7 +27,7 @@ _STEPS = {
     "probe": ("export", 2),
     "audit": ("export", 2),
     "diagnose": ("export", 2),
-    "usual": ("export", 1),
+    "usual": ("export", 2),
     "export": ("export", 3),
 }
 

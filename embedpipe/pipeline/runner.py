@@ -186,5 +186,10 @@ class Run:
             scores = {key: results.get(key, {}) for key in _SCORES}
             scores["calibration_error"] = results.get("calibration_error")
             scores["baseline_prediction"] = results.get("baseline_prediction")
-            tasks[name] = {"kind": summary["kind"], "metric": metric, "rows": summary["rows"], **scores}
+            tasks[name] = {
+                "kind": summary["kind"],
+                "metric": metric,
+                "rows": results.get("rows", summary["rows"]),
+                **scores,
+            }
         return tasks

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from embedpipe.config.task import Task
 from embedpipe.reporting import Reporter
 from embedpipe.tables.labelled import LabelledRows
-from embedpipe.tables.repeats import without_repeats
+from embedpipe.tables.repeats import warn_of_near_copies, without_repeats
 from embedpipe.tables.splits import Splitter, cluster_numbers, has_copy_in_another
 
 
@@ -43,12 +43,14 @@ def split_rows(
     rows, share = splitter.with_originals(rows), 0 if given else task.valid_share
     is_valid = splitter.validation(rows, share)
     is_rare = splitter.always_trained(rows) if share else np.zeros(len(rows), np.bool_)
+    is_rare &= ~splitter.of_stock_texts(rows)
     is_seen = is_valid & has_copy_in_another(is_valid.astype(np.int64), rows)
     rows, is_valid, is_rare = rows.where(~is_seen), is_valid[~is_seen], is_rare[~is_seen]
     seen = int(is_seen.sum())
     if given:
         fresh = without_repeats(given, rows, reporter)
         seen = len(given) - len(fresh)
+        warn_of_near_copies(fresh, rows, reporter)
         given = fresh.where(~splitter.spare(fresh, np.ones(len(fresh), np.bool_), task.max_valid_rows))
 
     is_kept = ~splitter.spare(rows, ~is_valid, task.max_rows)

@@ -23,12 +23,14 @@ from embedpipe.tables.table import Table, cells
 from embedpipe.trust.record import prediction_sets
 
 
-def _has_predicted_numbers(table: Table) -> bool:
-    """A lone column `prediction` is ours only if it holds numbers, as classes come with a confidence."""
-    if not re.fullmatch(r"prediction(_\d+)?", table.schema.names[-1]):
-        return True
-    first_cells = (cell for chunk in islice(table.chunks(), 1) for cell in cells(chunk.columns[-1]))
-    return all(map(is_number, filter(None, first_cells)))
+def _ends_as_we_write(table: Table) -> bool:
+    """A person's own column may be named like one of ours. A lone `prediction` of ours holds numbers."""
+    name = table.schema.names[-1]
+    first_cells = [cell for chunk in islice(table.chunks(), 1) for cell in cells(chunk.columns[-1]) if cell]
+    if name.startswith("needs_review"):
+        return {cell.lower() for cell in first_cells} <= {"true", "false"}
+    holds_numbers = re.fullmatch(r"(prediction|lower|upper)(_\d+)?|proba_.*", name)
+    return not holds_numbers or all(map(is_number, first_cells))
 
 
 SCORED = OutputKind(
@@ -37,7 +39,7 @@ SCORED = OutputKind(
     r"(\|confidence(?P=suffix)((\|proba_[^|]*)+|(\|top_\d+(_proba)?(?P=suffix))+))?"
     r"(\|(prediction_set|lower|upper|needs_review|key_words|nearest_\d_(row|label|text|text_2|similarity))"
     r"(?P=suffix))*",
-    _has_predicted_numbers,
+    _ends_as_we_write,
 )
 
 

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from embedpipe.model.manifest import MANIFEST, SavedTask
+from embedpipe.config import pipeline_file
+from embedpipe.errors import InputError
+from embedpipe.model.manifest import MANIFEST, PIPELINE, SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.review import REVIEW_SUFFIX, training_rows_file
 from embedpipe.runtime import Runtime
@@ -29,6 +31,8 @@ def score_file(
 ) -> Streamed:
     asked.check(saved.task, saved.place)
     texts, options = how_to_read(saved.task, texts, options, saved.place)
+    if target.path.exists() and not target.overwrite:
+        _refuse_training_file(saved, target.path)
     checked = target.checked(SCORED, file)
     files = {name: saved.folder / name for name in (MANIFEST, *saved.manifest.files)}
     if asked.explain and (training_rows := saved.training_rows()):
@@ -44,3 +48,19 @@ def score_file(
     ):
         scorer = load(saved.folder, runtime)
         return stream(opened, checked, scorer, start(opened.source, scorer, Cargo(files, load)), runtime)
+
+
+def _refuse_training_file(saved: SavedTask, out: Path) -> None:
+    """It looks like an earlier output if someone has labelled a scored file."""
+    try:
+        pipeline = pipeline_file.load(saved.folder / PIPELINE)
+    except (InputError, OSError):  # scoring does not need that file
+        return
+    files = [
+        Path(pipeline.data_dir, name) for task in pipeline.tasks.values() for name in (task.train, task.valid)
+    ]
+    if any(file.is_file() and file.samefile(out) for file in files):
+        raise InputError(
+            f"--out {out} holds the labelled rows of {saved.folder}, so it is left as it is. Choose another "
+            "name, or pass --overwrite to replace it."
+        )

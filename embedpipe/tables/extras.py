@@ -1,5 +1,6 @@
 """Extra columns as features: numbers, dates and categories, with gaps and unseen values."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ _LIKE_A_DATE = re.compile(
     r"\d{1,4}([/-])\d{1,2}\1\d|\d{4}-\d\d\b|[A-Za-z]{3}.*\d{4}|\d+[ -][A-Za-z]{3}[ -]\d\d"
     r"|\d\d?\.\d\d?\.\d{4}|\d{4}\.\d\d?\.\d|\d\d\.\d\d\.\d\d\b"  # but not a version, such as 1.2.3
 )
+_LEAST_IDENTIFIER = 1e6
 _DAY = 86_400
 _CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
 
@@ -58,8 +60,10 @@ class ExtraColumn(BaseModel):
                     f"{place} is read as categories, and most of its values are too rare to learn from "
                     f"({listing(sample[:3])}). Write numbers plainly, or pass a text with --text.",
                 )
-            return column.model_copy(update={"categories": list(map(category_hash, kept))})
+            return column.model_copy(update={"categories": list(map(category_hash, kept)), "unit": ""})
         quantiles = np.nanquantile(column._values(cells), np.linspace(0, 1, _QUANTILES)).tolist()
+        if column.kind == "number":
+            quantiles = _without_identifiers(quantiles)
         may_be_codes = column.kind == "number" and len(counts) <= _MOST_NUMBERED_CATEGORIES
         categories = list(map(category_hash, commonest)) if may_be_codes else []
         return column.model_copy(update={"quantiles": quantiles, "categories": categories})
@@ -103,6 +107,16 @@ class ExtraColumn(BaseModel):
         else:
             values = {cell: numbers.value_of(_amount(cell, self.unit), self.decimal_mark) for cell in filled}
         return np.array([values.get(cell, np.nan) for cell in cells], np.float64)
+
+
+def _without_identifiers(quantiles: list[float]) -> list[float]:
+    """A long number may be a phone's or an account's, so it keeps only the digits that set it apart."""
+
+    def rounded(value: float) -> float:
+        gap = min((abs(value - other) for other in quantiles if other != value), default=abs(value) / 100)
+        return round(value, 1 - math.floor(math.log10(gap)))
+
+    return [rounded(value) if abs(value) >= _LEAST_IDENTIFIER else value for value in quantiles]
 
 
 def category_hash(key: str) -> str:

@@ -4,11 +4,12 @@ Texts are compared by their words and word pairs. Those that many texts share co
 common signature neither links two unlike texts nor hides a copy.
 """
 
-import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from difflib import SequenceMatcher
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 from scipy.sparse import csr_array
@@ -16,20 +17,22 @@ from scipy.sparse.csgraph import connected_components
 
 from embedpipe.tables.table import name_key
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese put no space between words
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
-_NUMBER = re.compile(r"\d+")
+_UNSPACED = r"\p{Thai}\p{Hiragana}\p{Katakana}\p{Han}"  # these put no space between words
+_WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+", regex.VERSION1)
+_NUMBER = regex.compile(r"\d+")
 _CHARACTERS_READ = 4_000
 
 _HALF_WEIGHT_TEXTS = 10  # a term in this many texts counts half, and one in three times as many hardly at all
 _SEARCH_TERMS, _MOST_TEXTS_A_SEARCH_TERM = 6, 50
-# What two texts must have in common: if one holds the other, and if each has words of its own.
-_WEIGHT_SHARE_OF_LONGER = 0.3
-_LEAST_TERMS, _TERM_SHARE_OF_SHORTER = 9, 0.75
-_LEAST_WEIGHT, _WEIGHT_SHARE_OF_SHORTER = 2.0, 0.5
+# What two texts must have in common. A text of n words has about 2n terms.
+_WEIGHT_SHARE_OF_LONGER = 0.3  # if one holds the other
+_LEAST_TERMS, _LEAST_MEAN_WEIGHT = 9, 0.1  # if each has words of its own, and then either:
+_TERM_SHARE_OF_SHORTER, _WEIGHT_SHARE_OF_SHORTER = 0.75, 0.5  # most of the shorter one, or
+_PASSAGE_WORDS, _PASSAGE_SHARE, _TERMS_OF_A_SHORT_TEXT = 6, 0.35, 200  # one passage of a short text
+_TERMS_OF_A_SENTENCE, _TERMS_OF_TWO_WORDS = 11, 4  # whatever their weight, which many copies wear away
 _CHARACTERS_A_TYPO, _MOST_TYPOS, _TERMS_A_TYPO = 20, 3, 3
 _TEMPLATE_SHARE, _LEAST_TEMPLATE_TEXTS = 0.1, 7
-_TEXTS_AT_ONCE = 2_000
+_TEXTS_AT_ONCE, _TERMS_AT_ONCE = 5_000, 4_000_000
 
 Indices = NDArray[np.int64]
 
@@ -68,30 +71,58 @@ def _clusters(texts: Sequence[str], links_edits: bool) -> Indices:
 
 
 def _links(texts: Sequence[str]) -> Iterator[tuple[Indices, NDArray[np.bool_]]]:
-    """Pairs of near copies, as two rows of indices, and which of them differ by an edit.
-
-    Only texts that share a rare term are compared.
-    """
+    """Pairs of near copies, as two rows of indices, and which of them differ by an edit."""
     terms = _terms(texts)
     frequencies = np.bincount(terms.indices, minlength=terms.shape[1])
     weights = 1 / (1 + (frequencies / _HALF_WEIGHT_TEXTS) ** 4)
     counts, totals = np.diff(terms.indptr), terms @ weights
-    search_terms, texts_by_term = _rarest(terms, frequencies), terms.T.tocsr()
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        lefts, rights = (search_terms[start : start + _TEXTS_AT_ONCE] @ texts_by_term).nonzero()
-        pairs = np.array([lefts + start, rights], np.int64)
-        pairs = pairs[:, pairs[0] != pairs[1]]
+    numbers = np.array([hash(tuple(_NUMBER.findall(text))) for text in texts])
+    for pairs in _candidates(terms, frequencies):
         common = terms[pairs[0]].multiply(terms[pairs[1]]).tocsr()
         common_count, common_weight = np.diff(common.indptr), common @ weights
         fewer_terms, more_terms = np.sort(counts[pairs], axis=0)
         less_weight, more_weight = np.sort(totals[pairs], axis=0)
+        is_sentence, other_terms = common_count >= _TERMS_OF_A_SENTENCE, more_terms - common_count
 
-        is_copy = (common_count == fewer_terms) & (common_weight >= _WEIGHT_SHARE_OF_LONGER * more_weight)
-        for pair in np.flatnonzero(~is_copy & (more_terms - common_count <= _TERMS_A_TYPO * _MOST_TYPOS)):
-            is_copy[pair] = _differ_by_typos(texts[pairs[0, pair]], texts[pairs[1, pair]])
-        is_edit = ~is_copy & (common_count >= np.maximum(_LEAST_TERMS, _TERM_SHARE_OF_SHORTER * fewer_terms))
-        is_edit &= common_weight >= np.maximum(_LEAST_WEIGHT, _WEIGHT_SHARE_OF_SHORTER * less_weight)
+        is_copy = is_sentence | (common_weight >= _WEIGHT_SHARE_OF_LONGER * more_weight)
+        is_copy &= common_count == fewer_terms
+        has_same_numbers = np.equal(*numbers[pairs])  # another number makes another order, date or product
+        may_be_typos = ~is_copy & has_same_numbers & (other_terms <= _TERMS_A_TYPO * _MOST_TYPOS)
+        is_copy |= _where(may_be_typos, _differ_by_typos, texts, pairs)
+
+        has_enough = ~is_copy & (common_count >= _LEAST_TERMS)
+        has_enough &= common_weight >= _LEAST_MEAN_WEIGHT * common_count
+        is_edit = has_enough & (common_count >= _TERM_SHARE_OF_SHORTER * fewer_terms)
+        is_edit &= common_weight >= _WEIGHT_SHARE_OF_SHORTER * less_weight
+        may_share = has_enough & ~is_edit & (common_weight >= _PASSAGE_SHARE * less_weight)
+        is_edit |= _where(may_share & (more_terms <= _TERMS_OF_A_SHORT_TEXT), _share_a_passage, texts, pairs)
+        is_edit |= ~is_copy & has_same_numbers & is_sentence & (other_terms <= _TERMS_OF_TWO_WORDS)
         yield pairs[:, is_copy | is_edit], is_edit[is_copy | is_edit]
+
+
+def _where(
+    is_asked: NDArray[np.bool_], test: Callable[[str, str], bool], texts: Sequence[str], pairs: Indices
+) -> NDArray[np.bool_]:
+    passes = is_asked.copy()
+    passes[is_asked] = [test(texts[left], texts[right]) for left, right in pairs[:, is_asked].T.tolist()]
+    return passes
+
+
+def _candidates(terms: csr_array, frequencies: Indices) -> Iterator[Indices]:
+    """Batches of the pairs in which one text has one of the other's rarest terms.
+
+    Of the many texts that have a common term, only the first is tried, which bounds the work for a text.
+    """
+    search_terms, texts_by_term = _rarest(terms, frequencies), terms.T.tocsr()
+    texts_by_term.data[np.repeat(frequencies > _MOST_TEXTS_A_SEARCH_TERM, frequencies)] = False
+    texts_by_term.data[texts_by_term.indptr[:-1]] = True
+    texts_by_term.eliminate_zeros()
+    size, counts = terms.shape[0], np.diff(terms.indptr)
+    for start in range(0, size, _TEXTS_AT_ONCE):
+        lefts, rights = (search_terms[start : start + _TEXTS_AT_ONCE] @ texts_by_term).nonzero()
+        firsts, seconds = np.sort(np.array([lefts + start, rights], np.int64), axis=0)
+        pairs = np.array(np.divmod(np.unique((firsts * size + seconds)[firsts != seconds]), size))
+        yield from np.array_split(pairs, counts[pairs].sum() // _TERMS_AT_ONCE + 1, axis=1)
 
 
 def _terms(texts: Sequence[str]) -> csr_array:
@@ -113,7 +144,8 @@ def _terms(texts: Sequence[str]) -> csr_array:
 def _rarest(terms: csr_array, frequencies: Indices) -> csr_array:
     """Only each text's few rarest terms, of those that another text has too."""
     rows, columns = terms.nonzero()
-    is_usable = (frequencies[columns] > 1) & (frequencies[columns] <= _MOST_TEXTS_A_SEARCH_TERM)
+    most_texts = max(_MOST_TEXTS_A_SEARCH_TERM, _TEMPLATE_SHARE * terms.shape[0])
+    is_usable = (frequencies[columns] > 1) & (frequencies[columns] <= most_texts)
     rows, columns = rows[is_usable], columns[is_usable]
     columns = columns[np.lexsort((frequencies[columns], rows))]
     is_kept = np.arange(len(rows)) - np.searchsorted(rows, rows) < _SEARCH_TERMS
@@ -122,7 +154,11 @@ def _rarest(terms: csr_array, frequencies: Indices) -> csr_array:
 
 
 def _differ_by_typos(first: str, second: str) -> bool:
-    """Another number is no typo: it makes another order, date or product."""
     allowed = min(len(first) // _CHARACTERS_A_TYPO, _MOST_TYPOS)
-    is_close = Levenshtein.distance(first, second, score_cutoff=allowed) <= allowed
-    return is_close and _NUMBER.findall(first) == _NUMBER.findall(second)
+    return Levenshtein.distance(first, second, score_cutoff=allowed) <= allowed
+
+
+def _share_a_passage(first: str, second: str) -> bool:
+    ours, theirs = (text[:_CHARACTERS_READ].split() for text in (first, second))
+    words = SequenceMatcher(None, ours, theirs, autojunk=False).find_longest_match().size
+    return words >= max(_PASSAGE_WORDS, _PASSAGE_SHARE * min(len(ours), len(theirs)))

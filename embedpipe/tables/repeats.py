@@ -13,8 +13,10 @@ from embedpipe.errors import counted, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.splits import unit_of
+from embedpipe.tables.splits import original_rows, unit_of
 from embedpipe.tables.table import name_key
+
+_MOST_NATURAL_COPIES = 0.3  # fresh rows have some too, which rightly count
 
 
 def row_hashes(sides: Sequence[Sequence[str]]) -> NDArray[np.uint64]:
@@ -42,6 +44,20 @@ def without_repeats(valid: LabelledRows, train: LabelledRows, reporter: Reporter
             "They are left out of the scores.",
         )
     return valid.where(~is_repeat)
+
+
+def warn_of_near_copies(valid: LabelledRows, train: LabelledRows, reporter: Reporter) -> None:
+    """As when a file was split after copies had been added to it."""
+    originals = original_rows(train.then(valid).sides, links_edits=False)
+    trained = set(originals[: len(train)])
+    copies = valid.where(original in trained for original in originals[len(train) :]).numbers
+    if len(copies) > _MOST_NATURAL_COPIES * len(valid):
+        reporter.warn(
+            Code.SHARED_TEXTS,
+            f"{valid.file}: {len(copies):,} of {counted(len(valid), 'valid row')} are near copies of "
+            f"training rows ({_data_rows(copies)}). Unless fresh rows will be too, the scores are too high: "
+            "join the two files, and leave out --valid.",
+        )
 
 
 def warn_of_conflicts(rows: LabelledRows, reporter: Reporter) -> None:

@@ -14,6 +14,7 @@ from embedpipe.tables.table import name_key
 
 RARE_CLASS_ROWS = 5  # a class with fewer rows than this needs them all to learn from
 _MOST_SHARE_OF_JOINED_GROUPS = 0.25
+_ROWS_OF_A_STOCK_TEXT = 20
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,25 @@ class Splitter:
 
     def with_originals(self, rows: LabelledRows) -> LabelledRows:
         """Find the near copies, which every other method needs."""
-        rows = replace(rows, originals=_originals(rows.sides, links_edits=True))
+        rows = replace(rows, originals=original_rows(rows.sides, links_edits=True))
         if (classes := self._classes(rows)) is None:
             return rows
         distinct_texts = _units_by_class([unit_of(texts) for texts in zip(*rows.sides, strict=True)], classes)
         is_collapsed = (_units_by_class(rows.originals, classes) == 1) & (distinct_texts > 1)
-        if is_collapsed.mean() > 0.5:  # each class follows one template, as its fresh rows will
-            return replace(rows, originals=_originals(rows.sides, links_edits=False))
-        return rows
+        # A large class, or most classes, may each follow one template. Their fresh rows will follow it too.
+        is_template = is_collapsed & ((distinct_texts >= RARE_CLASS_ROWS) | (is_collapsed.mean() > 0.5))
+        if not is_template.any():
+            return rows
+        strict = original_rows(rows.sides, links_edits=False)
+        choices = zip(strict, rows.originals, is_template[classes], strict=True)
+        return replace(rows, originals=[first if is_first else second for first, second, is_first in choices])
+
+    def of_stock_texts(self, rows: LabelledRows) -> NDArray[np.bool_]:
+        """Mark the classes that are one text many times over, such as "STOP". They are no sign of errors."""
+        if (classes := self._classes(rows)) is None:
+            return np.zeros(len(rows), np.bool_)
+        is_one_text = _units_by_class(rows.originals, classes) == 1
+        return (is_one_text & (np.bincount(classes) >= _ROWS_OF_A_STOCK_TEXT))[classes]
 
     def always_trained(self, rows: LabelledRows) -> NDArray[np.bool_]:
         """Mark the rows that never become validation rows, as their class cannot spare them."""
@@ -79,7 +91,8 @@ class Splitter:
         return numbered(rows.labels, []) if self.by_class else None
 
 
-def _originals(sides: Sequence[Sequence[str]], links_edits: bool) -> list[str]:
+def original_rows(sides: Sequence[Sequence[str]], links_edits: bool) -> list[str]:
+    """A key for each row, which its near copies share."""
     from embedpipe.tables.near_copies import originals  # a run that is all cached never needs SciPy
 
     found = originals([text for side in sides for text in side], links_edits)
@@ -117,6 +130,12 @@ def cluster_numbers(units: Sequence[str]) -> NDArray[np.int64]:
     """From 0, in the order in which they first appear."""
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(unit, len(numbers)) for unit in units], np.int64)
+
+
+def one_of_each(units: Sequence[str]) -> NDArray[np.int64]:
+    """A random row of each unit."""
+    order = np.random.default_rng(0).permutation(len(units))
+    return np.sort(order[np.unique(cluster_numbers(units)[order], return_index=True)[1]])
 
 
 def _units_by_class(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -61,9 +61,7 @@ def _drawn(task: Mapping[str, Any], warning_codes: set[str]) -> dict[str, Any]:
         if name in task:
             images[name] = draw(task[name])
     if has_many_rare_rows(task):
-        drawn["more_labels"] = (
-            f"Probably. {task['rows']['out_of_fold']:,} of the training rows are of rare classes."
-        )
+        drawn["more_labels"] = "Probably, as many classes have only a few rows."
     elif len(curve) > 1:
         images["learning"] = charts.learning_curve(curve, METRIC_NAMES[task["metric"]])
         drawn["more_labels"] = worth_of_labels(curve, task["metric"])

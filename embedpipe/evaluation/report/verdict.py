@@ -98,7 +98,7 @@ def _failed_targets(task: Mapping[str, Any]) -> Iterator[str]:
 
 def has_many_rare_rows(task: Mapping[str, Any]) -> bool:
     """The learning curve leaves them out, so it would then mislead."""
-    return task["rows"].get("out_of_fold", 0) >= _SHARE_OF_RARE_ROWS * task["rows"]["train"]
+    return task["rare_rows"] >= _SHARE_OF_RARE_ROWS * task["rows"]["train"]
 
 
 def worth_of_labels(curve: list[list[Any]], metric: str) -> str:

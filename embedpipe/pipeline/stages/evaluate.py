@@ -29,11 +29,14 @@ def build(job: Job) -> None:
         lexical = Lexicon.load(job.inputs["lexicon"]).blocks(load_texts(job.inputs["texts"]))
     save_blocks(lexical, job.out / "lexical.safetensors")
     results = {key: summary[key] for key in ("kind", "classes", "rows", "range")}
+    results["rare_rows"] = summary["rows"].get("out_of_fold", 0)
     results |= {"metric": aim.metric, "weights": blend.weights, "heads": {name: {} for name in blend.weights}}
     results |= {"metrics": {}, "intervals": {}, "baseline": {}, "calibration_error": None}
     if summary["rows"]["valid"] or "out_of_fold" in summary["rows"]:
         model, alone = _answers(job, blend, load_sources(job.inputs) | lexical, aim, summary)
         results |= _measure(job, blend, model, alone, summary)
+        if rare := len(model.truths) - summary["rows"]["valid"]:  # after fine-tuning, only some are held out
+            results["rows"] = summary["rows"] | {"out_of_fold": rare}
     write_json(job.out / "results.json", results)
 
 

@@ -30,7 +30,7 @@ from embedpipe.tables.extras import ExtraColumn, UnreadableCells, extra_features
 from embedpipe.tables.labelled import LabelledRows, read_labelled, usable, weighted
 from embedpipe.tables.reading import open_table
 from embedpipe.tables.repeats import row_hashes, save_hashes, warn_of_conflicts
-from embedpipe.tables.splits import Splitter, has_copy_in_another
+from embedpipe.tables.splits import Splitter, has_copy_in_another, one_of_each
 from embedpipe.tables.table import ReadOptions, Table
 
 _ROWS_FOR_FEWER_FOLDS = 2000
@@ -93,7 +93,10 @@ class Prepared:
             save_blocks(portion.blocks, folder / f"{name}-blocks.safetensors")
             portion.shown.save(folder / f"{name}-rows.parquet")
         self.valid.shown.then(self.train.shown.take(self.rare_rows)).save(folder / "measured-rows.parquet")
-        save_texts(self.train.rows.where(self.train.labels.is_tuning).sides, folder / "tuning-texts.parquet")
+        tuning = self.train.rows.where(self.train.labels.is_tuning)
+        save_texts(tuning.sides, folder / "tuning-texts.parquet")
+        for name, rows in ("train", self.train.rows), ("tuning", tuning):
+            np.save(folder / f"{name}-distinct.npy", one_of_each(rows.originals))
         np.save(folder / "folds.npy", self.folds)
         np.save(folder / "judged.npy", self.is_judged)
         np.save(folder / "rare.npy", self.rare_rows)
@@ -139,10 +142,10 @@ def prepare(
     is_judged = (held >= 0) & ~has_copy_in_another(held, train)
     if not (valid or is_judged[split.rare_rows].any()):
         split = replace(split, rare_rows=split.rare_rows[:0])
+        cause = "every valid row is a copy of a training row" if split.seen else "no rows were set aside"
         reporter.warn(
             Code.NO_VALID_ROWS,
-            f"{rows.file}: no rows were set aside, so the model is not measured. Add rows, or pass --valid "
-            "with rows that are not in this file.",
+            f"{rows.file}: {cause}, so the model is not measured. Add other rows, or pass --valid with some.",
         )
     may_be_lone = kind == "classify" and not task.time  # a class of one period need not come again
     extras = [
@@ -164,7 +167,7 @@ def prepare(
         audit_folds=dealt,
         is_judged=is_judged,
         rare_rows=split.rare_rows,
-        lone_rows=np.flatnonzero((dealt < 0) & may_be_lone),
+        lone_rows=np.flatnonzero((dealt < 0) & ~splitter.of_stock_texts(train) & may_be_lone),
         clusters=split.clusters,
         hashes=row_hashes(train.sides),
         corrections=corrections,

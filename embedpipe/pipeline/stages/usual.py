@@ -8,5 +8,7 @@ from embedpipe.trust.drift import UsualTexts
 
 def build(job: Job) -> None:
     (folder := job.out / "usual").mkdir()
-    if usual := UsualTexts.fit(np.load(job.inputs["vectors"], mmap_mode="r")):
+    # A text lies so close to its near copies that, with them, every fresh one would look unusual.
+    vectors = np.load(job.inputs["vectors"], mmap_mode="r")[:, np.load(job.inputs["rows"])]
+    if usual := UsualTexts.fit(vectors):
         usual.save(folder / "usual.safetensors")
