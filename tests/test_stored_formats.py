@@ -65,8 +65,9 @@ def test_the_pipeline_file_runs(stored):
 
 
 @needs_int8
-def test_an_int8_model_with_extra_columns_scores_as_it_did():
-    shutil.copytree(STORED / "int8-model-2", ".", dirs_exist_ok=True)
+@pytest.mark.parametrize("sample", ["int8-model-2", "int8-model-3"])
+def test_an_int8_model_with_extra_columns_scores_as_it_did(sample):
+    shutil.copytree(STORED / sample, ".", dirs_exist_ok=True)
     asked = "--coverage", "0.8", "--explain", "--target-accuracy", "0.5"
     for expected, options in ("scored.csv", ()), ("data-trusted.csv", asked):
         assert not codes(embedpipe("score", "model", "data.csv", *options, "--out", "now.csv", "--no-cache"))
@@ -82,10 +83,19 @@ def test_a_pickled_classifier_and_embedder_answer_as_they_did():
 
 
 @needs_int8
-def test_a_pickled_regressor_and_multi_label_classifier_answer_as_they_did():
-    regressor, classifier = joblib.load(STORED / "int8-estimators-1/estimators.joblib")
-    answers = pd.read_csv(STORED / "int8-estimators-1/answers.csv")
+@pytest.mark.parametrize("sample", ["int8-estimators-1", "int8-estimators-2"])
+def test_a_pickled_regressor_and_multi_label_classifier_answer_as_they_did(sample):
+    regressor, classifier = joblib.load(STORED / sample / "estimators.joblib")
+    answers = pd.read_csv(STORED / sample / "answers.csv")
     np.testing.assert_allclose(regressor.predict(answers.text), answers.number, atol=1e-3)
     np.testing.assert_array_equal(classifier.predict(answers.text), answers[["zebra", "fruit", "apple"]])
     probabilities = classifier.predict_proba(answers.text)
     np.testing.assert_allclose(probabilities, answers.filter(like="proba_"), atol=1e-3)
+
+
+def test_a_stored_review_folder_shows_what_was_edited(train, data):
+    for name in "model", "model.review":
+        shutil.copytree(STORED / "int8-model-3" / name, name)
+    Path("model.review/suspect-labels.csv").write_text("mine")
+    train(data)
+    assert [path.read_text() for path in Path("model.review").glob("edited-*")] == ["mine"]
