@@ -77,12 +77,10 @@ def main() -> None:
     for name, runs in measured.items():
         reported, intervals, fresh = map(np.array, zip(*runs, strict=True))
         low, high = intervals.T
-        figures = (f"{each.mean():.3f}" for each in (reported, (high - low) / 2, fresh))
+        figures = f"{reported.mean():.3f}", f"{low.mean():.3f} to {high.mean():.3f}", f"{fresh.mean():.3f}"
         table.append([name, *figures, f"{np.sum((low <= fresh) & (fresh <= high))} of {len(runs)}"])
     print_machine()
-    print_table(
-        ["Training file", "Reported", "Its interval, ±", "On fresh rows", "Within the interval"], table
-    )
+    print_table(["Training file", "Reported", "Its interval", "On fresh rows", "Within the interval"], table)
 
 
 if __name__ == "__main__":

@@ -203,7 +203,7 @@ def main() -> None:
         public, folder = SETS[name], given.work / f"{name}-all" / given.contestant
         trained = json.loads(folder.with_suffix(".json").read_text())["trained"]
         figures = of_numbers(folder) if public.kind == "regress" else of_classes(public, folder)
-        valid_rows = trained["tasks"]["label"]["rows"]["valid"]
+        valid_rows = len(read(folder.parent / "valid.csv"))
         rows.append([name, f"{valid_rows:,}", *figures, added_time(folder, trained)])
     print_machine()
     header = ["", "Rows", "Right", "Calibration error", "Covered, size", "MAPIE", "Automated", "In hindsight"]

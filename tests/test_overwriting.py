@@ -132,6 +132,7 @@ def test_a_replaced_file_keeps_its_permissions(write, command, mode):
     assert stat.S_IMODE(Path("out.parquet").stat().st_mode) == mode
 
 
+@pytest.mark.slow
 def test_the_other_commands_keep_the_users_files_too(data, encoder):
     generate = (
         "generate",

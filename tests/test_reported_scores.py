@@ -38,7 +38,9 @@ def prepared(header, rows, **keys):
     return prepare("label", task, tables, 0, "auto", Reporter())
 
 
-@pytest.mark.parametrize(("rows_a_class", "options"), [(4, ()), (1, ()), (4, FINETUNE)])
+@pytest.mark.parametrize(
+    ("rows_a_class", "options"), [(4, ()), (1, ()), pytest.param(4, FINETUNE, marks=pytest.mark.slow)]
+)
 def test_rare_classes_count_at_their_share_of_the_file(train, rows_a_class, options):
     """Half of the rows are easy. The other half are of rare classes, which nothing in their texts tells."""
 
@@ -73,6 +75,17 @@ def test_a_file_of_rare_classes_alone_is_measured_out_of_fold(train):
     result = train(write_csv("data.csv", HEADER, rows), "--require", "accuracy=0.3", heads=LINEAR)
     assert result["tasks"]["label"]["rows"] == {"train": 48, "valid": 0, "skipped": 0, "out_of_fold": 48}
     assert codes(result) == {"rare_classes"}
+
+
+def test_an_interval_allows_for_the_row_that_a_fold_lacks(train):
+    """Each class has two kinds of text. One has a single row, which only the final head has met."""
+    rows = []
+    for label, words in enumerate(map(str.split, sentences(40))):
+        rows += [[f"{words[0]} {other}", f"c{label}"] for other in words[1:4]] + [[words[4], f"c{label}"]]
+    task = train(write_csv("data.csv", HEADER, rows), heads=LINEAR)["tasks"]["label"]
+    accuracy, (low, high) = task["metrics"]["accuracy"], task["intervals"]["accuracy"]
+    assert accuracy <= 0.8
+    assert high - accuracy > accuracy - low + 0.03
 
 
 def test_valid_rows_that_repeat_training_rows_are_left_out_and_counted(train):

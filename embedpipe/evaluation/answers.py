@@ -1,6 +1,6 @@
 """A model's answers on some rows: their metrics, with bootstrap intervals, and a paired test."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from embedpipe.evaluation.metrics import LOSSES, Aim, Metrics, Weights
 
 _RESAMPLES, _LEAST_RESAMPLES = 500, 100
 _CELLS_RESAMPLED = 20_000_000  # ranking every class's outputs anew is slow
-_ARRAYS = "truths", "outputs", "predictions", "weights", "clusters"
+_ARRAYS = "truths", "outputs", "predictions", "weights", "clusters", "optimistic_weights"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Answers:
     predictions: NDArray[Any]
     weights: Weights = None
     clusters: NDArray[np.int64] | None = None  # near copies share a number, and are resampled together
+    optimistic_weights: Weights = None  # they set the better end of each interval, where scores err low
 
     @cached_property
     def metrics(self) -> Metrics:
@@ -57,6 +58,11 @@ class Answers:
         intervals = {name: _middle(values) if len(values) else None for name, values in known.items()}
         if self.aim.kind == "regress":
             return intervals
+        if self.optimistic_weights is not None:
+            optimistic = replace(self, weights=self.optimistic_weights, optimistic_weights=None).intervals
+            for name, interval in intervals.items():
+                if interval and (other := optimistic[name]):
+                    intervals[name] = [min(interval[0], other[0]), max(interval[1], other[1])]
         # Rows with no mistake resample to none, so they get the exact bound for that.
         flawless = [0.025 ** (1 / self.effective_rows), 1.0]
         return {name: flawless if interval == [1, 1] else interval for name, interval in intervals.items()}

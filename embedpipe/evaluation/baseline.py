@@ -19,6 +19,7 @@ def strongest_constant(model: Answers, training_mean: Sequence[float]) -> Answer
             model,
             outputs=np.broadcast_to(outputs, (rows, len(outputs))),
             predictions=np.repeat([prediction], rows, axis=0),
+            optimistic_weights=None,
         )
         for outputs, prediction in _candidates(model, np.array(training_mean))
     )

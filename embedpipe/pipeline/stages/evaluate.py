@@ -54,10 +54,29 @@ def _answers(
         truths = np.concatenate([truths, rare.truths])
     model = blend.decision.answers(aim, truths, ensemble.blend(alone))
     model = replace(model, weights=weights, clusters=np.load(job.inputs["clusters"])[rows])
+    if len(rare.places):
+        class_rows = np.array(summary["class_rows"]["train"])[rare.truths.astype(np.int64)]
+        model = replace(model, optimistic_weights=_with_one_more_row(model, class_rows))
     model.save(job.out / "answers.npz")
     np.save(job.out / "measured.npy", rows)
     np.savez(job.out / "alone.npz", allow_pickle=False, **alone)
     return model, alone
+
+
+def _with_one_more_row(model: Answers, class_rows: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Weights under which the last rows, those of rare classes, score as well as the final heads might.
+
+    Out of fold, a class of n rows was learnt from n - 1. Each row teaches less than the one before, so the
+    last adds at most 1 / (n - 1) of the hits. Errors seldom fall faster than by 1 / n.
+    """
+    assert model.weights is not None
+    weights = model.weights.copy()
+    rare, is_right = weights[-len(class_rows) :], model.is_right[-len(class_rows) :]
+    may_gain = rare * is_right / np.maximum(class_rows - 1, 1)
+    may_lose = rare * ~is_right * (class_rows > 1) / class_rows
+    if moved := min(may_gain.sum(), may_lose.sum()):
+        rare += moved * (may_gain / may_gain.sum() - may_lose / may_lose.sum())
+    return weights
 
 
 def _measure(
