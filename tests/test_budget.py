@@ -49,6 +49,7 @@ def test_an_ample_budget_tries_everything_and_ships_the_kept_trial(train, encode
     assert set(embedpipe("status", "model/pipeline.toml")["stages"].values()) == {"cached"}
 
 
+@pytest.mark.slow
 def test_pairs_get_a_cross_encoder_and_a_person_gets_a_leaderboard(encoder, monkeypatch):
     monkeypatch.setattr(planner, "DEFAULT_ENCODER", str(encoder))
     monkeypatch.setattr(planner, "_LARGER_COST", 10**9)

@@ -38,7 +38,7 @@ def crash(watched, commands):
 
 
 def leftovers():
-    return [path for path in Path().rglob(".*") if "cache" not in path.parts]
+    return [path for path in Path().rglob(".*") if "cache" not in path.parts and path.name != ".gitignore"]
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_trains_and_scores_outside_the_checkout(source, encoder):
     """The new environment borrows its dependencies from this one."""
     shutil.copytree(ROOT / "embedpipe", "project/embedpipe", ignore=shutil.ignore_patterns("__pycache__"))

@@ -123,6 +123,7 @@ def test_two_nodes_lose_no_row_to_a_killed_node_or_driver(model, enclosed):
     assert result["warnings"] == expected["warnings"]
 
 
+@pytest.mark.slow
 def test_with_no_address_a_local_ray_goes_on_with_a_folder_and_leaves_nothing_running(encoder, monkeypatch):
     Path("parts").mkdir()
     for part in range(3):

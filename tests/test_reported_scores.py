@@ -39,7 +39,8 @@ def prepared(header, rows, **keys):
 
 
 @pytest.mark.parametrize(
-    ("rows_a_class", "options"), [(4, ()), (1, ()), pytest.param(4, FINETUNE, marks=pytest.mark.slow)]
+    ("rows_a_class", "options"),
+    [(4, ()), pytest.param(1, (), marks=pytest.mark.slow), pytest.param(4, FINETUNE, marks=pytest.mark.slow)],
 )
 def test_rare_classes_count_at_their_share_of_the_file(train, rows_a_class, options):
     """Half of the rows are easy. The other half are of rare classes, which nothing in their texts tells."""

@@ -67,7 +67,7 @@ def _answers(run: Run, name: str, old: Candidate, runtime: Runtime) -> tuple[Ans
 
     ours = _with_lost_rows(ours, both, lost_share, new, replace(runtime, reporter=Reporter()))
     theirs = replace(theirs, weights=ours.weights, clusters=ours.clusters)
-    # The rows have no such label, so it cannot show that the old model is wrong to predict one.
+    # The rows have no such label, so they cannot show that the old model is wrong to predict one.
     is_lost = np.isin(old.task.classes, lost)
     is_counted = as_flags(theirs.predictions, len(is_lost))[:, is_lost].sum(axis=1) == 0
     is_counted[len(rows) :] = True
