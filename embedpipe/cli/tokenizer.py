@@ -63,11 +63,8 @@ def train(
 
 def _is_trained_here(folder: Path) -> bool:
     """transformers adds a length limit to the settings of every tokenizer that it saves."""
-    settings = (
-        (folder / "tokenizer_config.json").read_bytes()
-        if (folder / "tokenizer_config.json").exists()
-        else b""
-    )
+    path = folder / "tokenizer_config.json"
+    settings = path.read_bytes() if path.exists() else b""
     return b"split_special_tokens" in settings and b"model_max_length" not in settings
 
 

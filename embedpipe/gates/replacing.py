@@ -57,19 +57,25 @@ class Gates:
             from embedpipe.gates.improvement import against_old  # it loads torch
 
             yield against_old(run, name, self.out, reporter)
-        was_good = self._good_tasks.get(name, any(self._good_tasks.values()))
-        judged = run.read(run.graph.evaluated[name], "results.json").get("over_baseline")
-        task = run.pipeline.tasks[name]
-        if not was_good or (judged["is_clear"] if judged else not (task.valid or task.valid_share)):
-            return  # someone who sets no rows aside has asked for no measurement
-        fault = f"is not clearly better than {judged['rival']}" if judged else "could not be measured"
-        message = (
-            f"The new model of {name!r} {fault}, and the one at --out beat its baseline. Check the data, or "
-            "pass --overwrite to replace it anyway."
-        )
-        yield GateResult(
-            "baseline", False, message, {"task": name, **(judged["comparison"] if judged else {})}
-        )
+        if self._good_tasks.get(name, any(self._good_tasks.values())):
+            yield from _baseline_failure(run, name)
+
+
+def _baseline_failure(run: Run, name: str) -> Iterator[GateResult]:
+    """For a task whose old model beat its baseline."""
+    task = run.pipeline.tasks[name]
+    judged = run.read(run.graph.evaluated[name], "results.json").get("over_baseline")
+    if judged and not judged["is_clear"]:
+        fault, figures = f"is not clearly better than {judged['rival']}", judged["comparison"]
+    elif not judged and (task.valid or task.valid_share):  # with neither, no measurement was asked for
+        fault, figures = "could not be measured", {}
+    else:
+        return
+    message = (
+        f"The new model of {name!r} {fault}, and the one at --out beat its baseline. Check the data, or "
+        "pass --overwrite to replace it anyway."
+    )
+    yield GateResult("baseline", False, message, {"task": name, **figures})
 
 
 def _beat_the_baseline(model: Path) -> dict[str, bool]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.cache.parts import Entries, keys_of
+from embedpipe.cache.parts import KEY, Entries
 from embedpipe.config.settings import Encoder
 from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, cut_message
 from embedpipe.errors import InputError
@@ -116,7 +116,10 @@ class _Matcher:
         is_long = embedder.are_cut(texts) if self._wanted.encoder.windows == "auto" else np.zeros(0, np.bool_)
         with reporter.progress(f"Embedding {catalogue.name}", len(texts)) as advance:
             if is_long.any():
-                embedder, entries = self._in_windows(), Entries.empty(keys_of(texts), embedder.width)
+                embedder, entries = (
+                    self._in_windows(),
+                    Entries.empty(np.empty(len(texts), KEY), embedder.width),
+                )
                 for reader, is_read in (self._embedder, ~is_long), (embedder, is_long):
                     some = reader.embed(list(compress(texts, is_read)), advance)
                     entries.vectors[is_read], entries.cut[is_read] = some.vectors, some.cut

@@ -41,9 +41,9 @@ def split_rows(
     task: Task, rows: LabelledRows, given: LabelledRows | None, splitter: Splitter, reporter: Reporter
 ) -> Split:
     rows, share = splitter.with_originals(rows), 0 if given else task.valid_share
-    is_valid = splitter.validation(rows, share)
-    is_rare = splitter.always_trained(rows) if share else np.zeros(len(rows), np.bool_)
-    is_rare &= ~splitter.of_stock_texts(rows)
+    is_always_trained = splitter.always_trained(rows) if share else np.zeros(len(rows), np.bool_)
+    is_valid = splitter.validation(rows, share, is_always_trained)
+    is_rare = is_always_trained & ~splitter.of_stock_texts(rows)
     is_seen = is_valid & has_copy_in_another(is_valid.astype(np.int64), rows)
     rows, is_valid, is_rare = rows.where(~is_seen), is_valid[~is_seen], is_rare[~is_seen]
     seen = int(is_seen.sum())

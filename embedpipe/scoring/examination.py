@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.config import pipeline_file
-from embedpipe.config.task import Reading
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.evaluation.answers import Answers
 from embedpipe.evaluation.metrics import BY_KIND, Aim, metrics_of
@@ -56,11 +55,8 @@ class Candidate(SavedTask):
             pipeline.tasks[self.name],
             TextColumns(self.task.columns.names, self.task.columns.is_pair),
         )
-        path, options = (
-            Path(pipeline.data_dir, task.train),
-            task.model_dump(include=set(Reading.model_fields)),
-        )
-        table = open_table(path, path.name, ReadOptions(**options), texts.names, Reporter())
+        path = Path(pipeline.data_dir, task.train)
+        table = open_table(path, path.name, ReadOptions.of(task), texts.names, Reporter())
         sides = read_labelled(table, texts, task.label, "", task.where).sides
         share = 0 if task.valid or task.group or task.time else task.valid_share
         units = [unit_of(row) for row in zip(*sides, strict=True)]

@@ -51,8 +51,8 @@ class Splitter:
             return np.zeros(len(rows), np.bool_)
         return of_rare_classes(_units(rows), classes)
 
-    def validation(self, rows: LabelledRows, share: float) -> NDArray[np.bool_]:
-        return self._hold_out(rows, share, "valid", self.always_trained(rows))
+    def validation(self, rows: LabelledRows, share: float, is_kept: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return self._hold_out(rows, share, "valid", is_kept)
 
     def tuning(self, rows: LabelledRows, share: float) -> NDArray[np.bool_]:
         """Rare classes take part. The heads still fit on these rows, and without folds only they measure."""
@@ -139,7 +139,12 @@ def one_of_each(units: Sequence[str]) -> NDArray[np.int64]:
 
 
 def _units_by_class(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.bincount(np.unique([classes, cluster_numbers(units)], axis=1)[0])
+    return _count_distinct(cluster_numbers(units), by=classes)
+
+
+def _count_distinct(values: NDArray[np.int64], by: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How many different values each number in `by` has."""
+    return np.bincount(np.unique([by, values], axis=1)[0])
 
 
 def of_rare_classes(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray[np.bool_]:
@@ -152,7 +157,7 @@ def of_rare_classes(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray
 def has_copy_in_another(parts: NDArray[np.int64], rows: LabelledRows) -> NDArray[np.bool_]:
     """Mark the rows whose near copies a split by time or by group has put in several parts."""
     clusters = cluster_numbers(rows.originals)
-    return np.bincount(np.unique([clusters, parts], axis=1)[0])[clusters] > 1
+    return _count_distinct(parts, by=clusters)[clusters] > 1
 
 
 def _draws(units: Sequence[str], salt: str) -> NDArray[np.float64]:
@@ -208,6 +213,6 @@ def folds_by_time(times: NDArray[np.float64], count: int) -> NDArray[np.int64]:
 def fittable(folds: NDArray[np.int64], classes: NDArray[np.int64] | None) -> NDArray[np.int64]:
     """The folds, numbered from 0. A class that lies all in one is never held out, which -1 marks."""
     classes = np.zeros(len(folds), np.int64) if classes is None else classes
-    folds_of_class = np.bincount(np.unique([classes, folds], axis=1)[0])
+    folds_of_class = _count_distinct(folds, by=classes)
     folds = np.where(folds_of_class[classes] > 1, folds, -1)
     return np.unique([-1, *folds], return_inverse=True)[1][1:] - 1

@@ -3,13 +3,16 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
 import pyarrow as pa
 
 from embedpipe.errors import InputError, listing, suggest
+
+if TYPE_CHECKING:
+    from embedpipe.config.task import Reading
 
 _HALF_EMOJI = re.compile("[\ud800-\udfff]")  # left by tools that cut texts by UTF-16 units
 MAX_COLUMNS = 20_000
@@ -28,6 +31,10 @@ class ReadOptions:
     separator: str = "auto"
     quote: str = "auto"
     sheet: str = ""
+
+    @classmethod
+    def of(cls, settings: "Reading") -> "ReadOptions":
+        return cls(**{field.name: getattr(settings, field.name) for field in fields(cls)})
 
 
 @dataclass(frozen=True)

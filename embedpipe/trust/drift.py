@@ -26,10 +26,14 @@ class UsualTexts:
     limit: NDArray[np.float32]  # one squared distance
 
     @classmethod
-    def fit(cls, vectors: NDArray[np.float32]) -> "UsualTexts | None":
-        """`vectors` is (sides, rows, width). The limit comes from each text's distance to all the others."""
+    def fit(cls, vectors: NDArray[np.float32], rows: NDArray[np.int64]) -> "UsualTexts | None":
+        """`vectors` is (sides, rows, width), of which only `rows` count.
+
+        The limit comes from each text's distance to all the others.
+        """
         texts = vectors.reshape(-1, vectors.shape[-1])
-        distinct = np.unique(texts[:, 0], return_index=True)[1]
+        places = np.concatenate([rows + side * vectors.shape[1] for side in range(len(vectors))])
+        distinct = places[np.unique(texts[places, 0], return_index=True)[1]]
         if len(distinct) < _LEAST_TEXTS:
             return None
         texts = texts[np.random.default_rng(0).permutation(distinct)[:_MOST_TEXTS]].astype(np.float64)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.config.task import Reading
 from embedpipe.config.training import Adapt
 from embedpipe.encoder.checkpoint import Text
 from embedpipe.encoder.vocabulary import words_worth_adding
@@ -77,7 +76,7 @@ def _texts(job: Job, settings: Adapt) -> Iterator[str]:
 
 
 def file_texts(path: Path, settings: Adapt, reporter: Reporter) -> Iterator[str]:
-    options = ReadOptions(**settings.model_dump(include=set(Reading.model_fields)))
+    options = ReadOptions.of(settings)
     table = open_table(path, settings.file, options, settings.text, reporter)
     columns = TextColumns(settings.text, is_pair=False).locate(table)
     for chunk in table.chunks():

@@ -103,10 +103,10 @@ def _suspects(
     """
     found = audit(truths, outputs)
     rows = np.argsort(-found.suspicion, kind="stable")[: 2 * _MOST_SUSPECTS]  # some may be settled already
-    rows = rows[found.suggestions[rows] < len(classes)] if isinstance(audit, ClassAudit) else rows
-    is_sure = (
-        outputs.max(axis=1) >= _SURE if isinstance(audit, ClassAudit) else np.zeros(len(truths), np.bool_)
-    )
+    is_sure = np.zeros(len(truths), np.bool_)
+    if isinstance(audit, ClassAudit):
+        rows = rows[found.suggestions[rows] < len(classes)]  # the head cannot judge a class that it lacks
+        is_sure = outputs.max(axis=1) >= _SURE
     return [
         shown[row]
         | {

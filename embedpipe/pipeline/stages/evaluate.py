@@ -88,7 +88,6 @@ def _measure(
         "metrics": model.metrics,
         "intervals": model.intervals,
         "measured_rows": len(model.truths),
-        "effective_rows": model.effective_rows,
         "heads": {name: blend.decision.instead(model, alone[name]).metrics for name in blend.weights},
         "baseline": baseline.metrics,
         "baseline_prediction": constant,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.config.task import Reading, Task
+from embedpipe.config.task import Task
 from embedpipe.evaluation.metrics import Aim
 from embedpipe.features.blocks import EXTRAS, Sources
 from embedpipe.files import write_json
@@ -47,7 +47,7 @@ def build(job: Job) -> None:
 
 
 def open_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> dict[str, Table]:
-    options = ReadOptions(**task.model_dump(include=set(Reading.model_fields)))
+    options = ReadOptions.of(task)
     wanted = [*task.text, *task.pair, task.label]
     return {
         role: open_corrections(path, reporter)

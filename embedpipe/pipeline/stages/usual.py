@@ -9,6 +9,6 @@ from embedpipe.trust.drift import UsualTexts
 def build(job: Job) -> None:
     (folder := job.out / "usual").mkdir()
     # A text lies so close to its near copies that, with them, every fresh one would look unusual.
-    vectors = np.load(job.inputs["vectors"], mmap_mode="r")[:, np.load(job.inputs["rows"])]
-    if usual := UsualTexts.fit(vectors):
+    rows = np.load(job.inputs["rows"])
+    if usual := UsualTexts.fit(np.load(job.inputs["vectors"], mmap_mode="r"), rows):
         usual.save(folder / "usual.safetensors")
