@@ -4,9 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import codes, labelled_rows, printed, write_csv
 
-from embedpipe import InputError
-from embedpipe.tables.labels import infer_kind
-from embedpipe.tables.numbers import parse_numbers, parse_times
 from embedpipe.tables.splits import hold_out_by_hash, hold_out_latest, of_rare_classes, unit_of
 
 
@@ -41,67 +38,12 @@ def test_spellings_of_one_label_are_one_class(preview, labels, expected):
     assert list(sizes(preview(["text", "label"], with_labels(labels))).items()) == list(expected.items())
 
 
-@pytest.mark.parametrize(
-    ("labels", "kind"),
-    [(["a", "1"], "classify"), (range(20), "classify"), (range(21), "regress"), (["1", "2,5"], "regress")],
-)
-def test_kind_follows_from_the_values(labels, kind):
-    assert infer_kind(list(map(str, labels)), "here") == kind
-
-
-def test_a_word_among_measurements_does_not_make_them_classes():
-    with pytest.raises(InputError, match="--relabel 'n/a='"):
-        infer_kind([f"{value}.5" for value in range(30)] + ["n/a"], "here")
-
-
-@pytest.mark.parametrize(
-    ("texts", "values"),
-    [
-        (["3,5", "4", "-0,25", "1,250"], [3.5, 4, -0.25, 1.25]),
-        (["1.234", "2"], [1.234, 2]),
-        (["1.234,5", "1.000"], [1234.5, 1000]),
-        (["1,234.5", "1,000"], [1234.5, 1000]),
-        (["1 234,5", "\u22122", "1e-3", ".5"], [1234.5, -2, 0.001, 0.5]),
-    ],
-)
-def test_numbers_are_read_as_their_column_writes_them(texts, values):
-    assert list(parse_numbers(texts, "here").values()) == values
-
-
 @pytest.mark.parametrize("form", ["${:,}.50", "{},5 €", "{}.5%"])
 def test_amounts_with_a_unit_are_not_made_a_class_each(preview, form):
     rows = with_labels([form.format(50 * n) for n in range(30)], copies=1)
     assert "--kind regress" in preview(["text", "label"], rows, code=2)
     task = preview(["text", "label"], rows, "--kind", "regress", "--set", "tasks.label.valid_share=0")
     assert task["range"] == [0.5, 1450.5]
-
-
-def test_an_ambiguous_number_is_not_guessed():
-    with pytest.raises(InputError, match=r"'1,234' could be 1234 or 1\.234"):
-        parse_numbers(["1,234", "5"], "here")
-
-
-@pytest.mark.parametrize(
-    "ascending",
-    [
-        ["", "2023-12-31", "2024-01-02T09:00:00+05:00", "2024-01-02T05:00:00Z"],
-        ["02/01/2024", "13/01/2024", "01/02/2024 10:30"],
-        ["01/02/2024", "01/13/2024", "02/01/2024"],
-        ["02.01.24", "01.02.24"],
-        ["9", "10", "1700000000"],
-        ["5 March 2024", "Apr 1, 2024"],
-    ],
-)
-def test_times_sort_as_people_mean_them(ascending):
-    assert (np.diff(parse_times(ascending, "here")) > 0).all()
-
-
-@pytest.mark.parametrize(
-    ("texts", "message"), [(["01/02/2024"], "day or the month"), (["soon"], "not a date")]
-)
-def test_unclear_times_are_refused(texts, message):
-    with pytest.raises(InputError, match=message):
-        parse_times(texts, "here")
 
 
 def held_out(units, classes, share, salt):

@@ -9,7 +9,8 @@ from support import TOPICS, codes, contents, embedpipe, labelled_rows, noisy_row
 
 from embedpipe.config.task import Task
 from embedpipe.errors import InputError
-from embedpipe.pipeline.stages.prepare import open_tables, prepare
+from embedpipe.pipeline.stages.prepare import prepare
+from embedpipe.pipeline.task_files import open_task_tables
 from embedpipe.reporting import Reporter
 
 SUSPECTS = Path("model.review/suspect-labels.csv")
@@ -69,7 +70,7 @@ def test_a_suspect_text_is_no_formula_and_its_line_comes_back(train):
 def corrected(content, **keys):
     Path("fix.csv").write_text(content)
     task = Task(train="data.csv", text="text", label="label", valid_share=0, **keys)
-    tables = open_tables(
+    tables = open_task_tables(
         task, {"train": Path("data.csv"), "corrections": Path("fix.csv")}, reporter := Reporter()
     )
     prepared = prepare("label", task, tables, 0, "auto", reporter)

@@ -7,9 +7,6 @@ import pandas as pd
 import pytest
 from support import FILLERS, TOPICS, codes, embedpipe, read_csv, write_csv
 
-from embedpipe.reporting import Reporter
-from embedpipe.tables.extras import ExtraColumn
-
 MULTILABEL = "--kind", "multilabel"
 SPELLINGS = {
     "commas": ", ".join,
@@ -115,35 +112,3 @@ def test_extra_columns_are_learnt_and_odd_cells_are_scored(train):
 
 def test_the_label_cannot_be_an_extra_column(train, data):
     assert "--extra" in train(data, "--extra", "label", code=2)
-
-
-@pytest.mark.parametrize(
-    ("kind", "clean", "typed"),
-    [
-        ("number", ["1200.5", "3.25", "", "-7"], ["1.200,5", "3,25", "NA", "-7"]),
-        ("number", ["1200.5", "3.25", "", "7"], ["$1,200.50", "$3.25", "null", "$7"]),
-        ("number", ["1200", "950", "15000"], ["$1,200", "$950", "$15,000"]),
-        ("number", ["12.5", "3", "", "7"], ["12.5 kg", "3kg", "unknown", "7 kg"]),
-        ("number", ["12.5", "3"], ["USD 12.5", "USD 3"]),
-        ("category", ["b", "a", "c"], ["1.2.10", "1.13.11", "4.1.0"]),
-        ("date", ["2024-01-01", "2024-02-01"], ["1/1/2024", "2/1/2024"]),
-        ("date", ["2024-03-25", "2024-04-01", ""], ["25/03/2024", "01/04/2024", "n/a"]),
-        ("date", ["2024-03-25", "2024-04-01", ""], ["3/25/2024", "4/1/2024", "NaT"]),
-        ("category", ["pro", "free", "pro", ""], ["Pro", "FREE", "pro", "None"]),
-    ],
-)
-def test_an_extra_column_reads_the_same_however_it_is_typed(kind, clean, typed):
-    columns = [ExtraColumn.fit("x", cells * 5, "here", Reporter()) for cells in (clean, typed)]
-    assert [column.kind for column in columns] == [kind, kind]
-    (expected, _), (features, unreadable) = columns[0].read(clean), columns[1].read(typed)
-    assert not unreadable
-    assert len(np.unique(features, axis=0)) == len(set(clean))
-    if kind != "number":  # a few distinct numbers are categories too, in the order of their spellings
-        np.testing.assert_allclose(features, expected, atol=1e-6)
-    np.testing.assert_allclose(features[:, -3:], expected[:, -3:], atol=1e-6)
-
-
-@pytest.mark.parametrize("cells", [["1,200", "950"], ["1/1/2024", "2/1/2024"], ["id-a", "id-b", "id-c"]])
-def test_a_doubtful_extra_column_gets_a_warning(cells):
-    ExtraColumn.fit("x", cells, "here", reporter := Reporter())
-    assert [notice.code for notice in reporter.warnings] == ["unreadable_extras"]

@@ -50,9 +50,13 @@ def test_a_model_holds_no_text_no_category_and_no_absolute_path(train, encoder, 
     own = shutil.copytree(encoder, tmp_path / "encoder")
     config = json.loads((own / "config.json").read_text()) | {"_name_or_path": str(own)}
     (own / "config.json").write_text(json.dumps(config))
-    rows = [[text, label, f"{label}@example.com", f"{SECRET} {n}"] for n, (text, label) in enumerate(ROWS)]
-    data = write_csv(tmp_path / "data.csv", [*HEADER, "sender", "note"], rows)
-    result = train(data, "--extra", "sender", "--extra", "note", "--encoder", own, *options)
+    rows = [
+        [text, label, f"{label}@example.com", f"{SECRET}-{n}", f"{n} {SECRET}"]
+        for n, (text, label) in enumerate(ROWS)
+    ]
+    data = write_csv(tmp_path / "data.csv", [*HEADER, "sender", "note", "phrase"], rows)
+    extras = "--extra", "sender", "--extra", "note", "--extra", "phrase"
+    result = train(data, *extras, "--encoder", own, *options)
     assert "unreadable_extras" in codes(result)  # its message quotes cells
     assert not holders("model", SECRET, "@example.com", tmp_path.parent)
     assert holders("model.review", SECRET) == {

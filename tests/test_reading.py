@@ -73,6 +73,19 @@ SAME_AS_CLEAN = {
     "backslash escapes": COMMAS.replace('say ""hi""', r"say \"hi\""),
     "space before a quote": COMMAS.replace(',"', ', "'),
     "spaces after all separators": COMMAS.replace(",", ", ").replace("red,  ", "red, "),
+    "json array": json.dumps([dict(zip(("id", "text", "label"), row, strict=True)) for row in CLEAN]),
+    "indented json array": "\ufeff"
+    + json.dumps([dict(zip(("id", "text", "label"), row, strict=True)) for row in CLEAN], indent=2),
+    "qualtrics": COMMAS.replace("label\n", 'label\nId,Why?,Who?\n"{""ImportId"":""a""}",x,y\n', 1),
+    "qualtrics, named by its questions": COMMAS.replace(
+        "id,text,label\n", 'id,Q1,Q2\nId,text,label\n{"ImportId":"a"},x,y\n'
+    ),
+    "qualtrics with two rows": COMMAS.replace("\n", ",R\n").replace(
+        "label,R\n", "label,ResponseId\nId,Why?,Who?,Response ID\n"
+    ),
+    "surveymonkey": COMMAS.replace("\n", ",\n").replace(
+        "label,\n", "label,\n,Open-Ended Response,Response,Other\n"
+    ),
     "gzip": gzip.compress(COMMAS.encode()),
     "json lines": '{"id": "007", "text": "red, ripe", "label": "NA"}\n\n'
     '{"text": "say \\"hi\\"", "label": "null", "id": 1.50}\n'
@@ -107,15 +120,6 @@ def test_stray_quotes_in_a_tsv_swallow_no_row():
     assert rows_of(table) == [['"one', "a"], ["two", "b"], ["three", 'c"']]
 
 
-def test_stray_quotes_in_a_csv_get_a_warning_and_real_line_breaks_none():
-    def warnings(content):
-        opened(f"id,text,label\n{content}", reporter=(reporter := Reporter()))
-        return [notice.message for notice in reporter.warnings]
-
-    assert "line 3: a quoted cell" in warnings('0,"a, b",x\n1,"one,a\n2,two,b\n3,5 inch",c\n')[0]
-    assert not warnings('1,"Dear Sir,\nit broke, again\nBye",a\n')
-
-
 def test_spaces_after_separators_do_not_make_quotes_part_of_a_text():
     assert rows_of(opened('text, label\none, "a"\n')) == [["one", "a"]]
 
@@ -127,8 +131,8 @@ def test_escaped_quotes_leave_other_backslashes_alone():
 
 def test_rows_that_are_left_out_are_told_of():
     reporter = Reporter()
-    table = opened("one\ntwo\nthree\ntext\nfour\n\nfive\n", ["text"], reporter)
-    assert table.form.endswith("header on line 4, 1 empty row left out")
+    table = opened("one\ntwo\nthree\n\ntext\nfour\n\nfive\n", ["text"], reporter)
+    assert table.form.endswith("header on line 5, 1 empty row left out")
     assert "the 3 rows above it were left out" in reporter.warnings[0].message
 
 
@@ -178,7 +182,13 @@ REFUSED = {
     'text,label\n"say ""hi""",a\n"Best" app ever,b\n': "line 3: a quoted cell",
     '{"text": {"0": "a", "1": "b"}, "label": {"0": 1, "1": 2}}': "whole columns",
     b"ARROW1\0\0": "Feather",
-    '[{"text": "a"}]': "lines=True",
+    '[{"text": "a"},\n{"text": "b"}': "line 2 is not a JSON array.*ends inside",
+    '[\n{"text": "a"},\n{"text": b}]': "line 3 is not a JSON array",
+    '[{"text": "a"}, "b"]': "not an object",
+    '[{"text": "a"}]\n[{"text": "b"}]': "more follows",
+    '{"text": "a"}\n{"text": "b", "x": ' + "[" * 600 + "]" * 600 + "}": "line 2: .* limit of 100 deep",
+    '[{"x": ' + '{"a":' * 5000 + "1" + "}" * 5001 + "]": "line 1: .* limit of 100 deep",
+    '__label__a,"one, two"\n': "--no-header",
     gzip.compress(COMMAS.encode())[:-12]: "cut gzip",
     b"PAR1 and then nothing": "cut Parquet",
     b"PK\x03\x04 and then nothing": "not a readable .xlsx",

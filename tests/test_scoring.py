@@ -42,7 +42,7 @@ READERS = {
     ".csv.gz": pd.read_csv,
     ".tsv": pd.read_table,
     ".parquet": pd.read_parquet,
-    ".xlsx": pd.read_excel,
+    ".xlsx": lambda path: pd.read_excel(path, engine="openpyxl"),
     ".jsonl": lambda path: pd.read_json(path, lines=True),
 }
 

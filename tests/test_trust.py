@@ -129,7 +129,11 @@ def test_a_row_with_no_text_needs_review_and_gets_nothing_else(model, ending):
     file = write_csv("new.csv", ["id", "text"], [[1, ""], [2, "herd hoof stripe"]])
     asked = "--coverage", "0.9", "--target-accuracy", "0.7", "--explain"
     embedpipe("score", model, file, *asked, "--out", f"out.{ending}")
-    readers = {"csv": pd.read_csv, "xlsx": pd.read_excel, "parquet": pd.read_parquet}
+    readers = {
+        "csv": pd.read_csv,
+        "xlsx": lambda path: pd.read_excel(path, engine="openpyxl"),
+        "parquet": pd.read_parquet,
+    }
     scored = readers.get(ending, lambda path: pd.read_json(path, lines=True))(f"out.{ending}")
     assert list(scored.needs_review) == [True, False]
     added = scored.drop(columns=["id", "text", "needs_review"])

@@ -39,7 +39,18 @@ from embedpipe.tables.frames import as_texts
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.writing import distinct_names
 
-_FROM_ARGUMENTS = {"train", "text", "pair", "label", "kind", "extra", "relabel", "corrections"}
+_FROM_ARGUMENTS = {
+    "train",
+    "text",
+    "pair",
+    "label",
+    "kind",
+    "classes",
+    "decimal",
+    "extra",
+    "relabel",
+    "corrections",
+}
 
 
 class _FitLog(Log):
@@ -81,6 +92,7 @@ class _Supervised(TextEstimator):
         *texts, label, weight = distinct_names([*fields, _name(getattr(y, "name", None), "label"), "weight"])
         columns = {name: as_texts(rows.iloc[:, place]) for place, name in enumerate(texts)} | {label: labels}
         task = {"pair" if self.pair else "text": texts, "label": label, "kind": kind, "metric": self.metric}
+        task["decimal"] = "point"
         if sample_weight is not None:
             weights = column_or_1d(check_array(sample_weight, ensure_2d=False, input_name="sample_weight"))
             if weights.min() < 0 or not weights.any():
@@ -134,7 +146,7 @@ class _Supervised(TextEstimator):
     def _outputs(self, X: Any) -> NDArray[np.float64]:
         """scikit-learn has no empty prediction, so a row with no text gets the training rows' mean."""
         sides = self._sides(X)
-        outputs = self._ready().predict(sides, ()) if sides[0] else np.empty((0, len(self._prior)))
+        outputs = self._ready().predict(sides) if sides[0] else np.empty((0, len(self._prior)))
         if (is_empty := np.isnan(outputs[:, 0])).any():
             outputs[is_empty], rows = self._prior, counted(int(is_empty.sum()), "row")
             Log().warn(Code.EMPTY_TEXTS, f"X: {rows} with no text got the training rows' mean.")
@@ -185,7 +197,10 @@ class TextClassifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         check_classification_targets(values)
         self.classes_, places = np.unique(values, return_inverse=True)
         self._names = as_texts(pd.Series(self.classes_))
-        return "classify", [self._names[place] for place in places]
+        # In a list, a name is that name, though it may itself look like a list or a spreadsheet's error.
+        are_plain = all(re.fullmatch(r"[^\[({#]*", name) for name in self._names)
+        cells = self._names if are_plain else [json.dumps([name]) for name in self._names]
+        return "classify", [cells[place] for place in places]
 
     def _places(self) -> NDArray[np.int64]:
         """Of the model's classes in `classes_`. It lacks one that had no text, or was merged with another."""

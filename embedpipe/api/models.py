@@ -19,8 +19,9 @@ from embedpipe.scoring.stream import computed
 from embedpipe.scoring.target import free_names
 from embedpipe.scoring.work import LocalEngine, Source
 from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.extras import for_stream
 from embedpipe.tables.frames import as_frame, frame_table, has_columns
-from embedpipe.tables.table import ReadOptions, positions
+from embedpipe.tables.table import Conventions, ReadOptions, positions
 
 
 def load(
@@ -61,6 +62,8 @@ class Model:
         coverage: float | None = None,
         target_accuracy: float | None = None,
         explain: bool = False,
+        decimal: str = "auto",
+        date_order: str = "auto",
     ) -> pd.DataFrame:
         """The frame, with its index, and the columns that `embedpipe score` adds.
 
@@ -75,7 +78,8 @@ class Model:
         asked.check(predictor.task, predictor.saved.place)
         named = rows if has_columns(frame) else _named_as_in_training(rows, predictor.saved)
         source = _source(named, predictor.saved, TextColumns.named(as_names(text), as_names(pair)))
-        scorer = Scorer(predictor, asked, reporter)
+        extras = for_stream(predictor.task.extras, source.table, Conventions(decimal, date_order))
+        scorer = Scorer(predictor, extras, asked, reporter)
         chunks = computed(source, scorer, LocalEngine(scorer), reporter)
         parts = [pa.table(scorer.columns(values)) for _, values in chunks]
         scored = pa.concat_tables(parts) if parts else pa.schema(scorer.fields()).empty_table()

@@ -16,6 +16,7 @@ from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
+from embedpipe.tables.extras import extra_features
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.loop import Optimization, Trainer
 from embedpipe.training.readers import TextReader
@@ -34,7 +35,7 @@ def scoring_speed(model: Path, task: str, sides: Sides, runtime: Runtime) -> flo
     sample = _sample(sides, max(4, len(sides[0]) * _CHARACTERS_SCORED // characters))
     for some in _sample(sample, 2), sample:  # the first call loads compiled code
         started, gaps = time.perf_counter(), [[""] * len(some[0])] * len(predictor.task.extras)
-        predictor.predict(some, gaps)
+        predictor.predict(some, extra_features(predictor.task.extras, gaps))
     return len(sample[0]) / (time.perf_counter() - started)
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -13,7 +14,7 @@ import typer
 from embedpipe import __version__
 from embedpipe.cli import apply, cache, demo, generate, match, plan, stages, sweep, test, tokenizer, train
 from embedpipe.cli.command import MISTAKE, command
-from embedpipe.cli.terminal import Terminal
+from embedpipe.cli.terminal import Terminal, discard_standard_error
 from embedpipe.errors import InputError
 
 
@@ -65,6 +66,7 @@ def _group(purpose: str, *functions: Callable[..., None]) -> typer.Typer:
 
 
 def main() -> None:
+    _prepare_streams()
     # Imports make many lasting objects, and walking over them would take an eighth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -75,6 +77,18 @@ def main() -> None:
         _under_torchrun()
     else:
         _run()
+
+
+def _prepare_streams() -> None:
+    """Neither an ASCII locale nor a closed standard error may fail a job."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # Only Python's UTF-8 mode reads arguments and file names rightly then, and it is set at the start.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    if sys.stderr is None:
+        discard_standard_error()  # or the next file to be opened would take its place
+        sys.stderr = os.fdopen(2, "w", encoding="utf-8", errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _run() -> None:

@@ -17,6 +17,7 @@ from embedpipe.cli.options import (
     Keep,
     Machine,
     NoCache,
+    Notation,
     OutFile,
     Overwrite,
     Reading,
@@ -74,6 +75,7 @@ def score(
     out: OutFile,
     texts: Texts,
     reading: Reading,
+    notation: Notation,
     engines: Engines,
     machine: Machine,
     terminal: Terminal,
@@ -113,7 +115,17 @@ def score(
         target = Target(out, keep or (), escape_formulas, overwrite)
         with local_model(model, with_review=explain) as folder:
             saved = SavedTask.open(folder, task)
-            done = score_file(saved, file, options, texts.columns(), target, asked, runtime, engines.ray())
+            done = score_file(
+                saved,
+                file,
+                options,
+                texts.columns(),
+                target,
+                asked,
+                runtime,
+                engines.ray(),
+                notation.conventions(),
+            )
     _show("Scored", done, out, terminal)
 
 

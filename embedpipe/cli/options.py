@@ -18,12 +18,14 @@ from embedpipe.threads import usable_cores
 
 if TYPE_CHECKING:
     from embedpipe.tables.documents import TextColumns
-    from embedpipe.tables.table import ReadOptions
+    from embedpipe.tables.table import Conventions, ReadOptions
 
 _READING, MACHINE_PANEL, _ROWS = "Reading the file", "Machine", "Rows and splits"
+_FORMATS = "CSV, TSV, Parquet, JSON, fastText or .xlsx"
 
-DataFile = Annotated[
-    Path, Argument(help="CSV, TSV, Parquet, JSON Lines or .xlsx; gzipped or not; - for standard input.")
+DataFile = Annotated[Path, Argument(help=f"{_FORMATS}; a folder of them; - for standard input.")]
+DataFiles = Annotated[
+    list[Path], Argument(metavar="DATA...", help=f"{_FORMATS}. Several files, or a folder, are one table.")
 ]
 Artifacts = Annotated[
     Path,
@@ -128,6 +130,35 @@ class Reading:
         return ReadOptions(**asdict(self))
 
 
+class DecimalMark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+class DateOrder(StrEnum):
+    DMY = "dmy"
+    MDY = "mdy"
+
+
+@dataclass(frozen=True)
+class Notation:
+    decimal: Annotated[
+        DecimalMark | None,
+        Option(help="The decimal mark, where a column does not settle 1.785.", rich_help_panel=_READING),
+    ] = None
+    date_order: Annotated[
+        DateOrder | None,
+        Option(
+            help="Day or month first, where a column does not settle 02/11/2024.", rich_help_panel=_READING
+        ),
+    ] = None
+
+    def conventions(self) -> "Conventions":
+        from embedpipe.tables.table import Conventions
+
+        return Conventions(str(self.decimal or "auto"), str(self.date_order or "auto"))
+
+
 @dataclass(frozen=True)
 class Texts:
     text: Annotated[
@@ -146,12 +177,20 @@ class Texts:
 
 @dataclass(frozen=True)
 class Labelling:
-    label: Annotated[str, Option(metavar="COL", help="The column to predict.")]
+    label: Annotated[
+        list[str], Option(metavar="COL", help="The column to predict. Repeat it for columns of 0 and 1.")
+    ]
     valid: Annotated[
         Path | None,
         Option(metavar="FILE", help="Rows to measure the model on.", show_default="20% of DATA"),
     ] = None
     kind: Annotated[Kind | None, Option(help="What the label is.", show_default="from its values")] = None
+    classes: Annotated[
+        str | None,
+        Option(
+            metavar="NAMES", help="Name the label's codes or 0/1 positions: a,b,c or a file with one a line."
+        ),
+    ] = None
     metric: Annotated[
         str | None,
         Option(
@@ -186,15 +225,16 @@ class Labelling:
         ),
     ] = None
 
-    def files(self, data: Path) -> dict[str, Path]:
-        files = {"train": data, "valid": self.valid, "corrections": self.corrections}
-        return {role: path for role, path in files.items() if path}
+    def files(self, data: list[Path]) -> dict[str, list[Path]]:
+        others = {"valid": self.valid, "corrections": self.corrections}
+        return {"train": data} | {role: [path] for role, path in others.items() if path}
 
     def task_keys(self) -> dict[str, Any]:
         # A label such as <=50K holds the sign itself.
         renames = (_with_equals("--relabel", given).rpartition("=") for given in self.relabel or ())
         return {
-            "label": self.label,
+            "label": one_or_more(self.label),
+            "classes": class_names(self.classes) if self.classes else [],
             "kind": self.kind.value if self.kind else "auto",
             "metric": metric_name(self.metric or "auto"),
             "extra": self.extra or [],
@@ -203,6 +243,24 @@ class Labelling:
             "where": where_values(self.where),
             "relabel": {old: new for old, _, new in renames},
         }
+
+
+def one_or_more(values: list[str]) -> str | list[str]:
+    distinct = list(dict.fromkeys(values))
+    return distinct[0] if len(distinct) == 1 else distinct
+
+
+def class_names(given: str) -> list[str]:
+    """A comma-separated list, or a file in which a description may follow each name, after ": "."""
+    if not os.path.isfile(given):  # noqa: PTH113 (a list may be too long for a path)
+        if "," not in given:
+            raise InputError(f"--classes {given} is neither a file nor a list. Write it like bug,billing.")
+        return [name.strip() for name in given.split(",")]
+    try:
+        lines = Path(given).read_text(encoding="utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise InputError(f"--classes {given} is not UTF-8 text. Save it as UTF-8.") from None
+    return [line.partition(": ")[0].strip() for line in lines if line.strip()]
 
 
 def metric_name(typed: str) -> str:

@@ -76,7 +76,7 @@ def preview_lines(name: str, task: Mapping[str, Any]) -> Iterator[str]:
     yield "First rows:"
     yield from aligned([[row["label"], *(text[:60] for text in row["texts"])] for row in task["first_rows"]])
     yield f"{name} ({task['kind']}): {_row_counts(task['rows'])}; {task['tuning_rows']:,} for tuning"
-    yield from (f"  {column!r} is read as a {kind}" for column, kind in task["extras"].items())
+    yield from (f"  {column!r} is read as {reading}" for column, reading in task["readings"].items())
     if task["kind"] == "regress":
         yield "  the target runs from {:g} to {:g}".format(*task["range"])
         return

@@ -40,9 +40,8 @@ def sweep(
     if table.suffix.lower() != ".csv":
         raise InputError(f"--out {table} is the sweep's table. End it with .csv.")
     grid = sweep.Sweep(file.load, over)
-    if table.resolve() in (
-        source.path.resolve() for source in grid.sources if isinstance(source, FileSource)
-    ):
+    files = (file for source in grid.sources if isinstance(source, FileSource) for file in source.files)
+    if table.resolve() in map(Path.resolve, files):
         raise InputError(
             f"--out {table} is a file that a run reads, and would destroy it. Choose another name."
         )

@@ -1,6 +1,7 @@
 """Results on standard output. Progress, warnings and errors on standard error."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -77,8 +78,17 @@ class Terminal(Reporter):
         self.result({**(results or {}), "error": message}, [])
 
     def _aside(self, line: str) -> None:
-        sys.stderr.write(f"{line}\n")
-        sys.stderr.flush()
+        try:
+            sys.stderr.write(f"{line}\n")
+            sys.stderr.flush()
+        except OSError:  # whoever read it has gone
+            discard_standard_error()
+
+
+def discard_standard_error() -> None:
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)
+    os.set_inheritable(2, True)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from embedpipe.cli.options import Machine, NoCache, Reading, TaskName, Texts, Where, metric_name, where_values
+from embedpipe.cli.options import (
+    Machine,
+    NoCache,
+    Notation,
+    Reading,
+    TaskName,
+    Texts,
+    Where,
+    metric_name,
+    where_values,
+)
 from embedpipe.cli.summaries import with_intervals
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import counted
@@ -24,10 +34,13 @@ def test(
     on: Annotated[Path, Option(metavar="FILE", help="A labelled file.")],
     texts: Texts,
     reading: Reading,
+    notation: Notation,
     machine: Machine,
     terminal: Terminal,
     task: TaskName = None,
-    label: Annotated[str, Option(metavar="COL", help="The true labels.", show_default="as in training")] = "",
+    label: Annotated[
+        list[str] | None, Option(metavar="COL", help="The true labels.", show_default="as in training")
+    ] = None,
     metric: Annotated[
         str, Option(metavar="M", help="To compare by.", show_default="the first model's aim")
     ] = "",
@@ -47,7 +60,9 @@ def test(
         from embedpipe.gates.result import enforce
         from embedpipe.scoring.examination import Candidate, Paper, examine
 
-        paper = Paper(on, reading.options(), texts.columns(), label, where_values(where))
+        paper = Paper(
+            on, reading.options(), texts.columns(), label or (), where_values(where), notation.conventions()
+        )
         candidates = [Candidate.open(folder, task) for folder in models]
         requirements = list(map(Requirement.parse, require or ()))
         for requirement, each in product(requirements, candidates):

@@ -12,16 +12,18 @@ from typer import Option
 from embedpipe import s3
 from embedpipe.budget.clock import Clock
 from embedpipe.cli.options import (
-    DataFile,
+    DataFiles,
     EncoderName,
     Labelling,
     Machine,
     NoCache,
+    Notation,
     Overrides,
     OverwriteModel,
     Reading,
     Seed,
     Texts,
+    one_or_more,
 )
 from embedpipe.cli.quantities import SECONDS, quantity
 from embedpipe.cli.summaries import forecast_lines, preview_lines, show_run
@@ -35,10 +37,11 @@ Finetune = Annotated[bool, Option("--finetune", help="Fine-tune the encoder: slo
 
 
 def train(
-    data: DataFile,
+    data: DataFiles,
     texts: Texts,
     labelling: Labelling,
     reading: Reading,
+    notation: Notation,
     machine: Machine,
     terminal: Terminal,
     out: Annotated[Path | None, Option(metavar="MODEL_DIR", help="Where to save the model.")] = None,
@@ -94,11 +97,12 @@ def train(
     ):
         if clock and finetune:
             terminal.note("With --budget, the encoder is fine-tuned only if there is time and it wins.")
-        document = _document(files, texts, labelling, reading, encoder, finetune and not clock)
+        document = _document(files, texts, labelling, reading, notation, encoder, finetune and not clock)
         run = Run(validate(document, Path(), "The options", settings), runtime)
         if dry_run or not out:
             _show_dry_run(run, terminal)
             return
+        run.refuse_writing_among_data(out, "--out")
         gates = Gates(out, requirements, only_if_better, overwrite)
         if gates.are_asked_for:
             gates.check_possible(run.complete("prepare"))
@@ -112,10 +116,11 @@ def train(
 
 
 def init(
-    data: DataFile,
+    data: DataFiles,
     texts: Texts,
     labelling: Labelling,
     reading: Reading,
+    notation: Notation,
     terminal: Terminal,
     out: Annotated[Path, Option(metavar="FILE", help="The pipeline file to write.")] = Path("pipeline.toml"),
     encoder: EncoderName = None,
@@ -141,10 +146,11 @@ def init(
         return str(path) if path.is_absolute() else os.path.relpath(path.resolve(), out.resolve().parent)
 
     files = labelling.files(data)
-    document = _document(files, texts, labelling, reading, encoder, finetune)
+    document = _document(files, texts, labelling, reading, notation, encoder, finetune)
     run = Run(validate(document, Path(), "The options"), Runtime(reporter=terminal))
     ((name, task),) = document["tasks"].items()
-    task |= {"kind": preview(run, name)["kind"], **{role: from_out(path) for role, path in files.items()}}
+    task["kind"] = preview(run, name)["kind"]
+    task |= {role: one_or_more(list(map(from_out, paths))) for role, paths in files.items()}
     if encoder and Path(encoder).is_dir():
         document["encoders"]["main"]["model"] = from_out(Path(encoder))
     with atomic_file(out) as draft:
@@ -153,10 +159,11 @@ def init(
 
 
 def _document(
-    files: dict[str, Path],
+    files: dict[str, list[Path]],
     texts: Texts,
     labelling: Labelling,
     reading: Reading,
+    notation: Notation,
     encoder: str | None,
     finetune: bool,
 ) -> dict[str, Any]:
@@ -164,24 +171,25 @@ def _document(
 
     if not (columns := texts.columns()):
         raise InputError("No text column was named. Pass --text COL, or --pair COL_A COL_B.")
-    task = {role: str(path) for role, path in files.items()} | labelling.task_keys() | asdict(reading)
+    task = labelling.task_keys() | asdict(reading) | asdict(notation.conventions())
+    task |= {role: one_or_more(list(map(str, paths))) for role, paths in files.items()}
     task["pair" if columns.is_pair else "text"] = columns.names
     return one_task(task, encoder, finetune)
 
 
 @contextmanager
-def _files(given: dict[str, Path], artifacts: Path | None) -> Iterator[dict[str, Path]]:
+def _files(given: dict[str, list[Path]], artifacts: Path | None) -> Iterator[dict[str, list[Path]]]:
     """Piped or fetched data is kept with the artifacts, so that the saved pipeline names a file."""
     from embedpipe.pipeline.sources import keep_input
     from embedpipe.tables.reading import rereadable
 
-    files = {}
     with ExitStack() as copies:
-        for role, path in given.items():
-            files[role] = copy = copies.enter_context(rereadable(path))
-            if artifacts and copy != path and copy.is_file():
-                files[role] = keep_input(copy, artifacts)
-        yield files
+
+        def local(path: Path) -> Path:
+            copy = copies.enter_context(rereadable(path))
+            return keep_input(copy, artifacts) if artifacts and copy != path else copy
+
+        yield {role: list(map(local, dict.fromkeys(paths))) for role, paths in given.items()}
 
 
 def _show_dry_run(run: "Run", terminal: Terminal) -> None:

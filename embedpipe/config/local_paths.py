@@ -20,8 +20,8 @@ PATH_KEYS = "data_dir", "train", "valid", "corrections", "model", "file"
 
 class _PathKey(NamedTuple):
     name: str  # as --set takes it
-    table: dict[str, Any]
-    key: str
+    table: Any
+    key: str | int  # a place, if the table is a list of files
 
     @property
     def value(self) -> str:
@@ -39,6 +39,9 @@ def _path_keys(table: dict[str, Any], place: tuple[str, ...] = ()) -> Iterator[_
             yield from _path_keys(value, (*place, key))
         elif key in PATH_KEYS and isinstance(value, str):
             yield _PathKey(".".join([*place, key]), table, key)
+        elif key == "train" and isinstance(value, list):
+            places = (index for index, file in enumerate(value) if isinstance(file, str))
+            yield from (_PathKey(f"{'.'.join([*place, key])}[{index}]", value, index) for index in places)
 
 
 def relative_if_near(path: Path, start: Path) -> str | None:
@@ -108,5 +111,5 @@ def refuse_placeholders(document: dict[str, Any], origin: str) -> None:
         if each.value.startswith(PLACEHOLDER):
             raise InputError(
                 f"{origin}: {each.name} is {each.value!r}, which stands for a place on the machine that "
-                f"trained the model. Name the place with --set {each.name}=PATH."
+                f"trained the model. Name the place with --set {each.name.partition('[')[0]}=PATH."
             )

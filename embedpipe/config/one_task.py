@@ -9,7 +9,8 @@ from embedpipe.config.pipeline_file import Override
 
 def one_task(task: dict[str, Any], encoder: object = None, finetune: bool = False) -> dict[str, Any]:
     """The task is named after its label."""
-    name = re.sub(r"\W+", "_", task["label"])[:50].strip("_") or "task"
+    label = task["label"] if isinstance(task["label"], str) else "labels"
+    name = re.sub(r"\W+", "_", label)[:50].strip("_") or "task"
     main = ({"model": encoder} if encoder else {}) | (
         {"finetune": {"contrastive": "auto"}} if finetune else {}
     )

@@ -150,7 +150,11 @@ def _apply(override: Override, document: dict[str, Any]) -> None:
         table = table.setdefault(section, {})
         if not isinstance(table, dict):
             raise InputError(f"--set {key}: {section} is a value, so it has no keys. Set {section} itself.")
-    table[name] = os.path.realpath(value) if _is_path_here(key, value) else value
+
+    def anchored(given: Any) -> Any:
+        return os.path.realpath(given) if _is_path_here(key, given) else given
+
+    table[name] = list(map(anchored, value)) if isinstance(value, list) else anchored(value)
 
 
 def _first_fault(error: ValidationError, document: dict[str, Any]) -> str:

@@ -38,6 +38,7 @@ def _none_is_off(value: Any) -> Any:
 
 Switchable = BeforeValidator(_none_is_off)
 Names = Annotated[list[str], BeforeValidator(as_list)]
+OneOrMore = str | Annotated[list[str], Field(min_length=1)]
 Name = Annotated[str, Field(pattern=r"^\w[\w-]{0,59}$")]  # it names a folder
 Count = Annotated[int, BeforeValidator(_not_a_switch), Field(ge=1)]
 Positive = Annotated[float, BeforeValidator(_not_a_switch), Field(gt=0)]

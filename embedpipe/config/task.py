@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from embedpipe.config.section import Count, Metric, Names, Section, Share, Switchable
+from embedpipe.config.section import Count, Metric, Names, OneOrMore, Section, Share, Switchable, as_list
 
 
 class Reading(Section):
@@ -44,20 +44,26 @@ class Augment(Section):
 class Task(Reading):
     """A labelled file, and what to learn from it."""
 
-    train: str
-    """the labelled file"""
+    train: OneOrMore
+    """the labelled file or folder, or a list of them"""
     valid: str = ""
-    """a file of rows to report on; without it, a split is made"""
+    """a file or folder of rows to report on; without it, a split is made"""
     corrections: str = ""
     """a review folder's suspect-labels.csv, after you have edited it"""
     text: Names = []
     """one column, or the fields of one document, joined in this order"""
     pair: Names = []
     """in place of text: the two columns of a pair"""
-    label: str
-    """the column to predict"""
+    label: OneOrMore
+    """the column to predict, or a list of columns of 0 and 1, one for each label"""
+    classes: Names = []
+    """the names of the label's codes, or of the positions in its vectors of 0 and 1, from 0"""
     extra: Names = []
     """columns of numbers, categories or dates to read beside the text"""
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    """point or comma, for numbers such as 1.785 that their column does not settle"""
+    date_order: Literal["auto", "dmy", "mdy"] = "auto"
+    """dmy or mdy, for dates such as 02/11/2024 that their column does not settle"""
     weight: str = ""
     """a column of how much each training row counts; 0 leaves a row out"""
     kind: Literal["auto", "classify", "regress", "multilabel"] = "auto"
@@ -90,6 +96,14 @@ class Task(Reading):
     """of the training rows"""
     augment: Annotated[Augment | None, Switchable] = None
 
+    @property
+    def train_files(self) -> list[str]:
+        return as_list(self.train)
+
+    @property
+    def label_columns(self) -> list[str]:
+        return as_list(self.label)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if bool(self.text) == bool(self.pair):
@@ -100,6 +114,8 @@ class Task(Reading):
             raise ValueError('class_weights needs one class a row. Set metric = "macro_f1" instead')
         if self.augment and (self.pair or self.kind in ("regress", "multilabel")):
             raise ValueError("augment is for classes of single texts. Remove it")
+        if len({name.strip().casefold() for name in self.classes} - {""}) < len(self.classes):
+            raise ValueError("classes has an empty or a repeated name. Give each class its own")
         if self.group and self.time:
             raise ValueError("group and time are two ways to split. Give one of them")
         return self

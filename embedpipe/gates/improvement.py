@@ -11,7 +11,7 @@ from embedpipe.gates.result import GateResult
 from embedpipe.model.manifest import read_manifest
 from embedpipe.pipeline.rows import ShownRows
 from embedpipe.pipeline.runner import Run
-from embedpipe.pipeline.stages.prepare import open_tables
+from embedpipe.pipeline.task_files import conventions_of, open_task_tables
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.examination import Candidate
@@ -84,17 +84,19 @@ def _measured_rows(run: Run, name: str, old: Candidate, new: Candidate) -> Label
     task, prepared = run.pipeline.tasks[name], run.graph.read[name]
     order, role = run.order(prepared, download=False), "valid" if task.valid else "train"
     assert order
-    table = open_tables(task, {role: order.paths[role]}, Reporter())[role]
+    paths = {name: path for name, path in order.paths.items() if name.startswith(role)}
+    table = open_task_tables(task, paths, Reporter())[role]
     has_columns = {*map(name_key, old.task.columns.names)} <= {*map(name_key, table.schema.names)}
     texts = TextColumns((old if has_columns else new).task.columns.names, new.task.columns.is_pair)
     shown = ShownRows.load(run.folder(prepared) / "measured-rows.parquet")
     shown = shown.take(np.load(run.folder(run.graph.evaluated[name]) / "measured.npy"))
-    rows = read_labelled(table, texts, task.label, "", {}, old.extra_columns)
-    return replace(rows.take([number - 1 for number in shown.numbers]), labels=_as_read(shown.labels, new))
+    rows = read_labelled(table, texts, task.label_columns[:1], "", {}, old.extra_columns)
+    rows = replace(rows.take([number - 1 for number in shown.numbers]), labels=_as_read(shown.labels, new))
+    return rows.with_extra_columns(old.task.extras, table, conventions_of(task))
 
 
 def _as_read(labels: list[str], model: Candidate) -> list[str]:
-    return multilabel.tidy(labels, {}, "|") if model.task.kind == "multilabel" else labels
+    return list(map(multilabel.from_cell, labels)) if model.task.kind == "multilabel" else labels
 
 
 def _keys_of(label: str, model: Candidate) -> set[str]:
@@ -148,7 +150,7 @@ def _with_lost_rows(
     assert measured.clusters is not None
     count = len(measured.truths)
     lost = len(rows) - count
-    with_gaps = replace(rows, extras=[[""] * len(rows)] * len(new.task.extras))
+    with_gaps = replace(rows, extras=[[""] * len(rows)] * len(new.task.extras), extra_columns=new.task.extras)
     answers = new.answer(with_gaps, measured.aim.metric, new.task.classes[measured.aim.positive], runtime)
     outputs = np.vstack([measured.outputs, answers.outputs[count:]])
     weights = np.ones(count) if measured.weights is None else measured.weights

@@ -45,6 +45,7 @@ class Gates:
 
     def install(self, run: Run, reporter: Reporter) -> dict[str, Any]:
         """Put the run's model at `out`, if every gate holds. Return their part of the JSON."""
+        run.refuse_writing_among_data(self.out, "--out")
         results = [result for name in run.pipeline.tasks for result in self._judge(run, name, reporter)]
         judged = enforce(results, {"tasks": run.tasks}, f"{self.out} is left as it was.")
         install(run.model, self.out, reporter)

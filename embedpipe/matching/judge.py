@@ -45,10 +45,10 @@ class Judge:
             self._output = named[0]
         else:
             some = texts[:: len(texts) // _TEXTS_TRIED + 1]
-            self._output = int(self._predictor.predict([some, some], ()).mean(axis=0).argmax())
+            self._output = int(self._predictor.predict([some, some]).mean(axis=0).argmax())
         self._reporter.note(f"A pair's score is the model's probability of {classes[self._output]!r}")
 
     def __call__(self, lefts: Sequence[str], rights: Sequence[str], advance: Advance) -> NDArray[np.float64]:
         return (
-            self._predictor.predict([lefts, rights], (), advance)[:, self._output] if lefts else np.empty(0)
+            self._predictor.predict([lefts, rights], None, advance)[:, self._output] if lefts else np.empty(0)
         )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Advance
+from embedpipe.tables.extras import Features
 from embedpipe.trust.record import as_flags
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where a character stands for a word
@@ -74,7 +75,7 @@ def _bare(token: str) -> str:
 def key_words(
     predictor: Predictor,
     sides: Sequence[Sequence[str]],
-    extras: Sequence[Sequence[str]],
+    extras: Features | None,
     outputs: NDArray[np.float64],
     advance: Advance,
 ) -> list[str]:
@@ -93,7 +94,7 @@ def key_words(
         ]:
             owners = np.array([row for row, _ in trials])
             texts = list(zip(*(texts for _, texts in trials), strict=True))
-            changed = predictor.predict(texts, [[cells[row] for row in owners] for cells in extras])
+            changed = predictor.predict(texts, None if extras is None else extras[owners])
             effects = _effects(predictor.task.decision.decide(outputs[owners]), outputs[owners], changed)
             for row in np.unique(owners):
                 searches[row].learn(effects[owners == row])

@@ -13,9 +13,11 @@ from embedpipe.files import read_json, write_json
 from embedpipe.model.decision import Decision
 from embedpipe.review import review_folder, training_rows_file
 from embedpipe.tables.extras import ExtraColumn, category_hash
+from embedpipe.tables.label_reader import LabelReader
+from embedpipe.tables.numbers import unit_key
 from embedpipe.trust.calibration import Calibrator
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST, PIPELINE, REPORT, STEPS = "model.json", "pipeline.toml", "report.html", "training.jsonl"
 
 
@@ -42,9 +44,8 @@ class Member(_Record):
 class Columns(_Record):
     names: list[str]
     is_pair: bool
-    label: str
+    label: str | list[str]
     no_header: bool
-    relabel: dict[str, str] = {}
 
 
 class Evidence(_Record):
@@ -60,6 +61,7 @@ class StoredTask(_Record):
     kind: Literal["classify", "regress", "multilabel"]
     classes: list[str]
     columns: Columns
+    labels: LabelReader
     members: list[Member]
     feeders: list[Member] = []  # heads with no weight, whose predictions a member reads
     lexicon: str = ""  # a path
@@ -174,12 +176,34 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
-    """Before format 3, categories were stored as they are, and nothing says how a task fared."""
-    for task in content["tasks"].values() if content["format"] < 3 else ():
-        task["beats_baseline"] = True if task["metrics"] else None
-        for column in task.get("extras", ()):
-            column["categories"] = list(map(category_hash, column["categories"]))
+    for task in content["tasks"].values():
+        if content["format"] < 3:
+            _upgrade_to_3(task)
+        if content["format"] < 4:
+            _upgrade_to_4(task)
     return content
+
+
+def _upgrade_to_3(task: dict[str, Any]) -> None:
+    """Categories were stored as they are, and nothing said how a task fared."""
+    task["beats_baseline"] = True if task["metrics"] else None
+    for column in task.get("extras", ()):
+        column["categories"] = list(map(category_hash, column["categories"]))
+
+
+def _upgrade_to_4(task: dict[str, Any]) -> None:
+    """Labels had no reader, and an extra column dropped any currency or percent sign unrecorded."""
+    relabel = task["columns"].pop("relabel", {})
+    task["labels"] = {"kind": task["kind"], "relabel": relabel, "numbers": {"ignores_symbols": True}}
+    for column in task.get("extras", ()):
+        decimal = {".": "point", ",": "comma"}[column.pop("decimal_mark")]
+        order = {True: "dmy", False: "mdy", None: ""}[column.pop("day_first")]
+        column["numbers"] = {
+            "unit": unit_key(column.pop("unit")),
+            "decimal": {"value": decimal},
+            "ignores_symbols": True,
+        }
+        column["dates"], column["codes_by_spelling"] = {"order": {"value": order}}, True
 
 
 def damaged(path: Path, cause: str) -> InputError:

@@ -20,7 +20,7 @@ from embedpipe.model.manifest import SavedTask, read_manifest
 from embedpipe.model.neighbours import Neighbours
 from embedpipe.reporting import Advance, Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.tables.extras import extra_features
+from embedpipe.tables.extras import Features
 from embedpipe.tables.table import ROWS_PER_CHUNK
 from embedpipe.threads import prefetch
 from embedpipe.trust.drift import UsualTexts
@@ -67,7 +67,7 @@ class Predictor:
         if read_manifest(folder) != manifest:  # or heads of one model could meet the encoder of another
             raise InputError(f"{folder} was replaced while it was loading. Run the command again.")
 
-    def prepare(self, sides: Sequence[Sequence[str]], extras: Sequence[Sequence[str]] = ()) -> PendingRows:
+    def prepare(self, sides: Sequence[Sequence[str]], extras: Features | None) -> PendingRows:
         has_text = np.array([all(texts) for texts in zip(*sides, strict=True)], np.bool_)
         sides = [list(compress(side, has_text)) for side in sides]
         by_encoder = {
@@ -75,8 +75,8 @@ class Predictor:
             for name, embedder in self.embedders.items()
         }
         blocks = self._lexicon.blocks(sides) if self._lexicon else {}
-        if extras:
-            blocks[EXTRAS] = extra_features(self.task.extras, extras)[has_text]
+        if extras is not None:
+            blocks[EXTRAS] = extras[has_text]
         return PendingRows(has_text, by_encoder, blocks)
 
     def finish(self, pending: PendingRows, advance: Advance = lambda rows: None) -> Predicted:
@@ -95,13 +95,14 @@ class Predictor:
     def predict(
         self,
         sides: Sequence[Sequence[str]],
-        extras: Sequence[Sequence[str]],
+        extras: Features | None = None,
         advance: Advance = lambda rows: None,
     ) -> NDArray[np.float64]:
         """The outputs of one row or more, with the vectors of only a few in memory."""
         chunks = (slice(start, start + ROWS_PER_CHUNK) for start in range(0, len(sides[0]), ROWS_PER_CHUNK))
         pending = (
-            self.prepare(*([cells[rows] for cells in some] for some in (sides, extras))) for rows in chunks
+            self.prepare([side[rows] for side in sides], None if extras is None else extras[rows])
+            for rows in chunks
         )
         return np.vstack([self.finish(each, advance).outputs for each in prefetch(pending)])
 

@@ -104,7 +104,7 @@ class ExportGraph:
         graph = self._graph
         prepared, combined = graph.prepared[task], graph.fit.combined[task]
         return graph.fit.fitted(task) | {
-            **{name: prepared / f"{name}.json" for name in ("extras", "aim", "corrections")},
+            **{name: prepared / f"{name}.json" for name in ("labels", "extras", "aim", "corrections")},
             **{name: self._audits[task] / f"{name}.json" for name in ("audit", "suspects")},
             "results": graph.evaluated[task] / "results.json",
             "diagnosis": self._diagnoses[task] / "diagnosis.json",

@@ -50,11 +50,13 @@ class Graph:
 
     def _prepare(self, name: str) -> Node:
         task = self._pipeline.tasks[name]
-        paths = {"train": task.train, "valid": task.valid, "corrections": task.corrections}
-        files = {role: self._file(path) for role, path in paths.items() if path or role == "train"}
-        settings = task.model_dump(exclude={"encoders", "heads", "calibrate", "augment"}) | {
-            role: file.path.name for role, file in files.items()
-        }
+        first, *others = dict.fromkeys(map(self._file, task.train_files))
+        files = {"train": first} | {f"train {number}": file for number, file in enumerate(others, 2)}
+        paths = {"valid": task.valid, "corrections": task.corrections}
+        files |= {role: self._file(path) for role, path in paths.items() if path}
+        settings = task.model_dump(exclude={"encoders", "heads", "calibrate", "augment"})
+        settings |= {role: files[role].path.name for role in paths if role in files}
+        settings["train"] = [file.path.name for file in (first, *others)] if others else first.path.name
         splits = {"split_seed": self._pipeline.split_seed, "folds": self._pipeline.folds_of(name)}
         return Node("prepare", name, {"task": settings, **splits}, files)
 

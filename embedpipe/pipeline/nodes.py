@@ -12,9 +12,9 @@ STAGES = tuple(stage.value for stage in Stage)
 # Each step is a module in `stages`. Raise its version when the same inputs would give other outputs.
 # What only a model folder needs belongs to export, so that a sweep does not pay for it.
 _STEPS = {
-    "prepare": ("prepare", 4),
+    "prepare": ("prepare", 5),
     "augment": ("prepare", 1),
-    "adapt": ("adapt", 3),
+    "adapt": ("adapt", 4),
     "finetune": ("finetune", 2),
     "freeze": ("embed", 1),
     "embed": ("embed", 2),
@@ -28,7 +28,7 @@ _STEPS = {
     "audit": ("export", 2),
     "diagnose": ("export", 2),
     "usual": ("export", 2),
-    "export": ("export", 3),
+    "export": ("export", 4),
 }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from embedpipe.config.settings import Pipeline
+from embedpipe.errors import InputError
 from embedpipe.evaluation.answers import Answers
 from embedpipe.evaluation.metrics import Aim
 from embedpipe.files import read_json
@@ -49,6 +50,7 @@ class Run:
         for source in self.graph.sources():  # a wrong path shows before any work starts
             if isinstance(source, FileSource):
                 source.locate(self.runtime, download=False)
+        self.refuse_writing_among_data(self.runtime.artifacts, "--artifacts")
         if self.pipeline.heads.finetuned and not any(map(self.pipeline.trained_on, self.pipeline.tasks)):
             self.runtime.reporter.note(
                 "heads.finetuned is left out: no task reads an encoder that learnt it."
@@ -59,6 +61,16 @@ class Run:
             for node, outcome in self._build(list(missing), list(missing.values())):
                 self._record(node, outcome)
         return self
+
+    def refuse_writing_among_data(self, path: Path, option: str) -> None:
+        for source in self.graph.sources():
+            if isinstance(source, FileSource) and source.path.resolve() in (
+                path.resolve(),
+                *path.resolve().parents,
+            ):
+                raise InputError(
+                    f"{option} {path} is in the input folder, so a later run would read it. Move it out."
+                )
 
     def order(self, node: Node, download: bool) -> Order | None:
         """The node with its inputs found and digested, unless one is not there yet."""
@@ -82,9 +94,8 @@ class Run:
     def _umask(self, node: Node) -> int:
         if node not in self._umasks:
             needs = node.inputs.values()
-            umask = umask_for(
-                (need.path for need in needs if isinstance(need, FileSource)), self.runtime.artifacts
-            )
+            files = (file for need in needs if isinstance(need, FileSource) for file in need.files)
+            umask = umask_for(files, self.runtime.artifacts)
             for need in needs:
                 if isinstance(need, Output):
                     umask |= self._umask(need.node)

@@ -4,13 +4,14 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from embedpipe.digests import digest_file, digest_files, digest_value
+from embedpipe.digests import digest_files, digest_value
 from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.errors import InputError
 from embedpipe.files import atomic_file
 from embedpipe.privacy import PRIVATE, artifact_folder
 from embedpipe.runtime import Runtime
+from embedpipe.tables.folder import digest_of, files_of
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,17 @@ class FileSource:
     path: Path
 
     def locate(self, runtime: Runtime, download: bool) -> Path | None:
-        if not self.path.is_file():
-            cause = "is not a file" if self.path.exists() else "does not exist"
+        if not (self.path.is_file() or self.path.is_dir()):
+            cause = "is not a plain file" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {cause}. Check the path and, in a pipeline file, data_dir.")
         return self.path
 
     def digest(self, path: Path) -> str:
-        return digest_file(path)
+        return digest_of(path)
+
+    @property
+    def files(self) -> list[Path]:
+        return files_of(self.path)
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,10 @@ class EncoderSource:
 Source = FileSource | EncoderSource
 
 
-def keep_input(file: Path, artifacts: Path) -> Path:
-    """A lasting copy of a temporary file, for a pipeline to name."""
-    kept = artifact_folder(artifacts, "inputs", digest_file(file)) / file.name
-    with atomic_file(kept, umask=PRIVATE, replaced_umask=PRIVATE) as draft:
-        shutil.copyfile(file, draft)
+def keep_input(path: Path, artifacts: Path) -> Path:
+    """A lasting copy of a temporary file or folder, for a pipeline to name."""
+    kept = artifact_folder(artifacts, "inputs", digest_of(path)) / path.name
+    for file in files_of(path):
+        with atomic_file(kept / file.relative_to(path), umask=PRIVATE, replaced_umask=PRIVATE) as draft:
+            shutil.copyfile(file, draft)
     return kept

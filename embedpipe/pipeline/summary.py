@@ -45,7 +45,7 @@ def summarise(
         f"{len(train):,} training and {counted(len(valid), 'valid row')}",
         *([f"{counted(len(corrections), 'correction')} applied"] if corrections else []),
         *([f"f1 is that of {targets.classes[aim.positive]!r}"] if aim.metric == "f1" else []),
-        *(f"{column.name!r} is a {column.kind}" for column in extras),
+        *(f"{column.name!r} holds {column.reading}" for column in extras),
     ]
     counts = targets.rows_by_class(train)
     rows = {"train": len(train), "valid": len(valid), "skipped": skipped}

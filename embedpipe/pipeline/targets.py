@@ -115,14 +115,11 @@ def _classes(
     return names
 
 
-def numeric_targets(whole: LabelledRows, is_valid: NDArray[np.bool_], valid: LabelledRows | None) -> Targets:
-    """A file is read as a whole, since any row of it may settle its decimal mark."""
-    values = labels.numeric_targets(whole.labels, whole.numbers, whole.place)
-    if not np.ptp(train := values[~is_valid]):
+def numeric_targets(train: LabelledRows, valid: LabelledRows) -> Targets:
+    targets = Targets(np.array(train.labels, np.float64), np.array(valid.labels, np.float64))
+    if not np.ptp(targets.train):
         raise InputError(
-            f"{whole.place}: every training row has the value {train[0]:g}. "
+            f"{train.place}: every training row has the value {targets.train[0]:g}. "
             "A regression needs values that differ."
         )
-    if valid:
-        return Targets(train, labels.numeric_targets(valid.labels, valid.numbers, valid.place))
-    return Targets(train, values[is_valid])
+    return targets

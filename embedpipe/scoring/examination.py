@@ -1,7 +1,7 @@
 """Saved models on labelled rows that none of them trained on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.config import pipeline_file
+from embedpipe.config.section import as_list
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.evaluation.answers import Answers
 from embedpipe.evaluation.metrics import BY_KIND, Aim, metrics_of
@@ -20,11 +21,12 @@ from embedpipe.scoring.scorer import how_to_read
 from embedpipe.tables import labels, multilabel
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import UnreadableCells
-from embedpipe.tables.labelled import LabelledRows, read_labelled, usable
+from embedpipe.tables.folder import in_memory
+from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.repeats import load_hashes, row_hashes
 from embedpipe.tables.splits import hold_out_by_hash, unit_of
-from embedpipe.tables.table import ReadOptions
+from embedpipe.tables.table import Conventions, ReadOptions
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,9 @@ class Candidate(SavedTask):
             pipeline.tasks[self.name],
             TextColumns(self.task.columns.names, self.task.columns.is_pair),
         )
-        path = Path(pipeline.data_dir, task.train)
+        path = Path(pipeline.data_dir, task.train_files[0])
         table = open_table(path, path.name, ReadOptions.of(task), texts.names, Reporter())
-        sides = read_labelled(table, texts, task.label, "", task.where).sides
+        sides = read_labelled(table, texts, task.label_columns, "", task.where).sides
         share = 0 if task.valid or task.group or task.time else task.valid_share
         units = [unit_of(row) for row in zip(*sides, strict=True)]
         is_valid = hold_out_by_hash(
@@ -71,14 +73,14 @@ class Candidate(SavedTask):
         truths = self._truths(rows, keys, runtime.reporter)
         predictor = Predictor(self, runtime)
         with runtime.reporter.progress(f"Scoring with {self.folder}", len(rows)) as advance:
-            outputs = predictor.predict(rows.sides, rows.extras, advance)
-        UnreadableCells(task.extras).count(rows.extras).warn(rows.file, runtime.reporter)
+            outputs = predictor.predict(rows.sides, rows.extra_features(), advance)
+        UnreadableCells(rows.extra_columns).count(rows.extras).warn(rows.file, runtime.reporter)
         aim = Aim(task.kind, metric, keys.index(key) if (key := labels.label_key(positive)) in keys else 1)
         return task.decision.answers(aim, truths, outputs)
 
     def _truths(self, rows: LabelledRows, keys: list[str], reporter: Reporter) -> NDArray[np.generic]:
         if self.task.kind == "regress":
-            return labels.numeric_targets(rows.labels, rows.numbers, rows.place)
+            return np.array(rows.labels, np.float64)
         is_multilabel = self.task.kind == "multilabel"
         given = dict.fromkeys(multilabel.every_label(rows.labels) if is_multilabel else rows.labels)
         unknown = [label for label in given if labels.label_key(label) not in keys]
@@ -102,8 +104,9 @@ class Paper:
     file: Path
     options: ReadOptions
     texts: TextColumns | None
-    label: str
+    label: Sequence[str]
     where: Mapping[str, Sequence[str]]
+    conventions: Conventions
 
 
 def examine(
@@ -142,14 +145,17 @@ def _read(candidates: Sequence[Candidate], paper: Paper, reporter: Reporter) -> 
     """Each reads its own columns, of the rows that all can read. The first says what the labels are."""
     first = candidates[0].task
     readings = [how_to_read(each.task, paper.texts, paper.options, each.place) for each in candidates]
-    label, (texts, options), read = paper.label or first.columns.label, readings[0], []
+    label, (texts, options), read = paper.label or as_list(first.columns.label), readings[0], []
+    classes = [name for each in candidates for name in each.task.classes]
     with rereadable_file(paper.file) as (path, name):
-        table = open_table(path, name, options, [*texts.names, label], reporter)
-        for candidate, (texts, _) in zip(candidates, readings, strict=True):
-            rows = read_labelled(table, texts, label, "", paper.where, candidate.extra_columns)
-            names = first.columns.relabel
-            if first.kind == "multilabel":
-                rows, names = replace(rows, labels=multilabel.tidy(rows.labels, names)), {}
-            read.append(usable(rows, texts, names, reporter))
+        table = open_table(path, name, options, [*texts.names, *label], reporter)
+        needed = [column for texts, _ in readings for column in texts.names]
+        needed += [column for each in candidates for column in each.extra_columns]
+        table = in_memory(table, [*needed, *label, *paper.where])
+    for candidate, (texts, _) in zip(candidates, readings, strict=True):
+        rows = with_texts(read_labelled(table, texts, label, "", paper.where, candidate.extra_columns), texts)
+        reader = first.labels.for_file(rows, table, first.classes, paper.conventions.decimal)
+        rows = reader.read(rows, classes, reporter)
+        read.append(rows.with_extra_columns(candidate.task.extras, table, paper.conventions))
     shared = set.intersection(*(set(rows.numbers) for rows in read))
     return [rows.where(number in shared for number in rows.numbers) for rows in read]

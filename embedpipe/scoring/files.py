@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from embedpipe.digests import digest_file, digest_files, digest_value
 from embedpipe.errors import counted, listing
 from embedpipe.reporting import Reporter
 from embedpipe.scoring.target import Target
 from embedpipe.scoring.work import Source
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.folder import table_files
+from embedpipe.tables.folder import digest_of
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.table import ReadOptions
 
@@ -24,7 +23,7 @@ class InputFile:
     reading: object  # what decides which texts its bytes become
 
     def has_changed(self) -> bool:
-        return _digest(self.path) != self.digest
+        return digest_of(self.path) != self.digest
 
 
 @contextmanager
@@ -37,7 +36,7 @@ def open_input(
     extras: Sequence[str] = (),
 ) -> Iterator[InputFile]:
     with rereadable_file(file) as (path, name):
-        digest = _digest(path)
+        digest = digest_of(path)
         table = open_table(
             path.absolute(), name, options, texts.names, reporter
         )  # Ray reads it from elsewhere
@@ -47,7 +46,3 @@ def open_input(
         header = ", no header" * options.no_header
         reporter.note(f"{table.name}: {table.form}{header}; {counted(table.rows, 'row')}; texts from {names}")
         yield InputFile(path, digest, source, [asdict(options), sorted(texts.names), source.sides])
-
-
-def _digest(path: Path) -> str:
-    return digest_value(digest_files(path, table_files(path))) if path.is_dir() else digest_file(path)

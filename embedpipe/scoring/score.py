@@ -16,7 +16,9 @@ from embedpipe.scoring.stream import Streamed, stream
 from embedpipe.scoring.target import Target
 from embedpipe.scoring.work import CARGO_FOLDER, Cargo
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.table import ReadOptions
+from embedpipe.tables.extras import for_stream
+from embedpipe.tables.folder import files_of
+from embedpipe.tables.table import Conventions, ReadOptions
 
 
 def score_file(
@@ -28,6 +30,7 @@ def score_file(
     asked: Asked,
     runtime: Runtime,
     ray: OnRay | None = None,
+    conventions: Conventions | None = None,
 ) -> Streamed:
     asked.check(saved.task, saved.place)
     texts, options = how_to_read(saved.task, texts, options, saved.place)
@@ -39,15 +42,15 @@ def score_file(
         checked.sources = [file, training_rows]  # the output quotes them
         files[f"../{CARGO_FOLDER}{REVIEW_SUFFIX}/{training_rows_file(saved.name)}"] = training_rows
 
-    def load(folder: Path, runtime: Runtime) -> Scorer:
-        return Scorer(Predictor(saved.moved_to(folder), runtime), asked, runtime.reporter)
+    with open_input(file, options, texts, target, runtime.reporter, saved.extra_columns) as opened:
+        extras = for_stream(saved.task.extras, opened.source.table, conventions or Conventions())
 
-    with (
-        open_input(file, options, texts, target, runtime.reporter, saved.extra_columns) as opened,
-        engines(ray, runtime) as start,
-    ):
-        scorer = load(saved.folder, runtime)
-        return stream(opened, checked, scorer, start(opened.source, scorer, Cargo(files, load)), runtime)
+        def load(folder: Path, runtime: Runtime) -> Scorer:
+            return Scorer(Predictor(saved.moved_to(folder), runtime), extras, asked, runtime.reporter)
+
+        with engines(ray, runtime) as start:
+            scorer = load(saved.folder, runtime)
+            return stream(opened, checked, scorer, start(opened.source, scorer, Cargo(files, load)), runtime)
 
 
 def _refuse_training_file(saved: SavedTask, out: Path) -> None:
@@ -56,9 +59,8 @@ def _refuse_training_file(saved: SavedTask, out: Path) -> None:
         pipeline = pipeline_file.load(saved.folder / PIPELINE)
     except (InputError, OSError):  # scoring does not need that file
         return
-    files = [
-        Path(pipeline.data_dir, name) for task in pipeline.tasks.values() for name in (task.train, task.valid)
-    ]
+    names = [name for task in pipeline.tasks.values() for name in (*task.train_files, task.valid) if name]
+    files = [file for name in names for file in files_of(Path(pipeline.data_dir, name))]
     if any(file.is_file() and file.samefile(out) for file in files):
         raise InputError(
             f"--out {out} holds the labelled rows of {saved.folder}, so it is left as it is. Choose another "

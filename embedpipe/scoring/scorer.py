@@ -1,5 +1,6 @@
 """The work of `score`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.scoring.columns import Asked, Predictions, explanations
 from embedpipe.scoring.work import Cells, Columns, Values, Work
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import UnreadableCells
+from embedpipe.tables.extras import ExtraColumn, Features, UnreadableCells, extra_features
 from embedpipe.tables.table import FLAG, ReadOptions, Table
 from embedpipe.trust.drift import UNUSUAL_SHARE, has_drifted
 
@@ -33,7 +34,8 @@ def how_to_read(
 
 @dataclass(frozen=True)
 class _Chunk:
-    cells: Cells
+    sides: list[list[str]]
+    extras: Features | None
     pending: PendingRows
 
 
@@ -42,7 +44,10 @@ class Scorer(Work):
 
     label, empty_rows_get = "Scoring", "an empty prediction"
 
-    def __init__(self, predictor: Predictor, asked: Asked, reporter: Reporter) -> None:
+    def __init__(
+        self, predictor: Predictor, extras: Sequence[ExtraColumn], asked: Asked, reporter: Reporter
+    ) -> None:
+        """`extras` are the model's extra columns, as they read this table."""
         self._predictor, self._reporter, self.embedders = (
             predictor,
             reporter,
@@ -51,13 +56,21 @@ class Scorer(Work):
         self._predictions = Predictions.plan(asked, predictor, reporter)
         self._explains = asked.explain
         self._neighbours = predictor.neighbours(reporter) if asked.explain else None
-        self._unreadable = UnreadableCells(predictor.task.extras)
+        self._extras, self._unreadable = extras, UnreadableCells(extras)
         self._rows = self._unusual_rows = self._rows_for_review = 0
 
     @property
     def identity(self) -> object:
         saved, precisions = self._predictor.saved, [embedder.spec.precision for embedder in self.embedders]
-        return [saved.manifest.model_dump(), saved.name, precisions, self._explains, bool(self._neighbours)]
+        extras = [column.model_dump() for column in self._extras]
+        return [
+            saved.manifest.model_dump(),
+            saved.name,
+            precisions,
+            extras,
+            self._explains,
+            bool(self._neighbours),
+        ]
 
     def fields(self) -> list[pa.Field]:
         task = self._predictor.task
@@ -68,10 +81,11 @@ class Scorer(Work):
         ]
 
     def prepare(self, cells: Cells) -> _Chunk:
-        return _Chunk(cells, self._predictor.prepare(cells.sides, cells.extras))
+        extras = extra_features(self._extras, cells.extras)
+        return _Chunk(cells.sides, extras, self._predictor.prepare(cells.sides, extras))
 
     def finish(self, pending: _Chunk, advance: Advance) -> Values:
-        predictor, cells = self._predictor, pending.cells
+        predictor = self._predictor
         predicted = predictor.finish(pending.pending, (lambda rows: None) if self._explains else advance)
         values = {"outputs": predicted.outputs, "cut": predicted.cut, "unusual": np.zeros_like(predicted.cut)}
         for encoder, usual in predictor.usual_texts.items():
@@ -81,7 +95,7 @@ class Scorer(Work):
                 predicted.vectors, predicted.has_text
             )
         if self._explains:
-            words = key_words(predictor, cells.sides, cells.extras, predicted.outputs, advance)
+            words = key_words(predictor, pending.sides, pending.extras, predicted.outputs, advance)
             values["key_words"] = np.array(words, str)
         return values
 

@@ -18,7 +18,8 @@ from embedpipe.privacy import PRIVATE, artifact_folder, restrict, umask_for
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.tables.earlier_output import OutputKind
-from embedpipe.tables.reading import files_of, is_stream
+from embedpipe.tables.folder import files_of
+from embedpipe.tables.reading import is_stream
 from embedpipe.tables.table import Table, name_key
 from embedpipe.tables.writing import format_of
 

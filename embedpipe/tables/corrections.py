@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,12 @@ from embedpipe.errors import InputError, suggest
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables import labels, multilabel
 from embedpipe.tables.formulas import unguarded
+from embedpipe.tables.label_layout import LabelLayout
+from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
+from embedpipe.tables.numbers import readings
 from embedpipe.tables.reading import open_table
-from embedpipe.tables.table import ReadOptions, Table, cells, name_key
+from embedpipe.tables.table import ReadOptions, Table, cells, chunked, name_key, text_schema
 
 DROP = "(drop)"
 AS_LISTED = "label_as_listed"  # it tells an edit of `label` from a change to the data since
@@ -41,11 +44,11 @@ def open_corrections(path: Path, reporter: Reporter) -> Table:
 
 
 def correct(
-    rows: LabelledRows, file_rows: int, table: Table, task: str, kind: str, reporter: Reporter
+    rows: LabelledRows, file_rows: int, table: Table, task: str, reader: LabelReader, reporter: Reporter
 ) -> tuple[LabelledRows, list[dict[str, Any]]]:
     """The corrected rows, and a line for each row that a person has settled."""
     places = {number: place for place, number in enumerate(rows.numbers)}
-    read = _Numbers(rows) if kind == "regress" else _Classes(rows, is_multilabel=kind == "multilabel")
+    read = _Numbers(rows, reader) if reader.kind == "regress" else _Classes(rows, reader)
     edits, settled = list(_edits(table, task, file_rows)), dict[int, str]()
     # These rows are not in use now, but may be again.
     lines = {
@@ -54,7 +57,7 @@ def correct(
         if edit.row not in places
     }
     edits = [edit for edit in edits if edit.row in places]
-    written = read.written([edit for edit in edits if name_key(edit.label) != DROP], table.name)
+    written = read.written([edit for edit in edits if name_key(edit.label) != DROP], table)
     for edit in edits:
         place, label = places[edit.row], written.get(edit.label, DROP)
         if not edit.is_explicit and label != DROP and read.is_same(place, label):
@@ -120,18 +123,50 @@ def _check_text(edit: Edit, texts: list[str], file: str, data_file: str) -> None
         )
 
 
+def _read(edits: list[Edit], table: Table, reader: LabelReader, classes: Collection[str]) -> dict[str, str]:
+    """The label that each edit stands for. They are read as a later file is, but are already relabelled."""
+    if not edits:
+        return {}
+    column, typed = "correct_label", [edit.label for edit in edits]
+    schema = text_schema([column])
+    has_fractions = any("label" in name_key(name) for name in table.stored_fractions)
+    edited = replace(
+        table,
+        schema=schema,
+        rows=len(edits),
+        chunks=lambda: chunked(zip(typed), schema),
+        stored_fractions=[column] if has_fractions else [],
+        class_names={},
+    )
+    numbers = reader.numbers
+    if numbers.unit == "%":  # the list shows percentages without their sign
+        numbers = numbers.model_copy(update={"unit": "", "ignores_symbols": True})
+    # The list shows labels, whatever form the data has.
+    layout = LabelLayout(separator="|" if reader.kind == "multilabel" else "")
+    reader = reader.model_copy(update={"relabel": {}, "layout": layout, "numbers": numbers})
+    rows = LabelledRows(table.name, column, [edit.row for edit in edits], [], typed, [""] * len(edits), [])
+    read = reader.for_file(rows, edited, classes, "auto").labels_by_cell(rows, classes)
+    if gap := next((edit for edit in edits if edit.label not in read), None):
+        raise InputError(
+            f"{table.name}: data row {gap.row:,} gets {gap.label[:40]!r}, which is no label. "
+            f"Give one, or {DROP}."
+        )
+    return read
+
+
 class _Classes:
     """A correction must name classes that the data has, or a slip of the pen would make a new one."""
 
-    def __init__(self, rows: LabelledRows, is_multilabel: bool) -> None:
-        self.labels, self._is_multilabel = rows.labels, is_multilabel
+    def __init__(self, rows: LabelledRows, reader: LabelReader) -> None:
+        self.labels, self._reader, self._is_multilabel = rows.labels, reader, reader.kind == "multilabel"
         known = dict.fromkeys(label for cell in dict.fromkeys(rows.labels) for label in self._split(cell))
         # A spreadsheet saves 007 as 7.
         self._known = {labels.label_key(label.lstrip("0")): label for label in known if label.isdigit()}
         self._known |= {labels.label_key(label): label for label in known}
 
-    def written(self, edits: list[Edit], file: str) -> dict[str, str]:
-        return {edit.label: self._written(edit, file) for edit in edits}
+    def written(self, edits: list[Edit], table: Table) -> dict[str, str]:
+        read = _read(edits, table, self._reader, self._known)
+        return {edit.label: self._written(read[edit.label], edit.row, table.name) for edit in edits}
 
     def is_same(self, place: int, label: str) -> bool:
         old, new = (set(map(labels.label_key, self._split(each))) for each in (self.labels[place], label))
@@ -140,14 +175,12 @@ class _Classes:
     def shown(self, label: str) -> str:
         return multilabel.as_cell(self._split(label)) if self._is_multilabel else label
 
-    def _written(self, edit: Edit, file: str) -> str:
-        names = [edit.label]
-        if self._is_multilabel and labels.label_key(edit.label) not in self._known:
-            names = self._split(multilabel.tidy([edit.label], {})[0])
+    def _written(self, label: str, row: int, file: str) -> str:
+        names = self._split(label)
         for name in names:
             if labels.label_key(name) not in self._known:
                 raise InputError(
-                    f"{file}: data row {edit.row:,} gets the label {name[:40]!r}, which no row of the data "
+                    f"{file}: data row {row:,} gets the label {name[:40]!r}, which no row of the data "
                     f"has. {suggest(name, dict.fromkeys(self._known.values()))} Or add it to the data."
                 )
         return "\n".join(self._known[labels.label_key(name)] for name in names) or multilabel.NO_LABELS
@@ -157,22 +190,17 @@ class _Classes:
 
 
 class _Numbers:
-    """Each file has its own decimal mark, so both are written out plainly."""
+    def __init__(self, rows: LabelledRows, reader: LabelReader) -> None:
+        self.labels, self._reader = rows.labels, reader
 
-    def __init__(self, rows: LabelledRows) -> None:
-        self.labels = list(map(_plain, labels.numeric_targets(rows.labels, rows.numbers, rows.place)))
-
-    def written(self, edits: list[Edit], file: str) -> dict[str, str]:
-        given = [edit.label for edit in edits]
-        values = labels.numeric_targets(given, [edit.row for edit in edits], file)
-        return dict(zip(given, map(_plain, values), strict=True))
+    def written(self, edits: list[Edit], table: Table) -> dict[str, str]:
+        return _read(edits, table, self._reader, ())
 
     def is_same(self, place: int, label: str) -> bool:
         return math.isclose(float(self.labels[place]), float(label), rel_tol=1e-6, abs_tol=1e-9)
 
     def shown(self, label: str) -> str:
-        return f"{float(label):.12g}"
-
-
-def _plain(value: float) -> str:
-    return f"{value:.17e}"
+        """The next training reads it back. Where the data has decimal commas, 1.785 would then be 1785."""
+        text = f"{float(label):.12g}"
+        is_unclear = self._reader.numbers.decimal.value == "comma" and len(set(readings(text).values())) > 1
+        return f"{text}0" if is_unclear else text

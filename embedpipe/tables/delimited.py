@@ -11,9 +11,10 @@ from itertools import islice
 import pyarrow as pa
 
 from embedpipe.errors import InputError
-from embedpipe.reporting import Code, Reporter
+from embedpipe.reporting import Reporter
 from embedpipe.tables.formulas import unguarded, unguarded_column
-from embedpipe.tables.grid import Grid, RaggedRowError, Row, header_candidates, named, survey, top_rows
+from embedpipe.tables.grid import Grid, RaggedRowError, survey
+from embedpipe.tables.header import Row, header_candidates, named, top_rows
 from embedpipe.tables.lines import Lines, too_large
 from embedpipe.tables.table import MAX_CELL_CHARACTERS, ReadOptions, Table, text_schema
 
@@ -78,20 +79,20 @@ def open_delimited(lines: Lines, options: ReadOptions, wanted: Sequence[str], re
         separator = declared[1] if declared else _detect_separator(sample, wanted, options.no_header)
 
     def read_as(dialect: Dialect) -> Grid:
-        return survey(
-            lines.name, partial(dialect.rows, lines, lines.name, skipped), wanted, options.no_header
-        )
+        read = partial(dialect.rows, lines, lines.name, skipped)
+        return survey(lines.name, read, wanted, options.no_header, separator)
 
     if options.quote == "auto":
         usual = Dialect(separator, space_before_quote=_is_spaced(sample[skipped:], separator))
         dialect, grid = _settle_quoting(usual, read_as, wanted)
-        _warn_of_stray_quotes(grid, separator, reporter)
+        grid.inspection.check_quotes(reporter)
     else:
         dialect = Dialect(separator, _character("--quote", options.quote, {"none": "", "": ""}))
         if dialect.quote == separator:
             raise InputError("--quote and --separator are the same character. Change one of them.")
         grid = read_as(dialect)
-    return _without_guards(grid.table(str(dialect), reporter))
+    grid.inspection.check_line_breaks()
+    return replace(_without_guards(grid.table(str(dialect), reporter)), has_semicolons=separator == ";")
 
 
 def _without_guards(table: Table) -> Table:
@@ -118,7 +119,9 @@ def _detect_separator(sample: list[str], wanted: Sequence[str], no_header: bool)
     headers = [
         (named(row, wanted), -line, len(row), separator == _ONE_COLUMN, separator)
         for separator in (() if no_header else _SEPARATORS.values())
-        for line, row in header_candidates(top_rows(Dialect(separator).rows(sample, "", strict=False)))
+        for line, row in header_candidates(
+            top_rows(Dialect(separator).rows(sample, "", strict=False)), wanted
+        )
     ]
     if headers and (best := max(headers))[0]:
         return best[-1]
@@ -170,14 +173,3 @@ def _settle_quoting(
 
 def _doubles_quotes(plain: Grid) -> bool:
     return any(_PROPERLY_QUOTED.fullmatch(cell) for _, row in plain.read() for cell in row)
-
-
-def _warn_of_stray_quotes(grid: Grid, separator: str, reporter: Reporter) -> None:
-    """Two stray quotes make valid CSV. The sign is that each line between them has the shape of a row."""
-    lines = [line for _, row in grid.spanning for line in separator.join(row).split("\n")]
-    if len(lines) > 2 and {line.count(separator) for line in lines} == {len(grid.columns) - 1} != {0}:
-        reporter.warn(
-            Code.STRAY_QUOTES,
-            f"{grid.name}, line {grid.spanning[0][0]:,}: a quoted cell holds lines that look like rows. "
-            "If they are rows, double the stray quotes, or pass --quote none.",
-        )

@@ -1,6 +1,7 @@
 """Frames, series and lists as tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from os import PathLike
 from typing import Any
 
@@ -58,7 +59,14 @@ def frame_table(frame: pd.DataFrame, name: str, wanted: Sequence[str]) -> Table:
             texts = [as_texts(column.iloc[start : start + ROWS_PER_CHUNK]) for column in columns]
             yield pa.Table.from_arrays([pa.array(each, pa.string()) for each in texts], schema=schema)
 
-    return Table(name, schema, len(frame), "a frame", chunks)
+    fractions = [names[place] for place in places if _has_fractions(frame.iloc[:, place])]
+    return Table(name, schema, len(frame), "a frame", chunks, stored_fractions=fractions)
+
+
+def _has_fractions(column: "pd.Series[Any]") -> bool:
+    if column.dtype != object:
+        return pd.api.types.is_float_dtype(column)
+    return any(isinstance(value, float | Decimal) for value in column.dropna())
 
 
 def column_of(frame: pd.DataFrame, column: str) -> "pd.Series[Any]":

@@ -1,17 +1,15 @@
-"""Finding the header and the data among the rows of a text file or a sheet."""
+"""The header and the data among the rows of a text file or a sheet."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, islice
+from dataclasses import dataclass
+from itertools import chain
 
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables.formulas import unguarded
-from embedpipe.tables.table import Table, check_width, chunked, name_key, positions, text_schema
+from embedpipe.tables.damage import Inspection
+from embedpipe.tables.header import Row, filled, find_header, top_rows, with_survey_rows
+from embedpipe.tables.table import Table, check_width, chunked, positions, text_schema
 
-Row = tuple[int, list[str]]  # the line that it starts on, and its cells
-
-ROWS_ABOVE_HEADER = 30
 _MOST_TITLE_ROWS = 2  # more than these above a header may well be data
 
 
@@ -26,17 +24,22 @@ class Grid:
     name: str
     read: Callable[[], Iterator[Row]]
     columns: list[str]
-    header_line: int  # 0 if there is no header
+    header_line: int  # the last, if the header has several rows; 0 if there is none
     titles: int
+    inspection: Inspection
+    has_survey_rows: bool = False
     rows: int = 0
     empty_rows: int = 0
     short_rows: int = 0
     first_short_line: int = 0
-    spanning: list[Row] = field(default_factory=list)  # the first few rows that hold a line break
 
     def table(self, form: str, reporter: Reporter) -> Table:
-        form += f", header on line {self.header_line}" if self.titles else ""
-        form += f", {counted(self.empty_rows, 'empty row')} left out" if self.empty_rows else ""
+        if self.has_survey_rows:
+            form += f", with a survey's header down to line {self.header_line}"
+        elif self.titles:
+            form += f", header on line {self.header_line}"
+        if self.empty_rows:
+            form += f", {counted(self.empty_rows, 'empty row')} left out"
         if self.titles > _MOST_TITLE_ROWS:
             reporter.warn(
                 Code.LATE_HEADER,
@@ -59,74 +62,41 @@ class Grid:
                 yield row if len(row) == width else (row + [""] * width)[:width]
 
 
-def survey(name: str, read: Callable[[], Iterator[Row]], wanted: Sequence[str], no_header: bool) -> Grid:
-    """Check and count the rows of delimited text."""
+def survey(
+    name: str, read: Callable[[], Iterator[Row]], wanted: Sequence[str], no_header: bool, separator: str = ""
+) -> Grid:
+    """Check and count the rows. Those of a sheet have no `separator`, and cannot be broken."""
     rows = read()
     top = top_rows(rows)
     if not top:
         raise InputError(f"{name} is empty. Give a table with a header row.")
-    header_line, columns = (0, positions(len(top[0][1]))) if no_header else find_header(top, wanted)
+    header = (0, positions(len(top[0][1]))) if no_header else find_header(top, wanted)
+    header_line, columns = header if no_header else with_survey_rows(header, top, wanted)
     width = len(columns)
     check_width(width, name)
-    grid = Grid(
-        name, read, columns, header_line, sum(line < header_line and _filled(row) > 0 for line, row in top)
-    )
+    named_width = max((place for place, column in enumerate(columns, 1) if column.strip()), default=width)
+    titles = sum(line < header[0] and filled(row) > 0 for line, row in top)
+    inspection = Inspection(name, named_width, separator)
+    grid = Grid(name, read, columns, header_line, titles, inspection, header_line != header[0])
     for line, row in chain(top, rows):
         if line <= header_line or not _is_data(row, width):
             grid.empty_rows += line > header_line
             continue
         grid.rows += 1
-        if len(grid.spanning) < 20 and "\n" in "".join(row):
-            grid.spanning.append((line, row))
+        if separator:
+            inspection.add(line, row)
         if len(row) == width:
             continue
         # With no header to trust, a short row may as well mean that the separator is wrong.
-        if _filled(row[width:]) or (no_header and len(row) < width):
+        if filled(row[width:]) or (no_header and len(row) < width):
             raise RaggedRowError(
                 f"{name}, line {line:,}: this row has {counted(len(row), 'cell')}, but the "
                 f"{'first row' if no_header else 'header'} has {width}. Put quotes around a text that holds "
-                "the separator, or pass --separator (none for a single column) or --quote."
+                "the separator or a line break, or pass --separator (none for a single column) or --quote."
             )
-        if len(row) < width and _filled(columns[len(row) :]):
+        if len(row) < named_width:
             grid.short_rows, grid.first_short_line = grid.short_rows + 1, grid.first_short_line or line
     return grid
-
-
-def top_rows(rows: Iterator[Row]) -> list[Row]:
-    """The rows that could be the header, with the empty ones between them."""
-    first = next((row for row in rows if _filled(row[1])), None)
-    return [first, *islice(rows, ROWS_ABOVE_HEADER)] if first else []
-
-
-def find_header(top: Sequence[Row], wanted: Sequence[str]) -> Row:
-    """The row that names the most of the wanted columns, or else the first that is not a title."""
-    usual = sorted(_filled(row) for _, row in top if _filled(row))
-    typical = usual[len(usual) // 2]
-    plain = next(row for row in top if _filled(row[1]) >= min(typical, 2))
-    best = max(header_candidates(top), key=lambda row: named(row[1], wanted))
-    return best if named(best[1], wanted) else plain
-
-
-def header_candidates(top: Sequence[Row]) -> Iterator[Row]:
-    """The first row, and those that only titles precede. Data can spell a column's name by chance."""
-    widest_above, after_gap = 0, False
-    for index, (line, row) in enumerate(top):
-        filled = _filled(row)
-        has_words = not all(cell.strip().isdigit() for cell in row if cell.strip())
-        if filled and (
-            index == 0 or (has_words and (filled > widest_above or after_gap or widest_above == 1))
-        ):
-            yield line, row
-        widest_above, after_gap = max(widest_above, filled), not filled
-
-
-def named(row: Sequence[str], wanted: Sequence[str]) -> int:
-    """How many of the wanted columns a row names."""
-    return len({name_key(unguarded(cell)) for cell in row if len(cell) < 1000} & set(map(name_key, wanted)))
-
-
-def _filled(row: Sequence[str]) -> int:
-    return sum(1 for cell in row if cell.strip())
 
 
 def _is_data(row: list[str], width: int) -> bool:

@@ -1,4 +1,4 @@
-"""From label cells to classes or to a numeric target."""
+"""From labels to classes."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 
 from embedpipe.errors import InputError, listing, suggest
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables.numbers import UNIT, is_number, parse_numbers, without_unit
 from embedpipe.tables.table import name_key
 
 MAX_CLASSES = 2_000
-_MOST_NUMERIC_CLASSES = 20
 YES = {"1", "true", "yes", "y", "positive", "pos"}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?)")
 
@@ -28,52 +26,11 @@ def label_key(label: str) -> str:
     return name_key(_spelling(label))
 
 
-def relabel(labels: Sequence[str], names: Mapping[str, str]) -> list[str]:
-    renamed = {label_key(old): new.strip() for old, new in names.items()}
-    distinct = {label: renamed.get(label_key(label), label) for label in set(labels)}
-    return [distinct[label] for label in labels]
-
-
 def check_relabelled(labels: Sequence[str], names: Mapping[str, str], place: str) -> None:
     known = {label_key(label): label for label in dict.fromkeys(labels) if label}
     for old in names:
         if label_key(old) not in known:
             raise InputError(f"{place} has no label {old!r} to relabel. {suggest(old, known.values())}")
-
-
-def infer_kind(labels: Sequence[str], place: str) -> str:
-    distinct = list(dict.fromkeys(labels))
-    words = [label for label in distinct if not is_number(label)]
-    if len(words) > _MOST_NUMERIC_CLASSES and all(is_number(without_unit(word)) for word in words):
-        raise InputError(
-            f"{place} holds amounts such as {words[0]!r}. Pass --kind regress to predict their number, "
-            "or --kind classify if every value is a class."
-        )
-    if len(words) > 3:
-        return "classify"
-    numbers = set(parse_numbers(distinct, place).values())
-    are_whole, are_many = all(number.is_integer() for number in numbers), len(numbers) > _MOST_NUMERIC_CLASSES
-    if not words:
-        return "classify" if are_whole and not are_many else "regress"
-    if are_many and (not are_whole or len(numbers) > len(labels) / 5):
-        raise InputError(
-            f"{place} holds numbers, but also {listing(words)}. Drop those rows with "
-            f"--relabel {words[0] + '='!r}, or pass --kind classify if every value is a class."
-        )
-    return "classify"
-
-
-def numeric_targets(labels: Sequence[str], rows: Sequence[int], place: str) -> NDArray[np.float64]:
-    if len({unit.strip() for label in set(labels) for unit in UNIT.findall(label)}) == 1:
-        labels = list(map(without_unit, labels))
-    values = parse_numbers(labels, place)
-    for label, row in zip(labels, rows, strict=True):
-        if label not in values or abs(values[label]) > 1e30:  # LightGBM keeps targets in float32
-            raise InputError(
-                f"{place}, data row {row:,}: {label[:40]!r} is not a number within ±1e30. "
-                f"Correct it, drop such rows with --relabel {label[:40] + '='!r}, or pass --kind classify."
-            )
-    return np.array([values[label] for label in labels], np.float64)
 
 
 def class_names(labels: Sequence[str], place: str, reporter: Reporter) -> dict[str, str]:

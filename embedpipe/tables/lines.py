@@ -4,7 +4,6 @@ import gzip
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from embedpipe.errors import InputError
@@ -19,23 +18,35 @@ class Lines:
     is_gzip: bool
 
     def __iter__(self) -> Iterator[str]:
-        number = 0
+        for number, line in self.pieces(MAX_CELL_CHARACTERS + 1):
+            if len(line) > MAX_CELL_CHARACTERS:
+                raise too_large(self.name, number)
+            yield line
+
+    def pieces(self, size: int) -> Iterator[tuple[int, str]]:
+        """Each line with its number. One of more than `size` characters comes in several pieces."""
+        number = 1
         try:
             with (gzip.open if self.is_gzip else open)(
                 self.path, "rt", encoding=self.encoding, newline=""
             ) as file:
-                for number, line in enumerate(iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), ""), 1):
-                    if len(line) > MAX_CELL_CHARACTERS:
-                        raise too_large(self.name, number)
-                    yield line.removeprefix("\ufeff") if number == 1 else line
+                piece = file.readline(size).removeprefix("\ufeff")
+                while piece:
+                    yield number, piece
+                    number += piece[-1] in "\r\n"
+                    piece = file.readline(size)
         except LookupError:
             raise InputError(f"--encoding {self.encoding} is unknown. Try utf-8, cp1252 or utf-16.") from None
         except UnicodeError as error:
             # The decoder works a block ahead of the lines that it has given.
             passed = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            raise self.undecodable(number + len((passed + b".").splitlines())) from None
+            raise self.undecodable(number - 1 + len((passed + b".").splitlines())) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{self.name} is a damaged or cut gzip file ({error}). Get it again.") from None
+
+    def start(self) -> str:
+        """The start of the first line that is not blank."""
+        return next((piece.strip() for _, piece in self.pieces(1000) if piece.strip()), "")
 
     def undecodable(self, line: int) -> InputError:
         return InputError(

@@ -1,29 +1,48 @@
-"""Numbers and dates as people write them."""
+"""Numbers as people write them: with either decimal mark, a currency, a unit or a fixed phrase."""
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from hashlib import blake2b
+from typing import NamedTuple, Self
 
-import numpy as np
-from numpy.typing import NDArray
+from pydantic import Field
 
 from embedpipe.errors import InputError
+from embedpipe.tables.conventions import Convention, Evidence, Origin, Stored, gather, settle
+from embedpipe.tables.gaps import is_gap
+from embedpipe.tables.table import Table
+
+_SPACES = " \u00a0\u202f"
 
 
 def _style(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{thousands} \u00a0\u202f'\u2019]\d{{3}})+"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands}{_SPACES}'\u2019]\d{{3}})+"
+    in_lakhs = r"[1-9]\d?(?:,\d\d)+,\d{3}" if decimal == "." else "(?!)"
     return re.compile(
-        rf"([+\u2212-]?)(?=[{decimal}]?\d)({whole})?(?:[{decimal}](\d*))?([eE][+-]?\d+)?", re.ASCII
+        rf"([+\u2212-]?)(?=[{decimal}]?\d)(\d+|{grouped}|{in_lakhs})?(?:[{decimal}](\d*))?([eE][+-]?\d+)?",
+        re.ASCII,
     )
 
 
-_STYLES = {".": _style(".", ","), ",": _style(",", ".")}
-UNIT = re.compile(r"\s*[$€£¥₹%]\s*")
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?=\d{2,4}\b)")
+_STYLES = {"point": _style(".", ","), "comma": _style(",", ".")}
+_PLAIN = re.compile(r"-?\d{1,18}(\.(?:\d\d?|\d{4,30}))?", re.ASCII)
+_IN_TEXT = re.compile(
+    rf"(?:\d+(?:[.,'\u2019]\d+|[{_SPACES}]\d{{3}}(?!\d))*|(?<!\w)[.,]\d+)(?:[eE][+-]?\d+\b)?", re.ASCII
+)
+_SYMBOL = re.compile(r"\s*[$€£¥₹%]\s*")
+_CURRENCY = re.compile(r"[A-Za-z]{0,2}[$€£¥₹₩₽₺₪₫฿₱₦]")
+_CURRENCY_CODES = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "inr": "₹"}
+_LONGEST_AMOUNT, _NUMBERS_IN_A_PHRASE, _CELLS_JUDGED, _MOST_UNITS_COUNTED = 80, 3, 500, 50
 
 
-def _readings(text: str) -> dict[str, float]:
+def readings(text: str) -> dict[str, float]:
     """The text's value under each decimal mark that fits it."""
+    if plain := _PLAIN.fullmatch(text):
+        return {"point": float(text)} if plain[1] else dict.fromkeys(_STYLES, float(text))
     values = {}
     for mark, style in _STYLES.items():
         if match := style.fullmatch(text):
@@ -35,78 +54,247 @@ def _readings(text: str) -> dict[str, float]:
 
 
 def is_number(text: str) -> bool:
-    return bool(_readings(text))
+    return bool(readings(text))
 
 
-def without_unit(text: str) -> str:
-    return UNIT.sub("", text)
+def plain(value: float) -> str:
+    """As `float` reads it back, to the last digit."""
+    return repr(float(value)).removesuffix(".0")
 
 
-def parse_numbers(texts: Iterable[str], place: str) -> dict[str, float]:
-    """The value of each text that is a number."""
-    numbers = list(filter(is_number, dict.fromkeys(texts)))
-    mark = decimal_mark(numbers, place)
-    return {text: value_of(text, mark) for text in numbers}
+class Amount(NamedTuple):
+    digits: str
+    readings: dict[str, float]
+    unit: str = ""  # all that the cell holds besides the number
+    is_after_words: bool = False  # as a code often is: store 17
 
 
-def decimal_mark(texts: Iterable[str], place: str) -> str:
-    """The mark that settles a value like 1,234, as the column's other values show it."""
-    readings = {text: found for text in dict.fromkeys(texts) if (found := _readings(text))}
-    proven = {mark for found in readings.values() if len(found) == 1 for mark in found}
-    if len(proven) == 1:
-        return proven.pop()
-    for text, found in readings.items():
-        if len(set(found.values())) > 1 and ("," in text or proven):
-            raise InputError(
-                f"{place}: {text!r} could be {found['.']:g} or {found[',']:g}. "
-                "Write the column with decimal points and no thousands separators."
+def _amount(cell: str, position: int) -> Amount | None:
+    """`position` says which of a phrase's numbers counts."""
+    if found := readings(cell):
+        return Amount(cell, found)
+    if len(cell) > _LONGEST_AMOUNT:
+        return None
+    is_negative = cell[:1] + cell[-1:] == "()"  # as accountants write it
+    cell = cell[1:-1].strip() if is_negative else cell
+    numbers = list(_IN_TEXT.finditer(cell))
+    if position >= len(numbers):
+        return None
+    number = numbers[position]
+    before, after = cell[: number.start()], cell[number.end() :]
+    if re.search(r"[^\W\d][-_]?$", before):  # a name, such as SKU-12 or v2
+        return None
+    if sign := re.search(r"(?<!\w)[+\u2212-](?=\S{0,3}$)", before):
+        is_negative |= sign[0] != "+"
+        before = before[: sign.start()] + before[sign.end() :]
+    if not (found := readings(f"{'-' if is_negative else ''}{number[0]}")):
+        return None
+    is_after_words = bool(before.strip()) and not after and not is_currency(before.strip())
+    return Amount(number[0], found, " ".join(f"{before} {after}".split()), is_after_words)
+
+
+@lru_cache(1000)
+def unit_key(unit: str) -> str:
+    """`1 review` has the unit of `5 reviews`, and `USD 5` that of `$5`.
+
+    Words become a hash, as a model holds none of the data's. Stored models depend on it.
+    """
+    key = re.sub(r"(?<=[^\W\d]{2})s\b|\s", "", unit.casefold())
+    key = _CURRENCY_CODES.get(key, key)
+    return (
+        key
+        if key in ("", "%") or _CURRENCY.fullmatch(key)
+        else blake2b(key.encode(), digest_size=8).hexdigest()
+    )
+
+
+def is_currency(unit: str) -> bool:
+    return bool(_CURRENCY.fullmatch(unit_key(unit)))
+
+
+class NumberReader(Stored):
+    unit: str = ""  # as `unit_key` gives it
+    shown_unit: str = Field(default="", exclude=True)
+    position: int = 0  # of the number that varies, among those of a phrase
+    decimal: Convention = Convention()
+    ignores_symbols: bool = False  # a model of format 3 or earlier did not record its currency
+
+    @classmethod
+    def with_commonest_unit(cls, cells: Sequence[str]) -> Self:
+        """Its decimal mark is not yet settled."""
+        sample = cells[:: len(cells) // _CELLS_JUDGED + 1]
+        readers = []
+        for position in range(_NUMBERS_IN_A_PHRASE):
+            units = Counter(
+                found.unit for cell in sample if (found := _amount(cell, position)) and found.unit
             )
-    return "."
+            keys = Counter(map(unit_key, units.elements()))
+            # One 5k among plain numbers is a slip, and one $5 is not.
+            fitting = [
+                unit for unit in units if is_currency(unit) or keys[unit_key(unit)] > max(1, len(sample) / 10)
+            ] or list(units)[: len(sample) == 1]
+            unit = max(fitting, key=lambda unit: (keys[unit_key(unit)], units[unit]), default="")
+            readers.append(cls(unit=unit_key(unit), shown_unit=unit, position=position))
+        return max(readers, key=lambda reader: sum(map(reader.fits, sample)))
 
+    def amount(self, cell: str) -> Amount | None:
+        """In whatever unit."""
+        return _amount(_SYMBOL.sub("", cell) if self.ignores_symbols else cell, self.position)
 
-def value_of(text: str, mark: str) -> float:
-    """NaN, if the text is no number."""
-    found = _readings(text)
-    return found.get(mark, next(iter(found.values()), math.nan))
+    def fits(self, cell: str) -> bool:
+        return self.has_unit(self.amount(cell))
 
+    def has_unit(self, amount: Amount | None) -> bool:
+        return amount is not None and unit_key(amount.unit) in ("", self.unit)
 
-def parse_times(texts: Sequence[str], place: str) -> NDArray[np.float64]:
-    """Numbers that sort as the dates or numbers in `texts` do. An empty cell is the earliest."""
-    distinct = [text for text in dict.fromkeys(texts) if text]
-    if all(map(is_number, distinct)):
-        times = parse_numbers(distinct, place)
-    else:
-        times = parse_dates(distinct, is_day_first(distinct, place))
-    if wrong := next((text for text in distinct if text not in times), None):
-        raise InputError(f"{place}: {wrong!r} is not a date. Write it as YYYY-MM-DD, or leave it empty.")
-    return np.array([times.get(text, -math.inf) for text in texts])
+    def values(self, cells: Iterable[str]) -> dict[str, float]:
+        """Of each cell that is a number in this unit, or in none."""
+        values = {}
+        for cell in dict.fromkeys(cells):
+            if (amount := self.amount(cell)) and self.has_unit(amount):
+                values[cell] = amount.readings.get(self.decimal.value, next(iter(amount.readings.values())))
+        return values
 
+    def evidence(self, origin: Origin) -> "NumberEvidence":
+        return NumberEvidence(origin, reader=self)
 
-def is_day_first(texts: Sequence[str], place: str) -> bool | None:
-    """None, if no date is written in a way that needs the answer."""
-    dates = [match for text in texts if (match := _DAY_AND_MONTH.match(text))]
-    day_first = any(int(date[1]) > 12 or date[2] == "." for date in dates)
-    if dates and day_first == any(int(date[3]) > 12 for date in dates):
-        raise InputError(
-            f"{place}: nothing shows whether {dates[0].string!r} has the day or the month first. "
-            "Write the dates as YYYY-MM-DD."
+    def for_column(self, table: Table, column: str, decimal: str, used: Sequence[str]) -> Self:
+        """The whole column settles the decimal mark, and the cells in use must have the unit."""
+        files = gather(table, {column: self.evidence})[column]
+        if len(used) == table.rows:
+            return self.settled(files, decimal)
+        in_use = self.evidence(Origin(table.place(column)))
+        in_use.add(used)
+        return self._for_units(in_use)._with_decimal(files, decimal)
+
+    def settled(self, files: Sequence["NumberEvidence"], decimal: str) -> Self:
+        reader = self
+        for file in files:
+            reader = reader._for_units(file)
+        return reader._with_decimal(files, decimal)
+
+    def _with_decimal(self, files: Sequence["NumberEvidence"], decimal: str) -> Self:
+        return self.model_copy(update={"decimal": settle(files, decimal, self.decimal)})
+
+    def _for_units(self, file: "NumberEvidence") -> Self:
+        place = file.origin.place
+        if self.unit == "%" and file.fraction and not file.with_unit and file.largest <= 1:
+            raise InputError(
+                f"{place}: {file.fraction!r} has no % sign, though the training rows had one. It could be a "
+                "percentage or a share. Write it as a percentage, with the sign."
+            )
+        for key, _ in file.other_units.most_common(1):
+            if not self.unit and is_currency(key):
+                return self.model_copy(update={"unit": key})
+            if file.other_units.total() > file.fitting:
+                expected = f"are{self.in_unit}" if self.unit else "have no unit"
+                raise InputError(
+                    f"{place}: {file.examples[key]!r} has another unit or phrase than the training rows, "
+                    f"which {expected}. Convert the column."
+                )
+        return self
+
+    @property
+    def in_unit(self) -> str:
+        """Words to follow "numbers"."""
+        if self.unit == "%" or is_currency(self.unit) or self.shown_unit:
+            return f" in {self.shown_unit or self.unit!r}"
+        return " in a fixed phrase" if self.unit else ""
+
+    def __str__(self) -> str:
+        return f"numbers{self.in_unit}" + (
+            f", with a decimal {self.decimal.value}" if self.decimal.value else ""
         )
-    return day_first if dates else None
 
 
-def parse_dates(texts: Sequence[str], day_first: bool | None) -> dict[str, float]:
-    """The seconds since 1970 of each text that is a date, and a clear one."""
-    import pandas as pd
+@dataclass
+class NumberEvidence(Evidence):
+    option = "--decimal point or --decimal comma"
+    reader: NumberReader = field(default_factory=NumberReader)
+    fitting: int = 0
+    with_unit: int = 0
+    other_units: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)  # of each other unit
+    largest: float = 0
+    fraction: str = ""  # a cell that is no whole number
+    _marks: set[str] = field(default_factory=set)  # in the ambiguous cells
+    _whole_lengths: set[int] = field(default_factory=set)  # in digits, of the numbers with no mark
+    _currencies: set[str] = field(default_factory=set)
 
-    def month_first(text: str) -> str:
-        if not (date := _DAY_AND_MONTH.match(text)):
-            return text
-        first, second = int(date[1]), int(date[3])
-        if first > 12 or (second <= 12 and (day_first or date[2] == ".")):
-            first, second = second, first
-        elif day_first is None and second <= 12 and first != second:
+    def add(self, cells: Sequence[str]) -> None:
+        for cell, count in Counter(cells).items():
+            if is_gap(cell) or not (amount := self.reader.amount(cell)):
+                continue
+            if self.reader.has_unit(amount):
+                self.fitting += count
+                self.with_unit += count if amount.unit else 0
+            elif (key := unit_key(amount.unit)) in self.examples or len(self.examples) < _MOST_UNITS_COUNTED:
+                self.other_units[key] += count
+                self.examples.setdefault(key, cell)
+                if self.reader.unit or not is_currency(key):
+                    continue
+            else:
+                continue
+            self._add(cell, amount)
+
+    def _add(self, cell: str, amount: Amount) -> None:
+        first, *others = amount.readings.values()
+        self.largest = max(self.largest, abs(first))
+        if not first.is_integer():
+            self.fraction = self.fraction or cell
+        if self.origin.has_stored_fractions:
+            self.proofs.setdefault("point", cell)
+        elif not others:
+            self.proofs.setdefault(next(iter(amount.readings)), cell)
+        if others and others[0] != first:
+            self.ambiguous = self.ambiguous or cell
+            self._marks.add("comma" if "," in amount.digits else "point")
+            if is_currency(amount.unit):
+                self._currencies.add(unit_key(amount.unit))
+        elif (digits := amount.digits.lstrip("+-")).isdigit():
+            self._whole_lengths.add(len(digits))
+
+    @property
+    def is_continental(self) -> bool:
+        """Excel separates cells with semicolons just where the comma is the decimal mark."""
+        return self.origin.has_semicolons or "€" in self._currencies
+
+    @property
+    def _looks_grouped(self) -> bool:
+        """Whole numbers run up to 999, and from there on every number has a mark and three digits."""
+        return max(self._whole_lengths, default=0) == 3
+
+    @property
+    def likely(self) -> str:
+        if len(self._marks) != 1:
             return ""
-        return f"{first}/{second}/{text[date.end() :]}"
+        local = "comma" if self.is_continental else "point"
+        if local in self._marks:
+            return "comma" if self.is_continental and not self._looks_grouped else ""
+        return local if self._looks_grouped or self._currencies else ""
 
-    moments = pd.to_datetime(list(map(month_first, texts)), format="mixed", utc=True, errors="coerce")
-    return {text: when.timestamp() for text, when in zip(texts, moments, strict=True) if not pd.isna(when)}
+    @property
+    def usual(self) -> str:
+        is_plain = self._marks == {"point"} and not (self.is_continental or self._looks_grouped)
+        return "point" if is_plain else ""
+
+    def readings(self) -> str:
+        amount = self.reader.amount(self.ambiguous)
+        assert amount
+        return " or ".join(map(plain, amount.readings.values()))
+
+
+def may_be_selections(cells: Collection[str]) -> str:
+    """A cell such as `2,3` if the column may be a survey's "select all that apply", and else nothing."""
+    lists = {cell: re.split(r"\s*,\s*", cell) for cell in dict.fromkeys(cells) if not is_gap(cell)}
+    if not all(re.fullmatch(r"0|[1-9]\d{0,2}", code) for codes in lists.values() for code in codes):
+        return ""
+    several = {cell: codes for cell, codes in lists.items() if len(codes) > 1}
+    if not_numbers := [cell for cell in several if not is_number(cell)]:
+        return not_numbers[0]
+    first, later = {codes[0] for codes in lists.values()}, {codes[1] for codes in several.values()}
+    are_halves = later <= {"0", "5"}
+    if are_halves or any(len(set(codes)) < len(codes) for codes in several.values()):
+        return ""
+    has_thousands = any(len(code) == 3 for code in later) and not later <= first
+    return next(iter(several)) if len(later & first) >= len(later) / 2 and not has_thousands else ""

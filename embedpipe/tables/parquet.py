@@ -1,25 +1,30 @@
 """Parquet files. Their columns keep their types."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embedpipe.errors import InputError
-from embedpipe.tables.table import BYTES_PER_CHUNK, ROWS_PER_CHUNK, Table
+from embedpipe.tables.table import BYTES_PER_CHUNK, ROWS_PER_CHUNK, Table, name_key
 
 _ROWS_PER_READ = 250  # the size of a compressed row is not known until it is read
 
 
-def open_parquet(path: Path, name: str) -> Table:
+def open_parquet(path: Path, name: str, wanted: Sequence[str]) -> Table:
     @contextmanager
     def opened() -> Iterator[pq.ParquetFile]:
         try:
-            # By default pyarrow holds a whole row group, which pandas makes a million rows long.
             with pq.ParquetFile(
-                path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+                path,
+                buffer_size=1 << 20,  # by default pyarrow holds a whole row group, often of a million rows
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # in nanoseconds, Spark's 9999-12-31 would overflow
             ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
@@ -28,8 +33,11 @@ def open_parquet(path: Path, name: str) -> Table:
 
     def chunks() -> Iterator[pa.Table]:
         with opened() as file:
-            held, rows, size = [], 0, 0
+            held, rows, size, seen = [], 0, 0, 0
             for batch in file.iter_batches(_ROWS_PER_READ, use_threads=False):
+                for column in texts:
+                    _check_utf8(batch.column(column), f"{name}, column {schema.names[column]!r}", seen)
+                seen += len(batch)
                 held.append(batch)
                 rows, size = rows + len(batch), size + batch.nbytes
                 if rows + _ROWS_PER_READ > ROWS_PER_CHUNK or size >= BYTES_PER_CHUNK:
@@ -39,4 +47,50 @@ def open_parquet(path: Path, name: str) -> Table:
                 yield pa.Table.from_batches(held)
 
     with opened() as file:
-        return Table(name, file.schema_arrow, file.metadata.num_rows, "Parquet", chunks)
+        schema, count = file.schema_arrow, file.metadata.num_rows
+    keys = set(map(name_key, wanted))
+    texts = [position for position, column in enumerate(schema.names) if name_key(column) in keys]
+    fractions = [
+        field.name for field in schema if pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)
+    ]
+    return Table(
+        name, schema, count, "Parquet", chunks, stored_fractions=fractions, class_names=_class_names(schema)
+    )
+
+
+def _check_utf8(column: pa.Array, place: str, rows_before: int) -> None:
+    def is_valid(part: pa.Array) -> bool:
+        with suppress(pa.ArrowInvalid):
+            part.validate(full=True)
+            return True
+        return False
+
+    if not is_valid(column):
+        row = next(row for row in range(len(column)) if not is_valid(column.slice(row, 1)))
+        raise InputError(
+            f"{place}, data row {rows_before + row + 1:,}: these bytes are not UTF-8 text. "
+            "Write the file again with valid text."
+        )
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Hugging Face's `datasets` stores a ClassLabel as a code, and its names in the file's metadata."""
+
+    def names(feature: Any) -> list[str]:
+        if isinstance(feature, list):  # a list of labels is written in either of these ways
+            return names(feature[0])
+        if "feature" in feature:
+            return names(feature["feature"])
+        return list(map(str, feature["names"])) if feature.get("_type") == "ClassLabel" else []
+
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        found = {column: names(features[column]) for column in schema.names if column in features}
+    except (LookupError, TypeError, ValueError):  # another tool wrote the file
+        return {}
+    # Tools that put the names in the column keep the metadata, which then no longer applies.
+    return {
+        column: found[column]
+        for column in found
+        if found[column] and "string" not in str(schema.field(column).type)
+    }

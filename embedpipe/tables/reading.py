@@ -13,8 +13,9 @@ from embedpipe.errors import InputError
 from embedpipe.privacy import PRIVATE
 from embedpipe.reporting import Reporter
 from embedpipe.tables.delimited import open_delimited
+from embedpipe.tables.fasttext import is_fasttext, open_fasttext
 from embedpipe.tables.folder import as_one_table, table_files
-from embedpipe.tables.jsonl import is_json, open_jsonl
+from embedpipe.tables.json_records import is_json, open_json
 from embedpipe.tables.lines import Lines
 from embedpipe.tables.parquet import open_parquet
 from embedpipe.tables.table import ReadOptions, Table
@@ -43,23 +44,38 @@ def open_table(
         if magic.startswith(start):
             raise InputError(f"{name} is {kind}.")
     if magic.startswith(b"PAR1"):
-        return open_parquet(path, name)
+        return open_parquet(path, name, wanted)
     if magic.startswith(b"PK\x03\x04"):
         from embedpipe.tables.workbook import open_workbook
 
         return open_workbook(path, name, options, wanted, reporter)
     lines = Lines(path, name, options.encoding, is_gzip=magic.startswith(b"\x1f\x8b"))
-    table = open_jsonl(lines) if is_json(lines) else open_delimited(lines, options, wanted, reporter)
+    if is_json(lines):
+        table = open_json(lines, wanted)
+    elif is_fasttext(lines, options, wanted):
+        table = open_fasttext(lines)
+    else:
+        table = open_delimited(lines, options, wanted, reporter)
     return replace(table, form=f"gzipped {table.form}") if lines.is_gzip else table
+
+
+def open_tables(
+    paths: Sequence[Path], options: ReadOptions, wanted: Sequence[str], reporter: Reporter
+) -> Table:
+    """Files and folders as one table."""
+    if len(paths) == 1:
+        return open_table(paths[0], paths[0].name, options, wanted, reporter)
+    are_distinct = len({path.name for path in paths}) == len(paths)
+    names = [path.name if are_distinct else f"{path.parent.name}/{path.name}" for path in paths]
+    tables = [
+        open_table(path, name, options, wanted, reporter) for path, name in zip(paths, names, strict=True)
+    ]
+    parts = [part for table in tables for part in table.parts or [table]]
+    return as_one_table(parts, f"{names[0]} and {len(names) - 1} more", wanted)
 
 
 def is_stream(path: Path) -> bool:
     return str(path) == "-" or path.is_fifo() or path.is_char_device()
-
-
-def files_of(path: Path) -> list[Path]:
-    """Those that hold a table's rows."""
-    return [path / name for name in table_files(path)] if path.is_dir() else [path]
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.labels import numbered
-from embedpipe.tables.numbers import parse_times
 from embedpipe.tables.table import name_key
 
 RARE_CLASS_ROWS = 5  # a class with fewer rows than this needs them all to learn from
@@ -85,7 +84,7 @@ class Splitter:
         return is_spare
 
     def _times(self, rows: LabelledRows) -> NDArray[np.float64]:
-        return parse_times(rows.split_cells, f"{rows.file}, column {self.time_column!r}")
+        return np.array(rows.split_cells, np.float64)
 
     def _classes(self, rows: LabelledRows) -> NDArray[np.int64] | None:
         return numbered(rows.labels, []) if self.by_class else None

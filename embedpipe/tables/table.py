@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
@@ -34,7 +35,20 @@ class ReadOptions:
 
     @classmethod
     def of(cls, settings: "Reading") -> "ReadOptions":
-        return cls(**{field.name: getattr(settings, field.name) for field in fields(cls)})
+        return cls(**{each.name: getattr(settings, each.name) for each in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How to read the numbers and dates that their column does not settle."""
+
+    decimal: str = "auto"
+    date_order: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, choices in ("decimal", ("point", "comma")), ("date_order", ("dmy", "mdy")):
+            if getattr(self, name) not in ("auto", *choices):
+                raise InputError(f"{name} is {getattr(self, name)!r}. Give {' or '.join(choices)}.")
 
 
 @dataclass(frozen=True)
@@ -44,12 +58,27 @@ class Table:
     rows: int
     form: str  # how it was read, in words
     chunks: Callable[[], Iterator[pa.Table]]
+    parts: Sequence["Table"] = ()  # if it is made of several files
+    # What the file itself says of its cells. The last three go by a column's name.
+    has_semicolons: bool = False
+    stored_fractions: Collection[str] = ()  # they have numbers that were never text, so the mark is a point
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for the codes 0, 1, 2...
+    faults: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be used
 
     def __post_init__(self) -> None:
         check_width(len(self.schema), self.name)
 
     def find(self, column: str) -> int:
-        return find_column(self.schema.names, column, self.name)
+        position = find_column(self.schema.names, column, self.name)
+        if fault := self.faults.get(self.schema.names[position]):
+            raise InputError(fault)
+        return position
+
+    def has(self, column: str) -> bool:
+        return name_key(column) in map(name_key, self.schema.names)
+
+    def place(self, column: str) -> str:
+        return f"{self.name}, column {self.schema.names[self.find(column)]!r}"
 
 
 def find_column(names: list[str], column: str, table: str) -> int:
@@ -109,10 +138,33 @@ def cells(column: pa.ChunkedArray) -> list[str]:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type):
-        return [cell or "" for cell in column.to_pylist()]
+        return [cell or "" for cell in values(column)]
     if pa.types.is_floating(column.type):  # Arrow gives the shortest spelling of a float32 too
         return ["" if cell in (None, "nan") else cell for cell in column.cast(pa.string()).to_pylist()]
-    return [as_text(value) for value in column.to_pylist()]
+    return [as_text(value) for value in values(column)]
+
+
+def values(column: pa.ChunkedArray) -> list[Any]:
+    """As Python's objects. It has none for a date past the year 9999, so such a column's dates are text."""
+    try:
+        return column.to_pylist()
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"The Parquet cell {error.object[:60]!r} is not UTF-8 text. Write the file again with valid "
+            "text, or leave that column out with --keep."
+        ) from None
+    except (OverflowError, ValueError):
+        return column.cast(_with_dates_as_text(column.type)).to_pylist()
+
+
+def _with_dates_as_text(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct(each.with_type(_with_dates_as_text(each.type)) for each in kind)
+    if pa.types.is_map(kind):
+        return pa.map_(_with_dates_as_text(kind.key_type), _with_dates_as_text(kind.item_type))
+    if pa.types.is_nested(kind):
+        return pa.large_list(_with_dates_as_text(kind.value_type))
+    return pa.string() if pa.types.is_temporal(kind) else kind
 
 
 def whole_text(text: str) -> str:
@@ -121,7 +173,9 @@ def whole_text(text: str) -> str:
 
 def as_text(value: Any) -> str:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return json.dumps(value, ensure_ascii=False, default=as_text)
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return "" if value is None else str(value)

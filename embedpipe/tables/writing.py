@@ -3,11 +3,12 @@
 import csv
 import gzip
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TextIO
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,8 +16,8 @@ import pyarrow.parquet as pq
 from embedpipe import s3
 from embedpipe.errors import InputError
 from embedpipe.tables.formulas import guarded
-from embedpipe.tables.jsonl import JSON_SOURCE
-from embedpipe.tables.table import FLAG, as_text, cells, name_key
+from embedpipe.tables.json_records import JSON_SOURCE
+from embedpipe.tables.table import FLAG, as_text, cells, name_key, values
 
 Write = Callable[[pa.Table], None]
 
@@ -84,14 +85,20 @@ def _parquet(draft: Path, schema: pa.Schema) -> Iterator[Write]:
 
 @contextmanager
 def _jsonl(file: TextIO, schema: pa.Schema) -> Iterator[Write]:
-    dump = json.JSONEncoder(ensure_ascii=False, default=as_text).encode
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=as_text).encode
+
+    def dump(value: Any) -> str:
+        try:
+            return encode(value)
+        except ValueError:
+            return encode(_finite(value))
+
     keys = [dump(name) for name in distinct_names(schema.names)]
 
     def sources(field: pa.Field, column: pa.ChunkedArray) -> list[str]:
         if field.metadata == JSON_SOURCE:
             return [cell or "null" for cell in cells(column)]
-        values = map(dump, column.to_pylist())
-        return ["null" if value in ("NaN", "Infinity", "-Infinity") else value for value in values]
+        return list(map(dump, values(column)))
 
     def write(chunk: pa.Table) -> None:
         for row in zip(*map(sources, schema, chunk.columns), strict=True):
@@ -101,6 +108,15 @@ def _jsonl(file: TextIO, schema: pa.Schema) -> Iterator[Write]:
 
     with file:
         yield write
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity, at any depth."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @contextmanager

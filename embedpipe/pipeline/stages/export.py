@@ -122,8 +122,8 @@ def _store_task(name: str, task: Task, job: Job) -> StoredTask:
             is_pair=bool(task.pair),
             label=task.label,
             no_header=task.no_header,
-            relabel=task.relabel,
         ),
+        labels=read_json(inputs["labels"]),
         members=[head for head in heads if head.weight],
         feeders=[head for head in heads if not head.weight],
         lexicon=store(inputs["lexicon"], f"lexicons/{name}.safetensors") if {*blocks} & {*LEXICAL} else "",
@@ -196,5 +196,9 @@ def _origin(name: str, pipeline: Pipeline, stored: StoredTask) -> dict[str, Any]
         + (", fine-tuned" if pipeline.encoders[each].finetune else "")
         for each in stored.windows
     ]
-    files = {"train": PurePath(task.train).name, "valid": PurePath(task.valid).name}
-    return {"origin": files | {"columns": task.pair or task.text, "label": task.label, "encoders": encoders}}
+    files = {
+        "train": ", ".join(PurePath(file).name for file in task.train_files),
+        "valid": PurePath(task.valid).name,
+    }
+    label = ", ".join(task.label_columns)
+    return {"origin": files | {"columns": task.pair or task.text, "label": label, "encoders": encoders}}

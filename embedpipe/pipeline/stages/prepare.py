@@ -14,7 +14,7 @@ from embedpipe.features.blocks import EXTRAS, Sources
 from embedpipe.files import write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.rows import Labels, ShownRows, save_blocks, save_texts
-from embedpipe.pipeline.split import split_rows
+from embedpipe.pipeline.split import Split, split_rows
 from embedpipe.pipeline.summary import aim_of, summarise
 from embedpipe.pipeline.targets import (
     balanced_weights,
@@ -22,39 +22,27 @@ from embedpipe.pipeline.targets import (
     label_targets,
     numeric_targets,
 )
+from embedpipe.pipeline.task_files import open_task_tables, read_task
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables import labels, multilabel
-from embedpipe.tables.corrections import correct, open_corrections
-from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import ExtraColumn, UnreadableCells, extra_features
-from embedpipe.tables.labelled import LabelledRows, read_labelled, usable, weighted
-from embedpipe.tables.reading import open_table
+from embedpipe.tables.corrections import correct
+from embedpipe.tables.extras import ExtraColumn, UnreadableCells
+from embedpipe.tables.label_reader import LabelReader
+from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.repeats import row_hashes, save_hashes, warn_of_conflicts
 from embedpipe.tables.splits import Splitter, has_copy_in_another, one_of_each
-from embedpipe.tables.table import ReadOptions, Table
+from embedpipe.tables.table import Table
 
 _ROWS_FOR_FEWER_FOLDS = 2000
 
 
 def build(job: Job) -> None:
     task = Task.model_validate(job.settings["task"])
-    tables = open_tables(task, job.inputs, job.findings)
+    tables = open_task_tables(task, job.inputs, job.findings)
     prepared = prepare(
         job.name, task, tables, job.settings["split_seed"], job.settings["folds"], job.findings
     )
     prepared.save(job.out)
     job.describe(f"{job.name}: {prepared.summary['description']}")
-
-
-def open_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> dict[str, Table]:
-    options = ReadOptions.of(task)
-    wanted = [*task.text, *task.pair, task.label]
-    return {
-        role: open_corrections(path, reporter)
-        if role == "corrections"
-        else open_table(path, path.name, options, wanted, reporter)
-        for role, path in paths.items()
-    }
 
 
 @dataclass(frozen=True)
@@ -81,6 +69,7 @@ class Prepared:
     clusters: NDArray[np.int64]
     hashes: NDArray[np.uint64]  # of the training rows
     corrections: list[dict[str, Any]]
+    reader: LabelReader
     extras: list[ExtraColumn]
     aim: Aim
     summary: dict[str, Any]
@@ -106,6 +95,7 @@ class Prepared:
         save_hashes(self.hashes, folder / "seen.safetensors")
         write_json(folder / "corrections.json", self.corrections)
         write_json(folder / "target.json", {"classes": len(self.summary["classes"])})
+        write_json(folder / "labels.json", self.reader.model_dump())
         write_json(folder / "extras.json", [column.model_dump() for column in self.extras])
         write_json(folder / "aim.json", asdict(self.aim))
         write_json(folder / "summary.json", self.summary)
@@ -115,19 +105,20 @@ def prepare(
     name: str, task: Task, tables: Mapping[str, Table], seed: int, folds: int | str, reporter: Reporter
 ) -> Prepared:
     """`tables` holds "train", and perhaps "valid" and "corrections", from files or from anywhere else."""
-    read = _read(task, {role: tables[role] for role in ("train", "valid") if role in tables}, reporter)
-    rows = weighted(read["train"], tables["train"], task.weight) if task.weight else read["train"]
-    kind = labels.infer_kind(rows.labels, rows.place) if task.kind == "auto" else task.kind
+    read = read_task(task, tables, reporter)
+    rows, kind = read.train, read.reader.kind
     corrections: list[dict[str, Any]] = []
     if "corrections" in tables:
-        rows, corrections = correct(rows, tables["train"].rows, tables["corrections"], name, kind, reporter)
+        rows, corrections = correct(
+            rows, tables["train"].rows, tables["corrections"], name, read.reader, reporter
+        )
     if kind != "regress":
         warn_of_conflicts(rows, reporter)
     splitter = Splitter(seed, task.time, by_class=kind == "classify")
-    split = split_rows(task, rows, read.get("valid"), splitter, reporter)
+    split = split_rows(task, rows, read.valid, splitter, reporter)
     rows, train, valid = split.rows, split.train, split.valid
     if kind == "regress":
-        targets = numeric_targets(rows, split.is_valid, split.given)
+        targets = numeric_targets(train, valid)
     else:
         targets = (class_targets if kind == "classify" else label_targets)(rows, train, valid, reporter)
     weights = np.divide(train.weights, np.mean(train.weights)) if task.weight else np.ones(len(train))
@@ -148,15 +139,13 @@ def prepare(
             f"{rows.file}: {cause}, so the model is not measured. Add other rows, or pass --valid with some.",
         )
     may_be_lone = kind == "classify" and not task.time  # a class of one period need not come again
-    extras = [
-        ExtraColumn.fit(column, cells, f"{train.file}, column {column!r}", reporter)
-        for column, cells in zip(task.extra, train.extras, strict=True)
-    ]
+    train, valid = _with_fitted_extras(split, reporter)
+    extras = list(train.extra_columns)
     valid_labels = Labels(targets.valid, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
-    skipped = sum(portion.skipped for portion in read.values())
+    skipped = len(read.train.skipped) + (len(read.valid.skipped) if read.valid else 0)
 
     def portion(rows: LabelledRows, labels: Labels) -> Portion:
-        return Portion(rows, labels, _extra_blocks(extras, rows, reporter), targets.shown(labels.targets))
+        return Portion(rows, labels, _extra_blocks(rows, reporter), targets.shown(labels.targets))
 
     aim = aim_of(task, kind, targets, rows.place)
     summary = summarise(task, aim, targets, split, extras, skipped, corrections)
@@ -171,32 +160,28 @@ def prepare(
         clusters=split.clusters,
         hashes=row_hashes(train.sides),
         corrections=corrections,
+        reader=read.reader,
         extras=extras,
         aim=aim,
         summary=summary | {"tuning_rows": int(is_tuning.sum()), "folds": int(held.max()) + 1},
     )
 
 
-def _read(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> dict[str, LabelledRows]:
-    texts = TextColumns(task.pair or task.text, is_pair=bool(task.pair))
-    read = {
-        role: read_labelled(
-            table, texts, task.label, (task.group or task.time) * (role == "train"), task.where, task.extra
-        )
-        for role, table in tables.items()
-    }
-    cells, place = [label for rows in read.values() for label in rows.labels], read["train"].place
-    if task.kind != "multilabel":
-        labels.check_relabelled(cells, task.relabel, place)
-        return {role: usable(rows, texts, task.relabel, reporter) for role, rows in read.items()}
-    labels.check_relabelled(multilabel.every_label(multilabel.tidy(cells, {})), task.relabel, place)
-    tidied = dict(zip(cells, multilabel.tidy(cells, task.relabel), strict=True))
-    return {
-        role: usable(replace(rows, labels=[tidied[cell] for cell in rows.labels]), texts, {}, reporter)
-        for role, rows in read.items()
-    }
+def _with_fitted_extras(split: Split, reporter: Reporter) -> tuple[LabelledRows, LabelledRows]:
+    """The training rows alone decide the features. Each file keeps its own reading of the cells."""
+    train, valid = split.train, split.valid
+    fitted = [
+        column.fit(cells, f"{train.file}, column {column.name!r}", reporter)
+        for column, cells in zip(train.extra_columns, train.extras, strict=True)
+    ]
+    for_valid = [
+        column.model_copy(update={"numbers": own.numbers, "dates": own.dates})
+        for column, own in zip(fitted, valid.extra_columns, strict=True)
+    ]
+    return replace(train, extra_columns=fitted), replace(valid, extra_columns=for_valid)
 
 
-def _extra_blocks(columns: list[ExtraColumn], rows: LabelledRows, reporter: Reporter) -> Sources:
-    UnreadableCells(columns).count(rows.extras).warn(rows.file, reporter)
-    return {EXTRAS: extra_features(columns, rows.extras)} if columns else {}
+def _extra_blocks(rows: LabelledRows, reporter: Reporter) -> Sources:
+    UnreadableCells(rows.extra_columns).count(rows.extras).warn(rows.file, reporter)
+    features = rows.extra_features()
+    return {} if features is None else {EXTRAS: features}

@@ -1,0 +1,89 @@
+"""A task's files, read by the readers that its training file settles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from embedpipe.config.task import Task
+from embedpipe.errors import InputError
+from embedpipe.reporting import Reporter
+from embedpipe.tables import multilabel
+from embedpipe.tables.corrections import open_corrections
+from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.extras import ExtraColumn
+from embedpipe.tables.folder import in_memory
+from embedpipe.tables.label_reader import LabelReader
+from embedpipe.tables.labelled import LabelledRows, read_labelled, weighted, with_texts, with_times
+from embedpipe.tables.labels import check_relabelled
+from embedpipe.tables.reading import open_tables
+from embedpipe.tables.table import Conventions, ReadOptions, Table
+
+
+def open_task_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> dict[str, Table]:
+    """By role. Further training files have the roles "train 2" and so on, and join the first."""
+    by_role: dict[str, list[Path]] = {}
+    for role, path in paths.items():
+        by_role.setdefault(role.split()[0], []).append(path)
+    wanted = [*task.text, *task.pair, *task.label_columns]
+    return {
+        role: open_corrections(files[0], reporter)
+        if role == "corrections"
+        else open_tables(files, ReadOptions.of(task), wanted, reporter)
+        for role, files in by_role.items()
+    }
+
+
+def conventions_of(task: Task) -> Conventions:
+    return Conventions(task.decimal, task.date_order)
+
+
+@dataclass(frozen=True)
+class TaskRows:
+    reader: LabelReader
+    train: LabelledRows
+    valid: LabelledRows | None
+
+
+def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> TaskRows:
+    given = conventions_of(task)
+    table, cells = _cells(task, tables["train"], task.group or task.time, task.weight)
+    reader = LabelReader.settle(cells, table, task.kind, task.classes, task.relabel, given.decimal)
+    if reader.kind == "multilabel" and task.class_weights != "none":
+        raise InputError(
+            f'{cells.place} has several labels a row, so class_weights cannot apply. Set metric = "macro_f1".'
+        )
+    spellings = reader.spellings(cells) if task.relabel else []
+    rows = reader.read(cells, (), reporter)
+    extras = zip(task.extra, rows.extras, strict=True)
+    rows = replace(
+        rows, extra_columns=[ExtraColumn.settle(table, name, some, given) for name, some in extras]
+    )
+    valid = None
+    if "valid" in tables:
+        valid_table, valid = _cells(task, tables["valid"])
+        classes = [] if reader.kind == "regress" else multilabel.every_label(list(set(rows.labels)))
+        valid_reader = reader.for_file(valid, valid_table, classes, given.decimal)
+        spellings += valid_reader.spellings(valid) if task.relabel else []
+        valid = valid_reader.read(valid, classes, reporter)
+        valid = valid.with_extra_columns(rows.extra_columns, valid_table, given)
+    check_relabelled(spellings, task.relabel, rows.place)
+    if task.weight:
+        rows = weighted(rows, table, task.weight, given)
+    if task.time:
+        rows = with_times(rows, table, task.time, given)
+    return TaskRows(reader, rows, valid)
+
+
+def _cells(task: Task, table: Table, split_column: str = "", weight: str = "") -> tuple[Table, LabelledRows]:
+    """The columns that the task needs, and the rows that pass `where` and have a text."""
+    texts = TextColumns(task.pair or task.text, is_pair=bool(task.pair))
+    needed = [
+        *texts.names,
+        *task.label_columns,
+        *task.extra,
+        *task.where,
+        *filter(None, (split_column, weight)),
+    ]
+    table = in_memory(table, needed)
+    rows = read_labelled(table, texts, task.label_columns, split_column, task.where, task.extra)
+    return table, with_texts(rows, texts)

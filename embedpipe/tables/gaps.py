@@ -1,0 +1,13 @@
+"""What people and their tools write in a cell that has no value."""
+
+# A spreadsheet's failed formulas, which its CSV files spell out. They are never a value.
+SPREADSHEET_ERRORS = {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
+# Where values are words, these may be values too: NA is also North America.
+WORDS = {"na", "none", "unknown", "missing", "tbd", "tba"}
+_MARKS = {"", "n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n", "-", "--", "\u2013", "\u2014", "?"}
+_GAPS = SPREADSHEET_ERRORS | WORDS | _MARKS
+
+
+def is_gap(cell: str) -> bool:
+    """Among numbers, dates or lists."""
+    return cell.casefold() in _GAPS

@@ -1,0 +1,113 @@
+"""Damaged delimited files are refused by line, and valid ones that look like them still read."""
+
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import labelled_rows
+from test_reading import opened, rows_of
+
+from embedpipe import InputError
+from embedpipe.reporting import Reporter
+
+ROWS = [
+    {"id": f"T-{100 + n}", "text": text, "label": label, "day": f"2024-03-{n % 28 + 1:02}"}
+    for n, (text, label) in enumerate(labelled_rows(40))
+]
+LAYOUTS = ["id,text", "text,label", "label,text", "id,text,label", "text,day,label", "id,day,label,text"]
+
+
+def typed(layout, texts, separator=","):
+    """With no quoting, and with other `texts` in some rows."""
+    rows = [row | ({"text": texts[n]} if n in texts else {}) for n, row in enumerate(ROWS)]
+    names = layout.split(",")
+    return "".join(
+        separator.join(line) + "\n" for line in [names, *([row[n] for n in names] for row in rows)]
+    )
+
+
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("last", [31, 35])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_stray_quotes_that_swallow_rows_are_refused(layout, last, separator):
+    content = typed(layout, {30: '"Refund me now', last: 'the screen is 15"'}, separator)
+    with pytest.raises(InputError, match=r"line 32: a quote opens.*--quote none"):
+        opened(content, ["text"])
+    assert opened(content, ["text"], quote="none").rows == 40
+    assert opened(content, ["text"], quote='"').rows == 70 - last
+
+
+def test_stray_quotes_among_free_texts_are_refused():
+    with pytest.raises(InputError, match="line 2: a quote opens"):
+        opened('text,other\n"one,two\nthree,four\nfive",six\nseven,eight\n', ["text"])
+
+
+@pytest.mark.parametrize("text", ["my card was\ncharged twice", "my card\n\nwas\ncharged"])
+@pytest.mark.parametrize("layout", ["id,text", "label,text", "id,text,label", "id,day,label,text"])
+@pytest.mark.parametrize("row", [0, 20, 39])
+def test_a_row_broken_over_lines_is_refused(layout, text, row):
+    with pytest.raises(InputError, match=f"line {row + 2}: this row seems to go on"):
+        opened(typed(layout, {row: text}), ["text"])
+
+
+def test_a_broken_first_cell_is_refused_where_the_file_writes_its_empty_cells():
+    with pytest.raises(InputError, match="line 3: this row seems to go on"):
+        opened("text,label\nwaiting,\nmy card was\ncharged twice,a\n")
+
+
+@pytest.mark.parametrize("layout", ["id,text,label", "text,label,day", "text,label", "id,day,text,label"])
+@given(omitted=st.sets(st.integers(1, 40), min_size=1))
+def test_rows_that_omit_their_last_cell_read(layout, omitted):
+    lines = typed(layout, {}).splitlines()
+    content = "\n".join(line.rpartition(",")[0] if n in omitted else line for n, line in enumerate(lines))
+    assert rows_of(opened(content, ["text"]), ["text"]) == [[row["text"]] for row in ROWS]
+
+
+PROSE = [
+    "Hi,\nplease help, thanks",
+    "Dear Sir,\nit broke, again\nBye, Ann",
+    "I paid\n1,200 dollars",
+    "paid 1,200\nrefund it",
+    'steps:\n1,open the "app"\n2,close it',
+    "red,green\nblue",
+]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("text", PROSE)
+def test_a_quoted_text_of_several_lines_reads_with_no_warning(layout, text):
+    rows, file, reporter = [*ROWS[:9], ROWS[9] | {"text": text}, *ROWS[10:]], io.StringIO(), Reporter()
+    writer = csv.DictWriter(file, layout.split(","), extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(rows)
+    assert rows_of(opened(file.getvalue(), ["text"], reporter), ["text"]) == [[row["text"]] for row in rows]
+    assert not reporter.warnings
+
+
+def test_a_pasted_table_among_other_texts_of_several_lines_gets_a_warning():
+    texts = dict.fromkeys(range(5), '"one\ntwo"') | {9: '"see\nT-1,old\nT-2,new"'}
+    assert opened(typed("id,text", texts), ["text"], reporter := Reporter()).rows == 40
+    assert [notice.code for notice in reporter.warnings] == ["stray_quotes"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,channel,body\n1,email,charged twice\n\n2,text,login fails\n3,email,reset it\n",
+        "channel,body\nemail,charged twice\n\ntext,login fails\nemail,reset it\n",
+        "who,channel,body\nann,chat,charged twice\n,,\nbob,Text,login fails\n",
+        "body\ncharged twice\ntext\nlogin fails\n",
+    ],
+)
+def test_a_data_row_that_spells_the_column_is_no_header(content):
+    with pytest.raises(InputError, match=r"no column 'text'.*'body'"):
+        opened(content, ["text"]).find("text")
+
+
+@pytest.mark.parametrize(
+    "titles", ["Tickets\n", "Tickets, by date\n\n", "Report,Tickets\nExported,2024-03-01\n\n", "A\nB\n"]
+)
+def test_titles_above_a_header_with_one_wanted_column_are_passed_over(titles):
+    assert opened(titles + typed("id,text", {}), ["text"]).rows == 40
