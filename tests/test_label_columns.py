@@ -242,6 +242,11 @@ def test_a_files_metadata_gives_the_kind_and_the_names():
     assert read_files({"train": Path("category.parquet")}).reader.kind == "classify"
 
 
+def test_given_names_replace_stored_ones_in_later_files_too():
+    path = class_labels("data.parquet", ["a", "b"], [0, 1], ["LABEL_0", "LABEL_1"])
+    assert read_files({"train": path, "valid": path}, classes=["no", "yes"]).valid.labels == ["no", "yes"]
+
+
 def test_files_that_number_their_classes_differently_are_joined_by_name():
     first = class_labels("1.parquet", ["a", "b"], [0, -1], NAMES)
     second = class_labels("2.parquet", ["c"], [0], NAMES[::-1])

@@ -73,7 +73,8 @@ class Inspection:
         if is_short or self._waits_for_next:
             self._note_short(line, row, is_short)
         self._previous = line, row
-        if _has_line_break("".join(row)):
+        text = "".join(row)
+        if "\n" in text or "\r" in text:
             self.spanning_rows += 1
             if len(self._spanning) < _MOST_SUSPECTS and self._may_be_rows(row):
                 self._spanning.append((line, row))

@@ -58,7 +58,7 @@ class Grid:
     def _data(self) -> Iterator[list[str]]:
         width = len(self.columns)
         for line, row in self.read():
-            if line > self.header_line and _is_data(row, width):
+            if line > self.header_line and (not self.empty_rows or _is_data(row, width)):
                 yield row if len(row) == width else (row + [""] * width)[:width]
 
 

@@ -54,11 +54,12 @@ def open_json(lines: Lines, wanted: Sequence[str]) -> Table:
 def _table(name: str, form: str, records: Callable[[], Iterator[Record]]) -> Table:
     keys: dict[str, None] = {}
     kinds: set[tuple[str, type]] = set()
-    count = 0
+    count, last_shape = 0, None
     for record in records():
         count += 1
-        kinds.update(zip(record, map(type, record.values()), strict=True))
-        if not record.keys() <= keys.keys():
+        if (shape := (*record, *map(type, record.values()))) != last_shape:
+            last_shape = shape
+            kinds.update(zip(record, map(type, record.values()), strict=True))
             keys |= dict.fromkeys(record)
             check_width(len(keys), name)
     schema = pa.schema(
@@ -168,7 +169,7 @@ class _Buffer:
         waiting, pieces, size = self._text[self._position :], [], 0
         if len(waiting) > MAX_CELL_CHARACTERS:
             raise too_large(self._name, self._line)
-        for _, piece in self._pieces:
+        for piece in self._pieces:
             pieces.append(piece)
             if (size := size + len(piece)) > max(_BLOCK, len(waiting)):
                 break

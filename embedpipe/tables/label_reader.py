@@ -35,6 +35,7 @@ class LabelReader(Stored):
     kind: Kind
     layout: LabelLayout = LabelLayout()
     names: list[str] = []  # of the codes, or of a vector's positions, from 0
+    stored_names: list[str] = []  # those in the training file's metadata, which --classes may replace
     has_codes: bool = False  # a later file may have the names in their place
     relabel: dict[str, str] = {}
     numbers: NumberReader = NumberReader()
@@ -55,6 +56,7 @@ class LabelReader(Stored):
             kind="multilabel" if kind == "multilabel" else "classify",
             layout=LabelLayout.settle(cells, splits=kind == "multilabel"),
             names=list(names or stored_names),
+            stored_names=list(stored_names),
             relabel=dict(relabel),
         )
         reader._check_names(rows, cells, are_given=bool(names))
@@ -85,6 +87,8 @@ class LabelReader(Stored):
         """As it reads a later file. `classes` are those that training found."""
         known = set(map(label_key, classes))
         cells, names = _parsed(rows, known), table.class_names.get(rows.label_column, self.names)
+        if list(names) == self.stored_names:
+            names = self.names
         renamed = set(map(label_key, self.relabel))
         if not self.names and known and not (known | renamed) & set(map(label_key, names)):
             names = []  # the model knows its classes only by their codes

@@ -18,13 +18,10 @@ class Lines:
     is_gzip: bool
 
     def __iter__(self) -> Iterator[str]:
-        for number, line in self.pieces(MAX_CELL_CHARACTERS + 1):
-            if len(line) > MAX_CELL_CHARACTERS:
-                raise too_large(self.name, number)
-            yield line
+        return self.pieces(MAX_CELL_CHARACTERS + 1)
 
-    def pieces(self, size: int) -> Iterator[tuple[int, str]]:
-        """Each line with its number. One of more than `size` characters comes in several pieces."""
+    def pieces(self, size: int) -> Iterator[str]:
+        """The lines. One of more than `size` characters comes in several pieces."""
         number = 1
         try:
             with (gzip.open if self.is_gzip else open)(
@@ -32,7 +29,9 @@ class Lines:
             ) as file:
                 piece = file.readline(size).removeprefix("\ufeff")
                 while piece:
-                    yield number, piece
+                    if len(piece) > MAX_CELL_CHARACTERS:
+                        raise too_large(self.name, number)
+                    yield piece
                     number += piece[-1] in "\r\n"
                     piece = file.readline(size)
         except LookupError:
@@ -46,7 +45,7 @@ class Lines:
 
     def start(self) -> str:
         """The start of the first line that is not blank."""
-        return next((piece.strip() for _, piece in self.pieces(1000) if piece.strip()), "")
+        return next((piece.strip() for piece in self.pieces(1000) if piece.strip()), "")
 
     def undecodable(self, line: int) -> InputError:
         return InputError(

@@ -32,14 +32,19 @@ def open_parquet(path: Path, name: str, wanted: Sequence[str]) -> Table:
             raise InputError(f"{name} is a damaged or cut Parquet file ({cause}). Get it again.") from None
 
     def chunks() -> Iterator[pa.Table]:
+        seen = 0
+        for chunk in unchecked_chunks():
+            for column in texts:
+                _check_utf8(chunk.column(column), f"{name}, column {schema.names[column]!r}", seen)
+            seen += len(chunk)
+            yield chunk
+
+    def unchecked_chunks() -> Iterator[pa.Table]:
         with opened() as file:
-            held, rows, size, seen = [], 0, 0, 0
+            held, rows, size = [], 0, 0
             for batch in file.iter_batches(_ROWS_PER_READ, use_threads=False):
-                for column in texts:
-                    _check_utf8(batch.column(column), f"{name}, column {schema.names[column]!r}", seen)
-                seen += len(batch)
                 held.append(batch)
-                rows, size = rows + len(batch), size + batch.nbytes
+                rows, size = rows + len(batch), size + batch.get_total_buffer_size()
                 if rows + _ROWS_PER_READ > ROWS_PER_CHUNK or size >= BYTES_PER_CHUNK:
                     yield pa.Table.from_batches(held)
                     held, rows, size = [], 0, 0
@@ -58,8 +63,8 @@ def open_parquet(path: Path, name: str, wanted: Sequence[str]) -> Table:
     )
 
 
-def _check_utf8(column: pa.Array, place: str, rows_before: int) -> None:
-    def is_valid(part: pa.Array) -> bool:
+def _check_utf8(column: pa.ChunkedArray, place: str, rows_before: int) -> None:
+    def is_valid(part: pa.ChunkedArray) -> bool:
         with suppress(pa.ArrowInvalid):
             part.validate(full=True)
             return True

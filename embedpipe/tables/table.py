@@ -125,7 +125,7 @@ def chunked(rows: Iterable[Sequence[str | None]], schema: pa.Schema) -> Iterator
     held, size = [], 0
     for row in rows:
         held.append(row)
-        size += len(row) + sum(map(len, filter(None, row)))
+        size += len(row) + len("".join(filter(None, row)))
         if len(held) == ROWS_PER_CHUNK or size >= BYTES_PER_CHUNK:
             yield table(held)
             held, size = [], 0
