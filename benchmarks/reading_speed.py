@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 from harness import arguments, print_machine, print_table, short_texts
 
-ROWS, WORKBOOK_ROWS, STYLED_ROWS, REPEATS = 300_000, 50_000, 1_000_000, 3
+ROWS, WORKBOOK_ROWS, STYLED_ROWS, REPEATS = 300_000, 50_000, 1_000_000, 5
 TIMED = """
 import time
 {setup}
@@ -44,18 +44,16 @@ PANDAS = {
 }
 
 
-def seconds(setup: str, work: str, checkout: Path) -> float | None:
-    """The best of a few, each in a new process. None, if that checkout cannot read the file."""
-    times = []
+def seconds(*runs: tuple[str, str, Path] | None) -> list[float | None]:
+    """For each set-up, work and checkout, the best of a few turns. None, if it fails."""
+    times: list[list[float]] = [[] for _ in runs]
     for _ in range(REPEATS):
-        command = [sys.executable, "-c", TIMED.format(setup=setup, work=work)]
-        done = subprocess.run(command, cwd=checkout, capture_output=True, text=True)
-        if done.returncode:
-            return None
-        times.append(float(done.stdout))
-        if times[-1] > 15:
-            break
-    return min(times)
+        for run, own in zip(runs, times, strict=True):
+            if run and sum(own) < 60:
+                command = [sys.executable, "-c", TIMED.format(setup=run[0], work=run[1])]
+                done = subprocess.run(command, cwd=run[2], capture_output=True, text=True)
+                own += [] if done.returncode else [float(done.stdout)]
+    return [min(own, default=None) for own in times]
 
 
 def write_files(data: Path, work: Path) -> dict[str, Path]:
@@ -94,18 +92,21 @@ def write_files(data: Path, work: Path) -> dict[str, Path]:
 def main(data: Path, baseline: Path | None, work: Path) -> None:
     here, rows = Path(__file__).parent.parent, []
 
-    def add(name: str, setup: str, code: str, peer: float | None) -> None:
-        ours, earlier = seconds(setup, code, here), baseline and seconds(setup, code, baseline)
+    def add(name: str, setup: str, code: str, pandas: str) -> None:
+        ours, peer, earlier = seconds(
+            (setup, code, here),
+            ("import pandas", pandas, here) if pandas else None,
+            baseline and (setup, code, baseline),
+        )
         assert ours
         rows.append(
             [name, f"{ours:.2f}", *(f"{ours / other:.2f}" if other else "-" for other in (peer, earlier))]
         )
 
     for name, path in write_files(data, work).items():
-        peer = seconds("import pandas", "pandas." + PANDAS[path.suffix[1:]].format(str(path)), here)
-        add(name, SETUP, READ.format(path=str(path)), peer)
+        add(name, SETUP, READ.format(path=str(path)), "pandas." + PANDAS[path.suffix[1:]].format(str(path)))
     setup = "from typer.testing import CliRunner\nfrom embedpipe.cli.app import build_app"
-    add("`train --dry-run` on the CSV", setup, DRY_RUN.format(path=str(work / "rows.csv")), None)
+    add("`train --dry-run` on the CSV", setup, DRY_RUN.format(path=str(work / "rows.csv")), "")
     print_machine()
     print_table(["", "Seconds", "Time over pandas'", "Time over the baseline's"], rows)
 

@@ -79,7 +79,7 @@ def survey(
     inspection = Inspection(name, named_width, separator)
     grid = Grid(name, read, columns, header_line, titles, inspection, header_line != header[0])
     for line, row in chain(top, rows):
-        if line <= header_line or not _is_data(row, width):
+        if line <= header_line or not (row and (row[0].strip() or _is_data(row, width))):
             grid.empty_rows += line > header_line
             continue
         grid.rows += 1

@@ -68,7 +68,7 @@ def _table(name: str, form: str, records: Callable[[], Iterator[Record]]) -> Tab
     )
 
     def chunks() -> Iterator[pa.Table]:
-        return chunked(([_cell(record.get(key)) for key in keys] for record in records()), schema)
+        return chunked((list(map(_cell, map(record.get, keys))) for record in records()), schema)
 
     fractions = [whole_text(key) for key in keys if (key, _Fraction) in kinds]
     return Table(name, schema, count, form, chunks, stored_fractions=fractions)
@@ -197,7 +197,9 @@ def _too_deep(name: str, line: int) -> InputError:
 
 
 def _cell(value: Any) -> str | None:
-    return None if value is None else whole_text(value if isinstance(value, str) else _source(value))
+    if isinstance(value, str):
+        return value if value.isascii() else whole_text(value)
+    return None if value is None else whole_text(_source(value))
 
 
 def _source(value: Any) -> str:

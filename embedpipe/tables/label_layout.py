@@ -132,6 +132,8 @@ def _common_width(rows: Sequence[Sequence[str]]) -> int:
 
 def _vector_width(rows: Sequence[Sequence[str]]) -> int:
     """[0, 1] may also be a list of two codes. But lists of codes differ in length, and repeat none."""
+    if all(len(row) < 2 for row in rows):
+        return 0
     rows = [row for row in rows if not _is_unlabelled(row)]
     has_repeats = any(len(set(row)) < len(row) for row in rows)
     are_alike = len(rows) > 1 and len(set(map(len, rows))) == 1

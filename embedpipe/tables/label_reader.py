@@ -159,7 +159,9 @@ class LabelReader(Stored):
                 found = found if self.layout.form == "vectors" else [text]
             if self.names and found and set(map(label_key, found)) == {"-1"} and "-1" not in self.names:
                 found = None
-            labels[text] = found and list(dict.fromkeys(filter(None, map(final, found))))
+            if found and (self.relabel or self.has_codes or len(found) > 1):
+                found = list(dict.fromkeys(filter(None, map(final, found))))
+            labels[text] = found
         if self.kind == "multilabel" and self.layout.form == "plain":
             return _split_further(labels, self.layout.separator, known)
         return labels

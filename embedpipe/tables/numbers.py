@@ -29,7 +29,8 @@ def _style(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _STYLES = {"point": _style(".", ","), "comma": _style(",", ".")}
-_PLAIN = re.compile(r"-?\d{1,18}(\.(?:\d\d?|\d{4,30}))?", re.ASCII)
+# Most numbers are whole, or can only have a decimal point. They take a short cut.
+_PLAIN = re.compile(r"-?(?:\d{1,18}|[1-9]\d{0,2}(?:,\d{3}){1,5}(?=\.))(\.(?:\d\d?|\d{4,30}))?", re.ASCII)
 _IN_TEXT = re.compile(
     rf"(?:\d+(?:[.,'\u2019]\d+|[{_SPACES}]\d{{3}}(?!\d))*|(?<!\w)[.,]\d+)(?:[eE][+-]?\d+\b)?", re.ASCII
 )
@@ -42,7 +43,7 @@ _LONGEST_AMOUNT, _NUMBERS_IN_A_PHRASE, _CELLS_JUDGED, _MOST_UNITS_COUNTED = 80, 
 def readings(text: str) -> dict[str, float]:
     """The text's value under each decimal mark that fits it."""
     if plain := _PLAIN.fullmatch(text):
-        return {"point": float(text)} if plain[1] else dict.fromkeys(_STYLES, float(text))
+        return {"point": float(text.replace(",", ""))} if plain[1] else dict.fromkeys(_STYLES, float(text))
     values = {}
     for mark, style in _STYLES.items():
         if match := style.fullmatch(text):
@@ -71,6 +72,8 @@ class Amount(NamedTuple):
 
 def _amount(cell: str, position: int) -> Amount | None:
     """`position` says which of a phrase's numbers counts."""
+    if cell[:1] in ("$", "£", "€") and not position and (found := readings(cell[1:])):
+        return Amount(cell[1:], found, cell[0])
     if found := readings(cell):
         return Amount(cell, found)
     if len(cell) > _LONGEST_AMOUNT:

@@ -138,7 +138,7 @@ def cells(column: pa.ChunkedArray) -> list[str]:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type):
-        return [cell or "" for cell in values(column)]
+        return [cell or "" for cell in values(column)] if column.null_count else values(column)
     if pa.types.is_floating(column.type):  # Arrow gives the shortest spelling of a float32 too
         return ["" if cell in (None, "nan") else cell for cell in column.cast(pa.string()).to_pylist()]
     return [as_text(value) for value in values(column)]
