@@ -49,7 +49,7 @@ def seconds(*runs: tuple[str, str, Path] | None) -> list[float | None]:
     times: list[list[float]] = [[] for _ in runs]
     for _ in range(REPEATS):
         for run, own in zip(runs, times, strict=True):
-            if run and sum(own) < 60:
+            if run and sum(own) < 20:
                 command = [sys.executable, "-c", TIMED.format(setup=run[0], work=run[1])]
                 done = subprocess.run(command, cwd=run[2], capture_output=True, text=True)
                 own += [] if done.returncode else [float(done.stdout)]

@@ -39,6 +39,30 @@ def test_stray_quotes_that_swallow_rows_are_refused(layout, last, separator):
     assert opened(content, ["text"], quote='"').rows == 70 - last
 
 
+@pytest.mark.parametrize("between", ["only a text", '"",mango'])
+def test_an_odd_row_between_stray_quotes_does_not_hide_them(between):
+    lines = typed("text,label", {2: '"one\ntwo"', 10: '"Refund me', 30: 'a 15"'}).splitlines()
+    with pytest.raises(InputError, match="line 13: a quote opens"):
+        opened("\n".join([*lines[:20], between, *lines[20:]]))
+
+
+@pytest.mark.parametrize(
+    "broken",
+    ["a,Hello\nit is late, please help, thanks", "Hi, it is late\nplease help,a", "Hello\nthanks, Ann,a"],
+)
+def test_a_broken_row_whose_commas_fill_the_columns_is_refused(broken):
+    rows = [f"{number},one,two" for number in range(30)]
+    with pytest.raises(InputError, match="line 12: this row seems to go on in line 13"):
+        opened("\n".join(["id,text,label", *rows[:10], f"50,{broken}", *rows[10:]]))
+
+
+@pytest.mark.parametrize("footer", ["\nMade by the help desk\nAll rights reserved", "(40 rows)", "Total: 40"])
+@pytest.mark.parametrize("first", ["T-", ""])
+def test_a_footer_is_no_broken_row(footer, first):
+    table = opened(typed("id,label,text", {}).replace("T-", first) + footer)
+    assert rows_of(table, ["text"])[:40] == [[row["text"]] for row in ROWS]
+
+
 def test_stray_quotes_among_free_texts_are_refused():
     with pytest.raises(InputError, match="line 2: a quote opens"):
         opened('text,other\n"one,two\nthree,four\nfive",six\nseven,eight\n', ["text"])
@@ -46,15 +70,16 @@ def test_stray_quotes_among_free_texts_are_refused():
 
 @pytest.mark.parametrize("text", ["my card was\ncharged twice", "my card\n\nwas\ncharged"])
 @pytest.mark.parametrize("layout", ["id,text", "label,text", "id,text,label", "id,day,label,text"])
-@pytest.mark.parametrize("row", [0, 20, 39])
+@pytest.mark.parametrize("row", [0, 20, 38])
 def test_a_row_broken_over_lines_is_refused(layout, text, row):
+    assert opened(typed(layout, {row: text}), ["text"], quote='"').rows > 40
     with pytest.raises(InputError, match=f"line {row + 2}: this row seems to go on"):
         opened(typed(layout, {row: text}), ["text"])
 
 
 def test_a_broken_first_cell_is_refused_where_the_file_writes_its_empty_cells():
-    with pytest.raises(InputError, match="line 3: this row seems to go on"):
-        opened("text,label\nwaiting,\nmy card was\ncharged twice,a\n")
+    with pytest.raises(InputError, match="line 5: this row seems to go on"):
+        opened("text,label\none,\ntwo,\nthree,\nmy card was\ncharged twice,a\n")
 
 
 @pytest.mark.parametrize("layout", ["id,text,label", "text,label,day", "text,label", "id,day,text,label"])
@@ -72,6 +97,8 @@ PROSE = [
     "paid 1,200\nrefund it",
     'steps:\n1,open the "app"\n2,close it',
     "red,green\nblue",
+    "Did it work? Well, mango\nI want a refund",
+    "Send it to\nT-12, Baker Street",
 ]
 
 
@@ -87,7 +114,7 @@ def test_a_quoted_text_of_several_lines_reads_with_no_warning(layout, text):
 
 
 def test_a_pasted_table_among_other_texts_of_several_lines_gets_a_warning():
-    texts = dict.fromkeys(range(5), '"one\ntwo"') | {9: '"see\nT-1,old\nT-2,new"'}
+    texts = dict.fromkeys(range(12), '"one\ntwo"') | {19: '"see\nT-1,old\nT-2,new"'}
     assert opened(typed("id,text", texts), ["text"], reporter := Reporter()).rows == 40
     assert [notice.code for notice in reporter.warnings] == ["stray_quotes"]
 

@@ -15,6 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import load_workbook
+from openpyxl.worksheet.table import Table as ExcelTable
 from support import embedpipe, finish, labelled_rows, read_csv, start, write_csv
 from test_reading import opened, rewritten, rows_of, workbook
 
@@ -32,7 +33,7 @@ STRICT = (
 HEADER = '<row r="1"><c r="A1" t="s"><v>0</v></c><c r="B1" t="s"><v>1</v></c></row>'
 
 
-def exported(rows, strings=(), namespaces=TRANSITIONAL, header=HEADER):
+def exported(rows, strings=(), namespaces=TRANSITIONAL, header=HEADER, settings=""):
     """A workbook in another exporter's XML. Style 1 is a date, and style 2 has two decimals."""
     main, relations = namespaces
 
@@ -46,7 +47,7 @@ def exported(rows, strings=(), namespaces=TRANSITIONAL, header=HEADER):
         "_rels/.rels": related("officeDocument", "xl/workbook.xml"),
         "xl/_rels/workbook.xml.rels": related("worksheet", "/xl/worksheets/data.xml"),
         "xl/workbook.xml": f'<workbook xmlns="{main}" xmlns:r="{relations}"><sheets>'
-        '<sheet name="Data" sheetId="1" r:id="r1"/></sheets></workbook>',
+        f'<sheet name="Data" sheetId="1" r:id="r1"/></sheets>{settings}</workbook>',
         "xl/styles.xml": f'<styleSheet xmlns="{main}"><fills><fill/></fills><cellXfs><xf numFmtId="0">'
         '<extLst><ext uri="x"/></extLst></xf><xf numFmtId="14"/><xf numFmtId="2"/></cellXfs></styleSheet>',
         "xl/sharedStrings.xml": f'<sst xmlns="{main}">{shared}</sst>',
@@ -107,6 +108,27 @@ def test_a_formula_with_no_value_is_refused_only_in_a_column_that_is_needed(trai
     for option in "--label", "--extra", "--text":
         message = train("book.xlsx", option, "copy", "--dry-run", code=2)
         assert "column 'copy', row 31: a formula has no stored value" in message
+
+
+def test_the_zeros_that_stand_for_formulas_not_yet_worked_out_are_no_values():
+    def table(*values):
+        path = exported(
+            "".join(row(n, f"><f>X()</f><v>{value}</v>") for n, value in enumerate(values, 2)),
+            ["a"],
+            settings='<calcPr fullCalcOnLoad="1"/>',
+        )
+        return rows_of(opened(path), ["label"])
+
+    assert table(0, 5, 0) == [["0"], ["5"], ["0"]]
+    with pytest.raises(InputError, match="row 3: a formula has no stored value"):
+        table(0, 0)
+
+
+def test_the_totals_of_a_table_are_no_row():
+    book = workbook({"Data": [["text", "label"], ["a", 1], ["b", 2], ["Total", "=SUM(B2:B3)"]]})
+    book["Data"].add_table(ExcelTable(displayName="Rows", ref="A1:B4", totalsRowCount=1))
+    book.save("book.xlsx")
+    assert rows_of(opened(Path("book.xlsx")), ["text", "label"]) == [["a", "1"], ["b", "2"]]
 
 
 def test_a_stray_far_cell_is_refused():

@@ -80,6 +80,8 @@ PRINTED = {
     "spark": lambda labels: f"[{', '.join(labels)}]",
     "postgres": lambda labels: "{" + ",".join(f'"{x}"' if " " in x else x for x in labels) + "}",
     "r": lambda labels: f"c({json.dumps(labels)[1:-1]})" if labels else "character(0)",
+    "r's codes": lambda labels: f"c({str(list(map(NAMES.index, labels)))[1:-1]})" if labels else "",
+    "scala": lambda labels: f"WrappedArray({', '.join(labels)})",
     "flags with commas": lambda labels: ",".join(map(str, flags(labels))),
     "flags with spaces": lambda labels: " ".join(map(str, flags(labels))),
     "codes with spaces": lambda labels: " ".join(str(NAMES.index(label)) for label in labels),
@@ -124,6 +126,13 @@ def test_one_label_in_each_structure_is_a_class(form):
         (["None", "N/A", "NA", "#N/A", "#REF!"], "auto", [["None"], ["N/A"], ["NA"]]),
         (["[deleted]", "(none)", "(1) low", "(don't know)"], "auto", None),
         (["[0, 10]", "(10, 20]"], "auto", None),
+        (["[bug, ui]", "[ui]", "bug"], "auto", [["bug", "ui"], ["ui"], ["bug"]]),
+        (["#bug #ui", "#ui"], "multilabel", [["#bug", "#ui"], ["#ui"]]),
+        (["App (iOS, web), Cards", "Cards"], "multilabel", [["App (iOS, web)", "Cards"], ["Cards"]]),
+        (['{"choices": ["a", "b"]}', "", "a"], "auto", [["a", "b"], ["a"]]),
+        (["TRUE", "NA", "FALSE"], "auto", [["TRUE"], ["FALSE"]]),
+        (["1", "NA", "2", "\\N"], "auto", [["1"], ["2"]]),
+        (["1", "N/A", "-1"], "auto", None),
         (['[{"rating": 4}]', '[{"rating": 1}]'], "auto", [["4"], ["1"]]),
         (["[1.785]", "[714]"], "auto", [["1.785"], ["714"]]),
         (["1.5", "NA", "TBD", "2.25", "-"], "auto", [["1.5"], ["2.25"]]),
@@ -147,6 +156,9 @@ def test_cells_give_these_labels(cells, kind, expected):
         "{a -> 1, b -> 0}",
         "[0 0 0 ... 1 0 0]",
         "[0.2, 0.8]",
+        "(3,[0,2],[1.0,1.0])",
+        "OrderedDict([('a', 1)])",
+        '["c", "d")',
         "[" * 5000 + "]" * 5000,
     ],
     ids=lambda cell: cell[:20],
@@ -164,6 +176,8 @@ def test_a_structure_of_anything_else_is_refused(cell, kind):
         (["[1, 0, 0]", "[0, 1, 1]"], {"classes": ["a", "b"]}, "vectors of 3 flags, but there are 2"),
         (["[1, 0]", "[0, 1]", "[0, 0]"], {}, "data row 3 has no label.*--kind multilabel"),
         (['["a"]', '["a", "b"]'], {"kind": "classify"}, "data row 2 has several labels"),
+        (["[0, 1, 1]", "[2]"], {}, "data row 1: .* not one of labels"),
+        (["5k", "300", "12k"], {"kind": "regress"}, "'300' is not a number in 'k'"),
         (["0", "5"], {"classes": ["a", "b"]}, "'5' is none of --classes"),
         (["$5", "$6", "¥700"], {"kind": "regress"}, r"'¥700' is not a number in '\$'"),
     ],
@@ -184,10 +198,14 @@ COUNTS = [str(int(CHANCE.lognormvariate(4, 1))) for _ in range(300)]
         (["a", "1"], "label", "classify"),
         (list(range(20)) * 5, "label", "classify"),
         ([f"{code:03}" for code in range(77)] * 3, "label", "classify"),
-        ([*range(77), "other"] * 3, "label", "classify"),
+        ([*range(20, 60), "negotiable"] * 5, "label", "--relabel 'negotiable='"),
         ([f"class {code}" for code in range(77)], "label", "classify"),
         (list(range(77)) * 3, "label", "--kind classify if they are the codes"),
         (list(range(1000, 5000, 100)) * 5, "label", "--kind classify if they are the codes"),
+        (CHANCE.choices(range(77), [1 / rank for rank in range(1, 78)], k=250), "label", "the codes"),
+        (CHANCE.choices(range(101), k=90), "label", "regress"),
+        (["1", "2", "3", "1,4", "2,4", "2,5"], "label", "'1,4' may be several codes"),
+        (["101,104", "101", "102,105"], "label", "'101,104' may be several codes"),
         (COUNTS, "category_id", "--kind classify if they are the codes"),
         (list(range(18, 80)) * 3, "customerAge", "regress"),
         (COUNTS, "label", "regress"),
@@ -251,6 +269,26 @@ def test_files_that_number_their_classes_differently_are_joined_by_name():
     first = class_labels("1.parquet", ["a", "b"], [0, -1], NAMES)
     second = class_labels("2.parquet", ["c"], [0], NAMES[::-1])
     assert read_files({"train": first, "train 2": second}).train.labels == ["bug", "ui"]
+    exported = saved("codes.csv", {"label": [1, -1]})
+    assert read_files({"train": first, "train 2": exported}).train.labels == ["bug", "log in"]
+
+
+def test_codes_stay_codes_in_a_later_file_where_they_look_like_the_names():
+    paths = {
+        "train": saved("train.csv", {"label": [0, 1, 2]}),
+        "valid": saved("valid.csv", {"label": [1, 2]}),
+    }
+    assert read_files(paths, classes=["1", "2", "3"]).valid.labels == ["2", "3"]
+
+
+def test_a_surveys_ticked_options_are_labels():
+    Path("survey.csv").write_text(
+        "Respondent ID,text,Tick all,\n,Open-Ended Response,bug,ui\n1,one,bug,ui\n2,two,,ui\n"
+    )
+    assert labels_of(read_files({"train": Path("survey.csv")}, label=["bug", "ui"]).train) == [
+        ["bug", "ui"],
+        ["ui"],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -263,6 +301,7 @@ def test_files_that_number_their_classes_differently_are_joined_by_name():
         (["[a]|[b]", "[c]"], ["[a]", "[]"], [["[a]"], []]),
         (["[1, 0]", "[1, 1]"], ["[0, 1]"], [["1"]]),
         (["[0, 1]", "[2]"], ["[0, 1]", "[1, 0]"], [["0", "1"]] * 2),
+        (["1,0", "2,0", "0,1", "2"], ["2,0"], [["0", "2"]]),
         (["a#b", "a", "b"], ["b#a"], [["a", "b"]]),
     ],
 )

@@ -47,6 +47,12 @@ NUMBER_STYLES = {
     "swiss": lambda value: f"CHF {value:,.2f}".replace(",", "'"),
     "dollars": lambda value: f"{'-' * (value < 0)}${abs(value):,.2f}",
     "accounts": lambda value: f"(${-value:,.2f})" if value < 0 else f"${value:,.2f}",
+    "sap": lambda value: german(f"{abs(value):,.2f}") + "-" * (value < 0),
+    "excel's accounts": lambda value: (
+        f"$({-value:,.2f})" if value < 0 else f"${value:,.2f}" if value else "$ -"
+    ),
+    "typeset": lambda value: f"{value:.2f}".replace("-", "\u2013 "),
+    "full width": lambda value: "".join(chr(ord(sign) + 0xFEE0) for sign in f"{value:.2f}"),
     "phrase": "about {:.2f} out of 5 stars".format,
 }
 FORMATS = st.sampled_from(["csv", "tsv", "ssv", "jsonl", "json", "parquet", "xlsx"])
@@ -64,6 +70,7 @@ def test_numbers_read_the_same_in_every_style_and_format(values, style, ending):
 
 DATE_STYLES = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m.%d.%Y", "%d-%m-%y", "%Y/%m/%d"]
 DATE_STYLES += ["%m/%d/%Y %I:%M %p", "%a %d/%m/%Y", "%d %B %Y", "%b %d, %Y", "%d-%b-%Y", "%Y-%m-%dT%H:%M:%SZ"]
+DATE_STYLES += ["%d/%b/%y %I:%M %p", "%Y/%m/%d %I:%M:%S %p EST"]
 dates = st.lists(st.dates(datetime.date(1970, 1, 1), datetime.date(2060, 1, 1)), max_size=8)
 
 
@@ -158,6 +165,8 @@ def test_rows_that_a_filter_leaves_out_settle_the_convention_but_not_the_unit():
         (["2%", "70%"], "csv", [0.02, 0.7], "xlsx", "'0.02' has no % sign"),
         (["25/03/1970"], "csv", ["02/01/1970"], "csv", [86400]),
         (["25/03/1970"], "csv", ["01/02/1970", "01/13/1970"], "csv", [86400, 12 * 86400]),
+        (["25.03.1970"], "csv", ["2/1/1970"], "csv", "--date-order"),
+        (["25/03/1970"], "csv", ["02 01 1970", "02/01", "25570"], "csv", [86400, None, 86400]),
         (["1970-03-25"], "csv", ["02/01/1970"], "csv", "--date-order"),
         (["03/25/1970"], "csv", ["02.01.1970"], "csv", "--date-order"),
         (["03.25.1970"], "csv", ["01.02.1970"], "csv", [86400]),
@@ -196,6 +205,7 @@ def test_a_few_grouped_whole_numbers_are_classes_of_their_value():
         ["1.2.10", "1.13.11", "4.1.0"],
         ["SKU-12", "SKU-13"],
         ["v1", "v2"],
+        ["1.4K", "998", "12"],
         ["1", "2,3", "1,3", "1,2"],
         ["3 days", "2 weeks"],
         ["$5", "€5"],
@@ -203,6 +213,10 @@ def test_a_few_grouped_whole_numbers_are_classes_of_their_value():
 )
 def test_these_are_categories(cells):
     assert extra(cells * 5)[0].kind == "category"
+
+
+def test_decimals_of_small_numbers_between_semicolons_are_no_codes():
+    assert extra(["1,2", "1,4", "2", "3", "4,2"], "ssv")[1] == [1.2, 1.4, 2, 3, 4.2]
 
 
 def test_many_amounts_in_several_units_are_refused():
@@ -245,6 +259,8 @@ def times(cells):
         ["01/02/2024", "01/13/2024", "02/01/2024"],
         ["02.01.24", "01.02.24"],
         ["01.02.2024", "02.01.2024", "03.25.2024"],
+        ["11.2023", "03.2024"],
+        ["11/2023", "3/2024"],
         ["9", "10", "1700000000"],
         ["5 March 2024", "Apr 1, 2024"],
     ],
@@ -253,7 +269,14 @@ def test_times_sort_as_people_mean_them(ascending):
     assert (np.diff(times(ascending)) > 0).all()
 
 
-@pytest.mark.parametrize(("cells", "message"), [(["01/02/2024"], "--date-order"), (["soon"], "not a date")])
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["01/02/2024"], "--date-order"),
+        (["soon"], "not a date"),
+        ([f"24-03-{day}" for day in range(10, 30)], "year of two digits"),
+    ],
+)
 def test_unclear_times_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
         times(cells)
@@ -300,3 +323,11 @@ def test_the_model_keeps_its_conventions_for_score_test_and_corrections(train, m
     )
     fixes = write_csv("fixes.csv", ["row", "correct_label"], [[row, "9.000"] for row in range(1, 9)])
     assert train(data, *options, "--corrections", fixes, "--dry-run")["tasks"]["label"]["range"][1] == 9000
+    listed = write_csv(
+        "listed.csv", ["row", "correct_label", "label_as_listed"], [[n, "9.000", 1] for n in range(1, 9)]
+    )
+    assert "'9.000', for data row 1, could be 9 or 9000" in train(
+        data, "--corrections", listed, "--dry-run", code=2
+    )
+    task = train(data, "--corrections", listed, "--decimal", "point", "--dry-run")["tasks"]["label"]
+    assert task["range"][0] == 9

@@ -184,6 +184,8 @@ REFUSED = {
     b"ARROW1\0\0": "Feather",
     '[{"text": "a"},\n{"text": "b"}': "line 2 is not a JSON array.*ends inside",
     '[\n{"text": "a"},\n{"text": b}]': "line 3 is not a JSON array",
+    '// exported\n{"text": "a"}': "line 1 is not JSON Lines",
+    '[["a", 1], ["b", 2]]': "this is not an object",
     '[{"text": "a"}, "b"]': "not an object",
     '[{"text": "a"}]\n[{"text": "b"}]': "more follows",
     '{"text": "a"}\n{"text": "b", "x": ' + "[" * 600 + "]" * 600 + "}": "line 2: .* limit of 100 deep",

@@ -194,7 +194,9 @@ def _upgrade_to_3(task: dict[str, Any]) -> None:
 def _upgrade_to_4(task: dict[str, Any]) -> None:
     """Labels had no reader, and an extra column dropped any currency or percent sign unrecorded."""
     relabel = task["columns"].pop("relabel", {})
-    task["labels"] = {"kind": task["kind"], "relabel": relabel, "numbers": {"ignores_symbols": True}}
+    task["labels"] = {"kind": task["kind"], "relabel": relabel}
+    if task["kind"] == "regress":
+        task["labels"]["numbers"] = {"decimal": {"value": "point"}, "ignores_symbols": True}
     for column in task.get("extras", ()):
         decimal = {".": "point", ",": "comma"}[column.pop("decimal_mark")]
         order = {True: "dmy", False: "mdy", None: ""}[column.pop("day_first")]

@@ -63,6 +63,9 @@ class Evidence(ABC):
     def readings(self) -> str:
         """Those of the ambiguous cell, in words."""
 
+    def speaks_against(self, earlier: Convention) -> bool:
+        return self.is_continental != earlier.is_continental and self.likely not in ("", earlier.value)
+
     def choose(self, given: str, earlier: Convention) -> str:
         if len(self.proofs) == 1:
             return next(iter(self.proofs))
@@ -75,7 +78,7 @@ class Evidence(ABC):
                 f"column in one way, or say how to read the unclear cells with {self.option}."
             )
         if earlier.value:
-            if self.likely in ("", earlier.value) or self.is_continental == earlier.is_continental:
+            if not self.speaks_against(earlier):
                 return earlier.value
         elif self.likely or self.usual:
             return self.likely or self.usual

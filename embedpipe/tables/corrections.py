@@ -14,7 +14,7 @@ from embedpipe.tables.formulas import unguarded
 from embedpipe.tables.label_layout import LabelLayout
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
-from embedpipe.tables.numbers import readings
+from embedpipe.tables.numbers import is_number, plain, readings
 from embedpipe.tables.reading import open_table
 from embedpipe.tables.table import ReadOptions, Table, cells, chunked, name_key, text_schema
 
@@ -44,11 +44,17 @@ def open_corrections(path: Path, reporter: Reporter) -> Table:
 
 
 def correct(
-    rows: LabelledRows, file_rows: int, table: Table, task: str, reader: LabelReader, reporter: Reporter
+    rows: LabelledRows,
+    file_rows: int,
+    table: Table,
+    task: str,
+    reader: LabelReader,
+    decimal: str,
+    reporter: Reporter,
 ) -> tuple[LabelledRows, list[dict[str, Any]]]:
     """The corrected rows, and a line for each row that a person has settled."""
     places = {number: place for place, number in enumerate(rows.numbers)}
-    read = _Numbers(rows, reader) if reader.kind == "regress" else _Classes(rows, reader)
+    read = _Numbers(rows, reader, decimal) if reader.kind == "regress" else _Classes(rows, reader)
     edits, settled = list(_edits(table, task, file_rows)), dict[int, str]()
     # These rows are not in use now, but may be again.
     lines = {
@@ -123,7 +129,9 @@ def _check_text(edit: Edit, texts: list[str], file: str, data_file: str) -> None
         )
 
 
-def _read(edits: list[Edit], table: Table, reader: LabelReader, classes: Collection[str]) -> dict[str, str]:
+def _read(
+    edits: list[Edit], table: Table, reader: LabelReader, classes: Collection[str], decimal: str = "auto"
+) -> dict[str, str]:
     """The label that each edit stands for. They are read as a later file is, but are already relabelled."""
     if not edits:
         return {}
@@ -143,9 +151,10 @@ def _read(edits: list[Edit], table: Table, reader: LabelReader, classes: Collect
         numbers = numbers.model_copy(update={"unit": "", "ignores_symbols": True})
     # The list shows labels, whatever form the data has.
     layout = LabelLayout(separator="|" if reader.kind == "multilabel" else "")
-    reader = reader.model_copy(update={"relabel": {}, "layout": layout, "numbers": numbers})
+    names = [] if any(map(is_number, reader.names)) else reader.names
+    reader = LabelReader(kind=reader.kind, layout=layout, names=names, has_codes=bool(names), numbers=numbers)
     rows = LabelledRows(table.name, column, [edit.row for edit in edits], [], typed, [""] * len(edits), [])
-    read = reader.for_file(rows, edited, classes, "auto").labels_by_cell(rows, classes)
+    read = reader.for_file(rows, edited, classes, decimal).labels_by_cell(rows, classes)
     if gap := next((edit for edit in edits if edit.label not in read), None):
         raise InputError(
             f"{table.name}: data row {gap.row:,} gets {gap.label[:40]!r}, which is no label. "
@@ -190,11 +199,24 @@ class _Classes:
 
 
 class _Numbers:
-    def __init__(self, rows: LabelledRows, reader: LabelReader) -> None:
-        self.labels, self._reader = rows.labels, reader
+    def __init__(self, rows: LabelledRows, reader: LabelReader, decimal: str) -> None:
+        self.labels, self._reader, self._decimal = rows.labels, reader, decimal
 
     def written(self, edits: list[Edit], table: Table) -> dict[str, str]:
-        return _read(edits, table, self._reader, ())
+        has_points = table.has(AS_LISTED) and not (table.has_semicolons or table.stored_fractions)
+        if not has_points or self._reader.numbers.decimal.value != "comma":
+            return _read(edits, table, self._reader, (), self._decimal)
+        # The list shows decimal points, and the data has commas. A person may have typed in either way.
+        unclear = [edit.label for edit in edits if _is_unclear(edit.label)]
+        if unclear and self._decimal == "auto":
+            row = next(edit.row for edit in edits if edit.label == unclear[0])
+            raise InputError(
+                f"{table.name}: {unclear[0]!r}, for data row {row:,}, could be "
+                f"{' or '.join(map(plain, readings(unclear[0]).values()))}. "
+                "Pass --decimal point or --decimal comma."
+            )
+        clear = _read([edit for edit in edits if not _is_unclear(edit.label)], table, self._reader, ())
+        return clear | {label: plain(readings(label)[self._decimal]) for label in unclear}
 
     def is_same(self, place: int, label: str) -> bool:
         return math.isclose(float(self.labels[place]), float(label), rel_tol=1e-6, abs_tol=1e-9)
@@ -202,5 +224,8 @@ class _Numbers:
     def shown(self, label: str) -> str:
         """The next training reads it back. Where the data has decimal commas, 1.785 would then be 1785."""
         text = f"{float(label):.12g}"
-        is_unclear = self._reader.numbers.decimal.value == "comma" and len(set(readings(text).values())) > 1
-        return f"{text}0" if is_unclear else text
+        return f"{text}0" if self._reader.numbers.decimal.value == "comma" and _is_unclear(text) else text
+
+
+def _is_unclear(number: str) -> bool:
+    return len(set(readings(number).values())) > 1

@@ -5,7 +5,7 @@ ids, dates, amounts and categories tell which it is, as a cell that lands in the
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from embedpipe.errors import InputError
@@ -14,11 +14,17 @@ from embedpipe.tables.header import Row, pattern
 from embedpipe.tables.table import name_key
 
 _CELLS_SAMPLED, _MOST_SUSPECTS, _LONGEST_PATTERN = 10_000, 1000, 60
+_LEAST_SOUND_TEXTS, _LINES_BEYOND_DOUBT = 10, 4
+_FOOTER = re.compile(r"[(#©]|(total|export|generat|confidential)|\d+ (row|record)", re.IGNORECASE)
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
 
 
 def _has_line_break(text: str) -> bool:
     return "\n" in text or "\r" in text
+
+
+def _is_spaced(row: Sequence[str]) -> bool:
+    return len(row) > 1 and all(cell.startswith(" ") for cell in row[1:])
 
 
 class Columns:
@@ -59,7 +65,10 @@ class Inspection:
     rows: int = 0
     short_rows: int = 0
     spanning_rows: int = 0
-    writes_empty_cells: bool = False  # then it would not omit them either
+    empty_last_cells: int = 0  # a program that writes them would not omit them
+    rows_without_number: int = 0  # in their first cell
+    last_whole_line: int = 0
+    _fragments: list[tuple[Row, Row]] = field(default_factory=list)  # each with the row before it
     _sample: list[list[str]] = field(default_factory=list)
     _stride: int = 1
     _previous: Row | None = None
@@ -72,6 +81,12 @@ class Inspection:
         is_short = len(row) < self.width
         if is_short or self._waits_for_next:
             self._note_short(line, row, is_short)
+        if not row[0].isdigit():
+            self.rows_without_number += 1
+            if self.rows_without_number <= _MOST_SUSPECTS:
+                self._note_fragment(line, row, is_short)
+        if not is_short:
+            self.last_whole_line = line
         self._previous = line, row
         text = "".join(row)
         if "\n" in text or "\r" in text:
@@ -79,8 +94,7 @@ class Inspection:
             if len(self._spanning) < _MOST_SUSPECTS and self._may_be_rows(row):
                 self._spanning.append((line, row))
         elif not is_short:
-            if not row[self.width - 1]:
-                self.writes_empty_cells = True
+            self.empty_last_cells += not row[self.width - 1]
             if not self.rows % self._stride:
                 self._sample.append([cell[:_LONGEST_PATTERN] for cell in row])
                 if len(self._sample) * self.width > _CELLS_SAMPLED:  # it stays spread over the whole file
@@ -94,15 +108,26 @@ class Inspection:
             self._runs.append([self._previous, (line, row)] if self._previous else [(line, row)])
         self._waits_for_next = is_short and self.short_rows <= _MOST_SUSPECTS
 
+    def _note_fragment(self, line: int, row: list[str], is_short: bool) -> None:
+        """The end of a text, whose own commas may have made it look like a whole row."""
+        if not (self._previous and self._previous[1][0].isdigit() and re.match(r"\W*[^\W\d]+\b", row[0])):
+            return
+        before, is_phrase = self._previous[1], " " in row[0].strip()
+        has_prose = any(cell.startswith(" ") for cell in row) and not _is_spaced(before)
+        is_cut = is_short or len(before) < self.width
+        if sum([is_phrase, has_prose, is_cut]) > 1:
+            self._fragments.append((self._previous, (line, row)))
+
     def _lines(self, row: Sequence[str]) -> list[str]:
         return [line for line in _LINE_BREAK.split(self.separator.join(row)) if line.strip()]
 
     def _may_be_rows(self, row: Sequence[str]) -> bool:
-        """A quote inside the cell was doubled, so a program wrote it, and wrote it properly."""
-        if any('"' in cell for cell in row if _has_line_break(cell)):
-            return False
         lines = self._lines(row)
-        return len(lines) > 1 and all(line.count(self.separator) >= self.width - 1 for line in lines)
+        # A quote inside the cell was doubled, which speaks for a program that wrote it properly.
+        if len(lines) < _LINES_BEYOND_DOUBT and any('"' in cell for cell in row if _has_line_break(cell)):
+            return False
+        whole = sum(line.count(self.separator) >= self.width - 1 for line in lines)
+        return len(lines) > 1 and whole >= 0.75 * len(lines)
 
     def check_quotes(self, reporter: Reporter) -> None:
         """Two stray quotes make valid CSV, in which one cell holds the rows between them."""
@@ -111,53 +136,68 @@ class Inspection:
         columns = Columns([*self._sample, *(row for _, row in self._spanning)], self.width)
         suspects = [(line, row) for line, row in self._spanning if self._holds_rows(row, columns)]
         # Whatever quoted the other texts of several lines would not have left a stray quote.
-        quotes_properly = self.spanning_rows > 2 * len(suspects)
+        quotes_properly = self.spanning_rows - len(suspects) >= _LEAST_SOUND_TEXTS
         for line, row in suspects:
             message = (
                 f"{self.name}, line {line:,}: a quote opens a cell that swallows the next lines, which look "
                 "like rows. Double the stray quotes, or pass --quote none. If it is one text, pass "
                 "--quote '\"'."
             )
-            if not quotes_properly:
+            if not quotes_properly or len(self._lines(row)) >= _LINES_BEYOND_DOUBT:
                 raise InputError(message)
-            if len(self._lines(row)) > 2:
+            if line == suspects[0][0]:
                 reporter.warn(Code.STRAY_QUOTES, message)
-                return
 
     def _holds_rows(self, row: list[str], columns: Columns) -> bool:
         lines = [line.split(self.separator) for line in self._lines(row)]
         spanning = next(column for column, cell in enumerate(row) if _has_line_break(cell))
         if len(lines) == 2 and re.search(r"\d,\d{3}\b", row[spanning]):  # that comma is part of a number
             return False
-        inner = [self._as_row(cells, spanning) for cells in lines]
+        inner = [self._as_row(cells, spanning, _is_spaced(row)) for cells in lines]
         # The row's own cells fit in any case.
         inner[0][:spanning], inner[-1] = [""] * spanning, inner[-1][:spanning]
         if fits := [any(found) for cells in inner if (found := columns.fit(cells))]:
             return sum(fits) > len(fits) / 2 and len(fits) >= len(lines) / 2
-        # In prose, a space follows a comma.
         are_exact = all(len(cells) == self.width for cells in lines)
         are_tight = not any(cell[:1] in ("", " ") for cells in lines for cell in cells[1:])
         return are_exact and are_tight and (len(lines) > 2 or len(row) < self.width)
 
-    def _as_row(self, cells: list[str], text_column: int) -> list[str]:
+    def _as_row(self, cells: list[str], text_column: int, is_spaced: bool) -> list[str]:
         """A line's cells in their columns, whatever separators its text holds. The text is left out."""
-        after = self.width - 1 - text_column
-        return [*cells[:text_column], "", *cells[len(cells) - after :]]
+        if len(cells) < self.width:
+            return []
+        before, after = cells[: text_column + 1], cells[len(cells) - (self.width - 1 - text_column) :]
+        if not is_spaced and any(cell.startswith(" ") for cell in [*before[1:], *after]):
+            return []  # in prose, a space follows a comma
+        return [*before[:-1], "", *after]
 
     def check_line_breaks(self) -> None:
-        """A line break outside quotes leaves lines that would make one whole row together."""
-        if not self._runs:
-            return
-        columns = Columns(self._sample, self.width)
+        """A line break outside quotes leaves lines that make one row together, or a line with no id."""
+        for (line, _), (next_line, _) in self._breaks():
+            raise InputError(
+                f"{self.name}, line {line:,}: this row seems to go on in line {next_line:,}, after a line "
+                "break outside quotes. Put quotes around that text. If they are rows of their own, pass "
+                "--quote '\"'."
+            )
+
+    def _breaks(self) -> Iterator[tuple[Row, Row]]:
+        columns = Columns(self._sample if self._runs else [], self.width)
         for run in self._runs:
             for start in range(len(run) - 1):
                 pieces = self._pieces_of_one_row(run, start)
+                if pieces and self._is_footer(run[start], run[start + 1]):
+                    break
                 if pieces and self._is_broken(pieces, columns):
-                    raise InputError(
-                        f"{self.name}, line {run[start][0]:,}: this row seems to go on in line "
-                        f"{run[start + 1][0]:,}, after a line break outside quotes. Put quotes around that "
-                        "text. If they are rows of their own, give each all its separators."
-                    )
+                    yield run[start], run[start + 1]
+        if self.rows_without_number <= min(self.rows / 10, _MOST_SUSPECTS):
+            yield from (pair for pair in self._fragments if not self._is_footer(*pair))
+
+    def _is_footer(self, before: Row, row: Row) -> bool:
+        """Or a comment."""
+        (line_before, cells_before), (line, cells) = before, row
+        follows_gap = line - line_before > 1 + "".join(cells_before).count("\n")
+        is_last = line >= self.last_whole_line and len(cells_before) >= self.width
+        return cells[0].startswith("#") or (is_last and (follows_gap or bool(_FOOTER.match(cells[0]))))
 
     def _pieces_of_one_row(self, run: Sequence[Row], start: int) -> list[list[str]]:
         pieces, cells = [run[start][1]], len(run[start][1])
@@ -176,4 +216,6 @@ class Inspection:
             return gain > 0
         short = sum(len(piece) < self.width for piece in pieces)
         are_the_only_ones = short == self.short_rows == len(pieces) and self.rows > short
-        return are_the_only_ones or (self.writes_empty_cells and len(pieces[0]) < self.width)
+        return are_the_only_ones or (
+            self.empty_last_cells > 2 * self.short_rows and len(pieces[0]) < self.width
+        )

@@ -91,7 +91,8 @@ def open_delimited(lines: Lines, options: ReadOptions, wanted: Sequence[str], re
         if dialect.quote == separator:
             raise InputError("--quote and --separator are the same character. Change one of them.")
         grid = read_as(dialect)
-    grid.inspection.check_line_breaks()
+    if options.quote != '"':  # which vouches for the file's quoting
+        grid.inspection.check_line_breaks()
     return replace(_without_guards(grid.table(str(dialect), reporter)), has_semicolons=separator == ";")
 
 

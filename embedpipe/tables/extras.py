@@ -16,7 +16,8 @@ from embedpipe.tables import gaps
 from embedpipe.tables.conventions import Origin, Stored, gather
 from embedpipe.tables.dates import LIKE_A_DATE, DateReader
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.numbers import NumberReader, is_currency, may_be_selections, plain, unit_key
+from embedpipe.tables.numbers import NumberReader, is_currency, plain, unit_key
+from embedpipe.tables.selections import may_be_selections
 from embedpipe.tables.table import Conventions, Table
 
 _MOST_CATEGORIES, _MOST_NUMBERED_CATEGORIES, _QUANTILES = 200, 12, 21
@@ -53,7 +54,7 @@ class ExtraColumn(Stored):
         if sum(map(numbers.fits, sample)) < enough:
             _refuse_mixed_units(numbers, sample, table.place(name))
             return cls(name=name, kind="category")
-        if given.decimal != "comma" and may_be_selections(filled):
+        if given.decimal != "comma" and may_be_selections(filled, table.has_semicolons):
             return cls(name=name, kind="category")
         return cls(name=name, kind="number", numbers=numbers).for_table(table, cells, given)
 
@@ -69,6 +70,8 @@ class ExtraColumn(Stored):
         """With what the features need to know of the training rows."""
         values = self._values(cells)
         counts = Counter(self._keys(cells, values))
+        for mark in [key for key in counts if key and gaps.is_gap(key) and key not in gaps.WORDS]:
+            counts[""] += counts.pop(mark)
         commonest = sorted((key for key in counts if counts[key] > 1), key=lambda key: (-counts[key], key))
         kept = commonest[:_MOST_CATEGORIES]
         if self.kind == "category":
@@ -121,7 +124,7 @@ class ExtraColumn(Stored):
         places, keys = {key: place for place, key in enumerate(self.categories)}, self._keys(cells, values)
 
         def place_of(key: str) -> int:
-            is_a_gap_here = key in gaps.WORDS and category_hash(key) not in places
+            is_a_gap_here = gaps.is_gap(key) and category_hash(key) not in places
             return places.get(category_hash("" if is_a_gap_here else key), len(places))
 
         found = {key: place_of(key) for key in set(keys)}
@@ -130,10 +133,7 @@ class ExtraColumn(Stored):
     def _keys(self, cells: Sequence[str], values: NDArray[np.float64]) -> list[str]:
         if self.kind != "category" and not self.codes_by_spelling:
             return ["" if math.isnan(value) else plain(value) for value in values.tolist()]
-        keys = {
-            cell: "" if gaps.is_gap(cell) and cell.casefold() not in gaps.WORDS else label_key(cell)
-            for cell in set(cells)
-        }
+        keys = {cell: label_key(cell) for cell in set(cells)}
         return [keys[cell] for cell in cells]
 
     def _values(self, cells: Sequence[str]) -> NDArray[np.float64]:

@@ -16,7 +16,7 @@ from embedpipe.tables.table import Table, as_text, cells, name_key, values
 
 # Also those that cannot be read, which must get their message and not be passed over.
 _TABLE = re.compile(
-    r"(\.(csv|tsv|txt|jsonl|ndjson|json|parquet|pq|xlsx?|feather)|^part-[^.]*)(\.(gz|bz2|xz|zst))?$",
+    r"(\.(csv|tsv|txt|jsonl|ndjson|json|parquet|pq|xlsx?|feather|arrow)|^part-[^.]*)(\.(gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
 _BOOKKEEPING = ".", "_", "~$"  # such as Spark's _SUCCESS, and Excel's lock files
@@ -80,12 +80,13 @@ def as_one_table(tables: Sequence[Table], name: str, wanted: Sequence[str]) -> T
             table.find(column)
         for key, field in zip(_keys(table), table.schema, strict=True):
             variants[key].append(field)
-            codes[key].add(tuple(table.class_names.get(field.name, ())))
+            if names := table.class_names.get(field.name):
+                codes[key].add(tuple(names))
             if field.name in table.faults:
                 faults.setdefault(key, table.faults[field.name])
     # Where a code means another class in each file, the names take the place of the codes.
     fields = {
-        key: _common(found) if len(codes[key]) == 1 else pa.field(found[0].name, pa.string())
+        key: _common(found) if len(codes[key]) <= 1 else pa.field(found[0].name, pa.string())
         for key, found in variants.items()
     }
     schema = pa.schema(fields.values())
@@ -112,9 +113,8 @@ def as_one_table(tables: Sequence[Table], name: str, wanted: Sequence[str]) -> T
         f"{counted(len(tables), 'file')} of {forms}",
         chunks,
         parts=tables,
-        class_names={
-            fields[key].name: names for key, (names, *others) in codes.items() if names and not others
-        },
+        has_semicolons=all(table.has_semicolons for table in tables),
+        class_names={fields[key].name: min(found) for key, found in codes.items() if len(found) == 1},
         faults={fields[key].name: fault for key, fault in faults.items()},
     )
 

@@ -27,6 +27,8 @@ def find_header(top: Sequence[Row], wanted: Sequence[str]) -> Row:
     usual = sorted(filled(row) for _, row in top if filled(row))
     typical = usual[len(usual) // 2]
     plain = next(row for row in top if filled(row[1]) >= min(typical, 2))
+    if with_survey_rows(plain, top, wanted)[0] != plain[0]:
+        return plain
     best = max(header_candidates(top, wanted), key=lambda row: named(row[1], wanted))
     return best if named(best[1], wanted) else plain
 
@@ -84,7 +86,7 @@ def _is_second_header(names: Sequence[str], row: Sequence[str]) -> bool:
     if any(_QUALTRICS.get(name_key(name)) == cell for name, cell in zip(names, row, strict=False)):
         return True
     has_respondents = name_key(names[0]).replace("_", " ") == "respondent id"
-    return not row[0] and (has_respondents or "" in names) and bool(_SURVEY_MONKEY.intersection(row))
+    return not row[0] and (has_respondents or ("" in names and bool(_SURVEY_MONKEY.intersection(row))))
 
 
 def named(row: Sequence[str], wanted: Sequence[str]) -> int:

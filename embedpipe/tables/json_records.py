@@ -36,7 +36,10 @@ _DECODER = json.JSONDecoder(
 
 
 def is_json(lines: Lines) -> bool:
-    return bool(re.match(r'\{\s*("|\}|$)|\[\s*(\{|\]$|$)', lines.start()))
+    first, second = [*islice(filter(None, map(str.strip, lines.pieces(1000))), 2), "", ""][:2]
+    # A comment or a Markdown fence is then refused by its line, and not taken for a header.
+    start = second if first.startswith(("//", "```")) else first
+    return bool(re.match(r'\{\s*("|\}|$)|\[\s*(\{|\[|\]$|$)', start))
 
 
 def open_json(lines: Lines, wanted: Sequence[str]) -> Table:

@@ -17,11 +17,15 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = re.compile(rf"""\s*+(?:u?({_QUOTED})|([^\s,'"\[\]{{}}():=]++))(?:\s*+,|\s++|\Z)""", re.DOTALL)
 _SQL_ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,]+)')
 _OPENS_A_STRUCTURE = re.compile(r"""\[\s*["'{\[]|\{\s*["']|\(\s*["'].*["']\s*,|Row\(\w+=""")
+_NESTED = re.compile(r"\[\s*\(.*,.*\)\s*\]|[\w.]*\((\d+,\s*)?[\[{].*\)", re.DOTALL)  # such as a sparse vector
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None, "nan": None, "na": None}
 _EMPTY = {"set()", "frozenset()", "character(0)", "()"}
 # Label Studio puts an answer under its type, and spaCy's and Argilla's records under a fixed key.
 _ANSWER_KEYS = {"choices", "taxonomy", "rating", "number", "cats", "labels", "label", "value"}
-_TRUE, _FALSE = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
+_TRUE, _FALSE = (
+    {"1", "true", "yes", "y", "x", "wahr", "vrai"},
+    {"0", "false", "no", "n", "", "falsch", "faux"},
+)
 
 
 class UnknownStructureError(ValueError):
@@ -33,6 +37,7 @@ class Items:
     """A list. A missing item is empty."""
 
     items: list[str]
+    is_answer: bool = False  # as Label Studio writes one
 
 
 @dataclass(frozen=True)
@@ -61,8 +66,10 @@ def parse(cell: str) -> Cell:
     if cell in _EMPTY:
         return Items([])
     source = wrapped["inside"] if (wrapped := _WRAPPERS.fullmatch(cell)) else cell
-    if source.startswith('c("') and source.endswith(")"):
+    if re.fullmatch(r'c\(["\d].*\)', source, re.DOTALL):
         source = f"[{source[2:-1]}]"
+    if scala := re.fullmatch(r"(?:WrappedArray|ArraySeq|ArrayBuffer|List)\(([^\[\]{}]*)\)", source):
+        return Items(Bracketed(scala[1]).items(","))
     if source[:1] + source[-1:] in ("[]", "{}", "()"):
         source = _NUMPY_SCALAR.sub(lambda found: found[1] or found[2], source)
         if (value := _literal(source)) is not None:
@@ -73,7 +80,7 @@ def parse(cell: str) -> Cell:
                 raise UnknownStructureError
             # SQL's arrays have braces, as no label does.
             return Items(Bracketed(inside).items(",")) if source[0] == "{" else Bracketed(inside)
-    if _OPENS_A_STRUCTURE.match(source) or re.fullmatch(r"\[\s*\(.*,.*\)\s*\]", source):
+    if _OPENS_A_STRUCTURE.match(source) or _NESTED.fullmatch(source):
         raise UnknownStructureError
     return cell
 
@@ -141,13 +148,14 @@ def _of_value(value: Any) -> Items | Flags:
             items += answer.items
         else:
             items.append(_text(item))
-    return Items(items)
+    return Items(items, is_answer=any(isinstance(item, dict) for item in value))
 
 
 def _of_answer(key: str, answer: Any) -> Items | Flags:
     if key == "taxonomy" and isinstance(answer, list) and all(isinstance(path, list) for path in answer):
-        return Items([" > ".join(map(_text, path)) for path in answer])
-    return _of_value(answer if isinstance(answer, dict | list) else [answer])
+        return Items([" > ".join(map(_text, path)) for path in answer], is_answer=True)
+    found = _of_value(answer if isinstance(answer, dict | list) else [answer])
+    return Items(found.items, is_answer=True) if isinstance(found, Items) else found
 
 
 def _is_flag(value: Any) -> bool:
@@ -161,7 +169,7 @@ def as_flag(text: str) -> bool | None:
 
 
 def _text(item: Any) -> str:
-    if isinstance(item, dict | list | tuple | set):
+    if not isinstance(item, str | int | float | None):
         raise UnknownStructureError
     if isinstance(item, float):
         return plain(item)

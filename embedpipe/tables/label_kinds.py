@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from embedpipe.errors import InputError, listing
 from embedpipe.tables.gaps import is_gap
-from embedpipe.tables.numbers import NumberReader, is_number, may_be_selections
+from embedpipe.tables.numbers import NumberReader, is_number
+from embedpipe.tables.selections import may_be_selections
+from embedpipe.tables.table import Table
 
 _MOST_NUMERIC_CLASSES = 20
 _NAME_OF_A_QUANTITY = re.compile(
@@ -16,11 +18,11 @@ _NAME_OF_A_CODE = re.compile(r"\b(category|class|code|id|intent|topic|type)\b")
 
 
 def infer_kind(
-    labels: Sequence[str], column: str, place: str, decimal: str, read: Callable[[], Mapping[str, float]]
+    labels: Sequence[str], table: Table, column: str, decimal: str, read: Callable[[], Mapping[str, float]]
 ) -> str:
     """`read` gives the value of each label that is a number. It may have to ask for the decimal mark."""
-    counts = Counter(labels)
-    if decimal != "comma" and (example := may_be_selections(counts)):
+    counts, place = Counter(labels), table.place(column)
+    if decimal != "comma" and (example := may_be_selections(counts, table.has_semicolons)):
         as_number = "--decimal comma if it is a number" if is_number(example) else "--kind classify if not"
         raise InputError(
             f"{place}: {example!r} may be several codes. Pass --kind multilabel if it is, or {as_number}."
@@ -37,15 +39,14 @@ def infer_kind(
     are_whole = all(value.is_integer() for value in rows_by_value)
     if are_whole and len(rows_by_value) <= _MOST_NUMERIC_CLASSES:
         return "classify"
-    may_be_codes = are_whole and _may_be_codes(rows_by_value, column)
-    if are_whole and (any(re.match(r"0\d", label) for label in values) or (may_be_codes and words)):
+    if are_whole and any(re.match(r"0\d", label) for label in values):
         return "classify"
     if words:
         raise InputError(
             f"{place} holds numbers, but also {listing(words)}. Drop those rows with "
             f"--relabel {words[0] + '='!r}, or pass --kind classify if every value is a class."
         )
-    if may_be_codes:
+    if are_whole and _may_be_codes(rows_by_value, column):
         raise InputError(
             f"{place} holds {len(rows_by_value):,} different whole numbers, such as "
             f"{listing(list(values)[:3])}. Pass --kind classify if they are the codes of classes, or "
@@ -83,5 +84,12 @@ def _may_be_codes(rows_by_value: Mapping[float, int], column: str) -> bool:
     if _NAME_OF_A_QUANTITY.search(name) or lowest < -1:
         return False
     distinct, rows = len(rows_by_value), sum(rows_by_value.values())
-    are_consecutive = distinct >= 0.9 * (highest - lowest + 1) and rows >= 1.5 * distinct
-    return are_consecutive or sum(count >= 3 for count in rows_by_value.values()) >= 0.8 * distinct
+    density = distinct / (highest - lowest + 1)
+    may_be_a_percentage = 90 < highest <= 100
+    is_named_label = name in ("label", "labels", "target", "y")
+    if is_named_label and lowest <= 1 and density >= 0.5 and not may_be_a_percentage:
+        return True
+    if density >= 0.9 and rows >= 1.5 * distinct:
+        return True
+    repeated = sum(count > 1 for count in rows_by_value.values())
+    return rows >= 3 * distinct and (repeated >= 0.8 * distinct or (lowest <= 1 and density >= 0.7))

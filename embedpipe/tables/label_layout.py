@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, Self
 
 from embedpipe.tables.conventions import Stored
-from embedpipe.tables.gaps import SPREADSHEET_ERRORS, is_gap
+from embedpipe.tables.gaps import MISSING_VALUES, SPREADSHEET_ERRORS, is_gap
 from embedpipe.tables.label_cells import Bracketed, Cell, Flags, Items, UnknownStructureError, as_flag
 from embedpipe.tables.labels import label_key
 
@@ -15,7 +15,7 @@ _NO_CODE = "-1"  # Hugging Face's mark for a row that has no label
 
 
 class LabelLayout(Stored):
-    form: Literal["plain", "lists", "vectors", "objects"] = "plain"
+    form: Literal["plain", "lists", "answers", "vectors", "objects"] = "plain"
     separator: str = ""
     has_bare_lists: bool = False  # [a, b] is a list, and [a] no label with brackets
     width: int = 0  # of the vectors
@@ -27,13 +27,17 @@ class LabelLayout(Stored):
         texts = [cell for cell in filled.values() if isinstance(cell, str)]
         bracketed = [cell.inside for cell in filled.values() if isinstance(cell, Bracketed)]
         has_lists = any(isinstance(cell, Items) for cell in filled.values())
-        has_bare_lists = bool(bracketed and not texts) and (
-            has_lists or any(mark in inside for inside in bracketed for mark in "|;,")
+        has_bare_lists = (
+            bool(bracketed)
+            and not any("[" in text for text in texts)
+            and ((has_lists and not texts) or any(mark in inside for inside in bracketed for mark in "|;,"))
         )
         separator = _separator(bracketed) if has_bare_lists else _separator(texts) if splits else ""
         layout = cls(separator=separator, has_bare_lists=has_bare_lists)
         if any(isinstance(cell, Flags) and cell.applies for cell in filled.values()):
             return layout.model_copy(update={"form": "objects"})
+        if any(isinstance(cell, Items) and cell.is_answer for cell in filled.values()):
+            return layout.model_copy(update={"form": "answers"})
         if width := _vector_width([layout.items(text, cell) for text, cell in filled.items()]):
             return layout.model_copy(update={"form": "vectors", "width": width})
         return layout.model_copy(update={"form": "lists" if has_lists or has_bare_lists else "plain"})
@@ -69,18 +73,26 @@ class LabelLayout(Stored):
                 return [label for label in applies if applies[label]]
             case Bracketed() if self.has_bare_lists:
                 return cell.items(self.separator or ",")
+        if self.separator == ",":
+            return (
+                re.split(r",(?![^()]*\))", text) if "(" in text else text.split(",")
+            )  # not in "App (iOS, web)"
         return text.split(self.separator) if self.separator else [text]
 
     def labels(self, text: str, cell: Cell) -> list[str] | None:
         """None for a row that nobody has labelled. A vector's labels are its positions, from 0."""
-        if text.casefold() in SPREADSHEET_ERRORS:
+        if text.casefold() in SPREADSHEET_ERRORS or text == "\\N":
             return None
         if not text or (self.form != "plain" and is_gap(text) and self._is_missing(text)):
-            return None if self.form in ("vectors", "objects") else []
+            return [] if self.form in ("plain", "lists") else None
         if cell == Flags({}):
             return None if self.form == "objects" else []
         items = [item.strip() for item in self.items(text, cell)]
         if self.form != "vectors":
+            if (
+                isinstance(cell, Items) and len(items) > 2 and set(items) <= {"0", "1"}
+            ):  # a vector among lists
+                raise UnknownStructureError
             return list(filter(None, items))
         if _is_unlabelled(items):
             return None
@@ -91,12 +103,12 @@ class LabelLayout(Stored):
 
     def _is_missing(self, word: str) -> bool:
         """Label Studio writes a single choice bare beside its lists, and that choice may be N/A."""
-        return self.form != "lists" or word in ("nan", "NaN", "NA", "<NA>", "null", "NULL", "None", "\\N")
+        return self.form in ("vectors", "objects") or word in (*MISSING_VALUES, "null", "None")
 
     def __str__(self) -> str:
         if self.form == "plain":
             return f"separated by {self.separator!r}" if self.separator else "one a cell"
-        forms = {"lists": "in lists", "objects": "each with a 0 or 1"}
+        forms = {"lists": "in lists", "answers": "in answers", "objects": "each with a 0 or 1"}
         return forms.get(self.form, f"in vectors of {self.width} flags")
 
 
@@ -104,8 +116,8 @@ def _separator(texts: Sequence[str]) -> str:
     for mark in SEPARATORS:
         if any(mark in text for text in texts) and (mark != "#" or _has_hash_separators(texts)):
             return mark
-    are_codes = all(re.fullmatch(r"[\d ]+", text) for text in texts)
-    return " " if are_codes and any(" " in text for text in texts) else ""
+    are_codes_or_tags = all(re.fullmatch(r"[\d ]+|#\S+( +#\S+)*", text) for text in texts)
+    return " " if are_codes_or_tags and any(" " in text for text in texts) else ""
 
 
 def _has_hash_separators(texts: Sequence[str]) -> bool:

@@ -15,20 +15,20 @@ from embedpipe.errors import InputError, listing
 from embedpipe.reporting import Reporter
 from embedpipe.tables import multilabel
 from embedpipe.tables.conventions import Origin, Stored
-from embedpipe.tables.gaps import is_gap
+from embedpipe.tables.gaps import MISSING_VALUES, is_gap
 from embedpipe.tables.label_cells import Cell, UnknownStructureError, parse
 from embedpipe.tables.label_kinds import infer_kind
 from embedpipe.tables.label_layout import SEPARATORS, LabelLayout
 from embedpipe.tables.labelled import LabelledRows, warn_of_skipped
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.numbers import NumberReader, is_number, plain
-from embedpipe.tables.table import Table
+from embedpipe.tables.table import Table, name_key
 
 Kind = Literal["classify", "regress", "multilabel"]
 Labels = dict[str, list[str] | None]  # by cell; None where nobody has labelled the row
 
 _LARGEST_TARGET = 1e30  # LightGBM keeps targets in float32
-_INTERVAL = re.compile(r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")
+_INTERVAL = re.compile(r"([\[(])[-+\w. ]+,[-+\w. ]+([\])])")
 
 
 class LabelReader(Stored):
@@ -77,7 +77,7 @@ class LabelReader(Stored):
             if reader.names or reader.layout.form in ("vectors", "objects") or _is_categorical(rows, table):
                 return reader
             kind = infer_kind(  # type: ignore[assignment]
-                singles, rows.label_column, rows.place, decimal, lambda: numbers().values(singles)
+                singles, table, rows.label_column, decimal, lambda: numbers().values(singles)
             )
         if kind == "regress" or all(map(is_number, set(singles))):
             return reader.model_copy(update={"kind": kind, "numbers": numbers()})
@@ -150,14 +150,17 @@ class LabelReader(Stored):
             return renamed.get(label_key(name), renamed.get(label_key(label), name))
 
         labels: Labels = {}
+        missing = _missing_values(cells, known)
         for text, cell in cells.items():
             try:
                 found = self.layout.labels(text, cell)
             except UnknownStructureError:
                 raise _not_labels(rows, text) from None
-            if self.kind == "multilabel" and found and label_key(text) in known and cell == text:
+            if self.kind == "multilabel" and found and name_key(text) in known and cell == text:
                 found = found if self.layout.form == "vectors" else [text]
             if self.names and found and set(map(label_key, found)) == {"-1"} and "-1" not in self.names:
+                found = None
+            if text in missing and self.kind != "multilabel" and label_key(text) not in renamed:
                 found = None
             if found and (self.relabel or self.has_codes or len(found) > 1):
                 found = list(dict.fromkeys(filter(None, map(final, found))))
@@ -172,6 +175,8 @@ class LabelReader(Stored):
             return self
         keys = {label_key(item) for text, cell in cells.items() for item in self.layout.items(text, cell)}
         are_names = keys <= {"", *map(label_key, self.names)}
+        if are_names and keys <= {"", *map(str, range(len(self.names)))}:  # they could be either
+            are_names = not self.has_codes
         return self.model_copy(
             update={"has_codes": are_stored or self.layout.form == "vectors" or not are_names}
         )
@@ -252,15 +257,27 @@ class LabelReader(Stored):
 def _parsed(rows: LabelledRows, known: Collection[str]) -> dict[str, Cell]:
     """Each distinct cell. One that is a known class is that, whatever it looks like."""
     texts = dict.fromkeys(rows.labels)
-    if any(map(_INTERVAL.fullmatch, texts)):  # then [0, 10] is one too
-        return {text: text for text in texts}
+    intervals = {text: found[1] + found[2] for text in texts if (found := _INTERVAL.fullmatch(text))}
+    has_intervals = bool({"(]", "[)"} & set(intervals.values()))  # then [0, 10] is one too
     cells: dict[str, Cell] = {}
     for text in texts:
         try:
-            cells[text] = text if known and label_key(text) in known else parse(text)
+            is_plain = (has_intervals and text in intervals) or (known and label_key(text) in known)
+            cells[text] = text if is_plain else parse(text)
         except UnknownStructureError:
             raise _not_labels(rows, text) from None
     return cells
+
+
+def _missing_values(texts: Collection[str], known: Collection[str]) -> set[str]:
+    """Among words, NA may be a class. Among numbers or booleans, it is what a program wrote for no value."""
+    marks = {text for text in MISSING_VALUES if text in texts and label_key(text) not in known}
+    others = (text for text in texts if text and text not in marks)
+    return (
+        marks
+        if marks and all(is_number(text) or text.casefold() in ("true", "false") for text in others)
+        else set()
+    )
 
 
 def _not_labels(rows: LabelledRows, text: str) -> InputError:

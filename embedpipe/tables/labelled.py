@@ -9,7 +9,7 @@ from itertools import compress
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.conventions import gather
-from embedpipe.tables.dates import DateEvidence, DateReader
+from embedpipe.tables.dates import LIKE_A_DATE, DateEvidence, DateReader
 from embedpipe.tables.documents import TextColumns, read_cells, read_sides
 from embedpipe.tables.extras import ExtraColumn, Features, extra_features
 from embedpipe.tables.gaps import is_gap
@@ -153,9 +153,13 @@ def _as_objects(columns: Mapping[str, list[str]], rows: LabelledRows) -> list[st
     @cache
     def as_object(row: tuple[str, ...]) -> str:
         is_blank = all(label_key(cell) == "-1" or is_gap(cell) for cell in row)
-        if row == tuple(columns) or (is_blank and (has_zeros or any(row))):
+        if (has_zeros and row == tuple(columns)) or (is_blank and (has_zeros or any(row))):
             return ""
-        flags = dict(zip(columns, map(as_flag, row), strict=True))
+        # A survey's tick is the option's own name.
+        flags = {
+            name: (cell == name and not has_zeros) or as_flag(cell)
+            for name, cell in zip(columns, row, strict=True)
+        }
         for name, cell in zip(columns, row, strict=True):
             if flags[name] is None:
                 number = rows.numbers[columns[name].index(cell)]
@@ -224,7 +228,7 @@ def with_times(rows: LabelledRows, table: Table, column: str, given: Conventions
     """Its split cells become numbers that sort as its dates or numbers do. A gap is the earliest."""
     filled = [cell for cell in dict.fromkeys(rows.split_cells) if not is_gap(cell)]
     reader: NumberReader | DateReader
-    if all(map(is_number, filled)):
+    if all(map(is_number, filled)) and not all(map(LIKE_A_DATE.search, filled)):
         reader = NumberReader().for_column(table, column, given.decimal, filled)
     else:
         reader = DateReader().settled(gather(table, {column: DateEvidence})[column], given.date_order)

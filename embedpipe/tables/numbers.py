@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2b
@@ -36,6 +36,12 @@ _IN_TEXT = re.compile(
 )
 _SYMBOL = re.compile(r"\s*[$€£¥₹%]\s*")
 _CURRENCY = re.compile(r"[A-Za-z]{0,2}[$€£¥₹₩₽₺₪₫฿₱₦]")
+_ACCOUNTANTS_ZERO = re.compile(rf"({_CURRENCY.pattern})\s*-|-\s*({_CURRENCY.pattern})")
+_CHANGES_THE_VALUE = re.compile(
+    r"(?i)[<>≤≥+]|(?<![^\W\d])(k|m|mn|mio|b|bn|cr|dr|lakh|crore|thousand|[mb]illion)s?\b"
+)
+# Full-width digits and signs, as East Asian keyboards type them, and the dashes that stand for a minus.
+AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0xFFE5: 0xA5, 0x2212: 0x2D, 0x2013: 0x2D}
 _CURRENCY_CODES = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "inr": "₹"}
 _LONGEST_AMOUNT, _NUMBERS_IN_A_PHRASE, _CELLS_JUDGED, _MOST_UNITS_COUNTED = 80, 3, 500, 50
 
@@ -74,12 +80,13 @@ def _amount(cell: str, position: int) -> Amount | None:
     """`position` says which of a phrase's numbers counts."""
     if cell[:1] in ("$", "£", "€") and not position and (found := readings(cell[1:])):
         return Amount(cell[1:], found, cell[0])
-    if found := readings(cell):
-        return Amount(cell, found)
     if len(cell) > _LONGEST_AMOUNT:
         return None
-    is_negative = cell[:1] + cell[-1:] == "()"  # as accountants write it
-    cell = cell[1:-1].strip() if is_negative else cell
+    cell = cell if cell.isascii() else cell.translate(AS_ASCII)
+    if found := readings(cell):
+        return Amount(cell, found)
+    if zero := _ACCOUNTANTS_ZERO.fullmatch(cell):
+        return Amount("0", readings("0"), zero[1] or zero[2])
     numbers = list(_IN_TEXT.finditer(cell))
     if position >= len(numbers):
         return None
@@ -87,13 +94,22 @@ def _amount(cell: str, position: int) -> Amount | None:
     before, after = cell[: number.start()], cell[number.end() :]
     if re.search(r"[^\W\d][-_]?$", before):  # a name, such as SKU-12 or v2
         return None
-    if sign := re.search(r"(?<!\w)[+\u2212-](?=\S{0,3}$)", before):
-        is_negative |= sign[0] != "+"
-        before = before[: sign.start()] + before[sign.end() :]
+    is_negative, before, after = _sign(before, after)
     if not (found := readings(f"{'-' if is_negative else ''}{number[0]}")):
         return None
     is_after_words = bool(before.strip()) and not after and not is_currency(before.strip())
     return Amount(number[0], found, " ".join(f"{before} {after}".split()), is_after_words)
+
+
+def _sign(before: str, after: str) -> tuple[bool, str, str]:
+    """Whether the text around a number makes it negative, and the rest of that text."""
+    if re.fullmatch(r"\W*\(\W*", before) and re.fullmatch(r"\W*\)\W*", after):  # as accountants write it
+        return True, before.replace("(", ""), after.replace(")", "")
+    if sign := re.search(r"^[+-]|(?<!\w)[+-](?=\S{0,3}$)", before):
+        return sign[0] == "-", before[: sign.start()] + before[sign.end() :], after
+    if re.fullmatch(r"-\W*|\W+-", after) and not after.startswith((",", ".")):  # as SAP does
+        return True, before, after.replace("-", "")
+    return False, before, re.sub(r"^[,.]-+", "", after)  # 12,- is a round price
 
 
 @lru_cache(1000)
@@ -118,6 +134,7 @@ def is_currency(unit: str) -> bool:
 class NumberReader(Stored):
     unit: str = ""  # as `unit_key` gives it
     shown_unit: str = Field(default="", exclude=True)
+    requires_unit: bool = False  # 5k is not 5, though 5 kg may be
     position: int = 0  # of the number that varies, among those of a phrase
     decimal: Convention = Convention()
     ignores_symbols: bool = False  # a model of format 3 or earlier did not record its currency
@@ -137,7 +154,10 @@ class NumberReader(Stored):
                 unit for unit in units if is_currency(unit) or keys[unit_key(unit)] > max(1, len(sample) / 10)
             ] or list(units)[: len(sample) == 1]
             unit = max(fitting, key=lambda unit: (keys[unit_key(unit)], units[unit]), default="")
-            readers.append(cls(unit=unit_key(unit), shown_unit=unit, position=position))
+            is_required = bool(_CHANGES_THE_VALUE.search(unit))
+            readers.append(
+                cls(unit=unit_key(unit), shown_unit=unit, requires_unit=is_required, position=position)
+            )
         return max(readers, key=lambda reader: sum(map(reader.fits, sample)))
 
     def amount(self, cell: str) -> Amount | None:
@@ -148,7 +168,9 @@ class NumberReader(Stored):
         return self.has_unit(self.amount(cell))
 
     def has_unit(self, amount: Amount | None) -> bool:
-        return amount is not None and unit_key(amount.unit) in ("", self.unit)
+        if amount is None:
+            return False
+        return unit_key(amount.unit) == self.unit if amount.unit else not self.requires_unit
 
     def values(self, cells: Iterable[str]) -> dict[str, float]:
         """Of each cell that is a number in this unit, or in none."""
@@ -184,7 +206,7 @@ class NumberReader(Stored):
         if self.unit == "%" and file.fraction and not file.with_unit and file.largest <= 1:
             raise InputError(
                 f"{place}: {file.fraction!r} has no % sign, though the training rows had one. It could be a "
-                "percentage or a share. Write it as a percentage, with the sign."
+                "percentage or a share. Write it with the sign, as Excel does when it saves a sheet as CSV."
             )
         for key, _ in file.other_units.most_common(1):
             if not self.unit and is_currency(key):
@@ -274,7 +296,8 @@ class NumberEvidence(Evidence):
         local = "comma" if self.is_continental else "point"
         if local in self._marks:
             return "comma" if self.is_continental and not self._looks_grouped else ""
-        return local if self._looks_grouped or self._currencies else ""
+        are_counted = self.with_unit and self._whole_lengths and self.reader.unit != "%"
+        return local if self._looks_grouped or self._currencies or are_counted else ""
 
     @property
     def usual(self) -> str:
@@ -285,19 +308,3 @@ class NumberEvidence(Evidence):
         amount = self.reader.amount(self.ambiguous)
         assert amount
         return " or ".join(map(plain, amount.readings.values()))
-
-
-def may_be_selections(cells: Collection[str]) -> str:
-    """A cell such as `2,3` if the column may be a survey's "select all that apply", and else nothing."""
-    lists = {cell: re.split(r"\s*,\s*", cell) for cell in dict.fromkeys(cells) if not is_gap(cell)}
-    if not all(re.fullmatch(r"0|[1-9]\d{0,2}", code) for codes in lists.values() for code in codes):
-        return ""
-    several = {cell: codes for cell, codes in lists.items() if len(codes) > 1}
-    if not_numbers := [cell for cell in several if not is_number(cell)]:
-        return not_numbers[0]
-    first, later = {codes[0] for codes in lists.values()}, {codes[1] for codes in several.values()}
-    are_halves = later <= {"0", "5"}
-    if are_halves or any(len(set(codes)) < len(codes) for codes in several.values()):
-        return ""
-    has_thousands = any(len(code) == 3 for code in later) and not later <= first
-    return next(iter(several)) if len(later & first) >= len(later) / 2 and not has_thousands else ""

@@ -25,6 +25,7 @@ _UNREADABLE = {
     b"\xfd7zX": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
     b"ARROW1\0": "a Feather file. Save it as Parquet",
+    b"\xff\xff\xff\xff": "an Arrow stream, as `save_to_disk` writes. Save the data with `to_parquet`",
     b"BZh9": "compressed with bzip2. Unpack it, or use gzip",
 }
 

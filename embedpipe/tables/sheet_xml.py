@@ -1,4 +1,4 @@
-"""What calamine leaves out of a sheet: number formats, long numbers, and formulas with no stored value."""
+"""What calamine leaves out of a sheet: number formats, long numbers, formulas and the totals of tables."""
 
 import posixpath
 import re
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from string import ascii_uppercase
 from typing import IO
 from xml.etree import ElementTree
 from zipfile import ZipFile
@@ -33,18 +34,33 @@ class SheetDetails:
     formats: defaultdict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))  # by row
     long_numbers: dict[Position, str] = field(default_factory=dict)  # a float would round them
     bare_formulas: dict[int, int] = field(default_factory=dict)  # the last row of one, by column
+    totals_rows: set[int] = field(default_factory=set)  # of the sheet's tables
+    zero_formulas: dict[int, int] = field(default_factory=dict)  # a row of one, or 0 if another is not zero
 
 
 def read_details(path: Path, sheet: str) -> SheetDetails:
     details = SheetDetails()
     with ZipFile(path) as book:
-        sheet_part, styles_part = _parts(book, sheet)
+        workbook, sheet_part, styles_part = _parts(book, sheet)
+        details.totals_rows = set(_totals_rows(book, sheet_part))
         formats = _formats(book, styles_part)
         with book.open(sheet_part) as file:
             for block in _blocks(file):
                 if formats or _FORMULA.search(block) or _LONG_NUMBER.search(block):
                     _note_cells(block, formats, details)
+        # XlsxWriter stores 0 for each formula, and asks Excel to work them out.
+        if any(each.get("fullCalcOnLoad") in ("1", "true") for each in _elements(book, workbook, "calcPr")):
+            details.bare_formulas |= {column: row for column, row in details.zero_formulas.items() if row}
     return details
+
+
+def _totals_rows(book: ZipFile, sheet: str) -> Iterator[int]:
+    for kind, part in _relations(book, sheet).values():
+        if (
+            kind == "table"
+            and (table := ElementTree.fromstring(book.read(part))).get("totalsRowCount") == "1"
+        ):
+            yield int(table.attrib["ref"].rpartition(":")[2].lstrip(ascii_uppercase))
 
 
 def _note_cells(block: bytes, formats: dict[bytes, str], details: SheetDetails) -> None:
@@ -53,10 +69,8 @@ def _note_cells(block: bytes, formats: dict[bytes, str], details: SheetDetails) 
         attributes, content = cell.groups()
         number_format = formats.get(style[1]) if (style := _STYLE.search(attributes)) else None
         long_number = _LONG_NUMBER.search(content)
-        is_bare = _FORMULA.search(content) and not (
-            _STORED_VALUE.search(content) or _EMPTY_TEXT.search(cell[0])
-        )
-        if not (number_format or long_number or is_bare):
+        is_formula = _FORMULA.search(content)
+        if not (number_format or long_number or is_formula):
             continue
         if reference := _REFERENCE.search(attributes):
             row, column = int(reference[2]), _column(reference[1])
@@ -66,8 +80,12 @@ def _note_cells(block: bytes, formats: dict[bytes, str], details: SheetDetails) 
             details.formats[row][column] = number_format
         if long_number:
             details.long_numbers[row, column] = long_number[1].decode()
-        if is_bare:
+        if not is_formula or row in details.totals_rows:
+            continue
+        if not (_STORED_VALUE.search(content) or _EMPTY_TEXT.search(cell[0])):
             details.bare_formulas[column] = row
+        elif details.zero_formulas.get(column) != 0:
+            details.zero_formulas[column] = row if b"v>0</" in content else 0
 
 
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:
@@ -105,25 +123,27 @@ def _column(letters: bytes) -> int:
     return number - 1
 
 
-def _parts(book: ZipFile, sheet: str) -> tuple[str, str]:
-    """The names in the zip file of a sheet, and of the styles if there are any."""
+def _parts(book: ZipFile, sheet: str) -> tuple[str, str, str]:
+    """The names in the zip file of the workbook, of a sheet, and of the styles if there are any."""
     workbook = next(part for kind, part in _relations(book, "").values() if kind == "officeDocument")
     relations = _relations(book, workbook)
     entry = next(each for each in _elements(book, workbook, "sheets/{*}sheet") if each.get("name") == sheet)
     relation = next(value for name, value in entry.attrib.items() if name.endswith("}id"))
     styles = next((part for kind, part in relations.values() if kind == "styles"), "xl/styles.xml")
-    return relations[relation][1], styles
+    return workbook, relations[relation][1], styles
 
 
 def _relations(book: ZipFile, part: str) -> dict[str, tuple[str, str]]:
     """The kind and the name of each part that `part` refers to, by its id."""
     folder, name = posixpath.split(part)
+    if (listed := posixpath.join(folder, "_rels", f"{name}.rels")) not in book.namelist():
+        return {}
     return {
         each.attrib["Id"]: (
             posixpath.basename(each.attrib["Type"]),
             posixpath.normpath(posixpath.join(folder, each.attrib["Target"])).lstrip("/"),
         )
-        for each in _elements(book, posixpath.join(folder, "_rels", f"{name}.rels"), "Relationship")
+        for each in _elements(book, listed, "Relationship")
     }
 
 

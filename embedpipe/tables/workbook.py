@@ -53,7 +53,7 @@ def open_workbook(
     with _opened(path, name) as book:
         sheet = _choose_sheet(book, name, options, wanted)
         details = read_details(path, sheet)
-        rows = [row for row in _rows(book, sheet, details) if row[1]]
+        rows = [row for row in _rows(book, sheet, details) if row[1] and row[0] not in details.totals_rows]
     # A formula with no value is an empty cell to calamine, and may be the only sign of its column.
     width = max([0, *(len(row) for _, row in rows), *(column + 1 for column in details.bare_formulas)])
 
@@ -64,8 +64,11 @@ def open_workbook(
             yield line, row + [""] * (width - len(row))
             next_line = line + 1
 
+    form = f"sheet {sheet!r} of a workbook"
+    if details.totals_rows:
+        form += ", without its totals row"
     grid = survey(name, read, wanted, options.no_header)
-    table = grid.table(f"sheet {sheet!r} of a workbook", reporter)
+    table = grid.table(form, reporter)
     data = [(line, row) for line, row in rows if line > grid.header_line]
     kinds: list[set[tuple[type, str]]] = [set() for _ in range(width)]
     for line, row in data:
@@ -110,7 +113,16 @@ def _opened(path: Path, name: str) -> Iterator[CalamineWorkbook]:
         # Given a path, calamine judges a file by its extension.
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             yield book
-    except (CalamineError, BadZipFile, KeyError, StopIteration, ParseError, EOFError, zlib.error) as error:
+    except (
+        CalamineError,
+        BadZipFile,
+        KeyError,
+        ValueError,
+        StopIteration,
+        ParseError,
+        EOFError,
+        zlib.error,
+    ) as error:
         if "limit" in str(error):
             raise InputError(
                 f"{name} spans too many cells ({error}). Delete any stray cell far from the table, or save "

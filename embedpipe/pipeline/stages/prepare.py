@@ -110,7 +110,7 @@ def prepare(
     corrections: list[dict[str, Any]] = []
     if "corrections" in tables:
         rows, corrections = correct(
-            rows, tables["train"].rows, tables["corrections"], name, read.reader, reporter
+            rows, tables["train"].rows, tables["corrections"], name, read.reader, task.decimal, reporter
         )
     if kind != "regress":
         warn_of_conflicts(rows, reporter)
