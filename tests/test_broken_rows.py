@@ -82,6 +82,13 @@ def test_a_broken_first_cell_is_refused_where_the_file_writes_its_empty_cells():
         opened("text,label\none,\ntwo,\nthree,\nmy card was\ncharged twice,a\n")
 
 
+def test_a_broken_first_cell_is_refused_where_it_goes_on_in_lower_case():
+    whole = "text,label\n" + "".join(f"Where is {letter}?,a\n" for letter in "abcdefghijklmnopqrst")
+    with pytest.raises(InputError, match="line 22: this row seems to go on"):
+        opened(whole + "My card was\ncharged twice,a\n")
+    assert opened(whole + "My card is late\nI was charged twice,a\n").rows == 22
+
+
 @pytest.mark.parametrize("layout", ["id,text,label", "text,label,day", "text,label", "id,day,text,label"])
 @given(omitted=st.sets(st.integers(1, 40), min_size=1))
 def test_rows_that_omit_their_last_cell_read(layout, omitted):
@@ -125,6 +132,7 @@ def test_a_pasted_table_among_other_texts_of_several_lines_gets_a_warning():
         "id,channel,body\n1,email,charged twice\n\n2,text,login fails\n3,email,reset it\n",
         "channel,body\nemail,charged twice\n\ntext,login fails\nemail,reset it\n",
         "who,channel,body\nann,chat,charged twice\n,,\nbob,Text,login fails\n",
+        "body,channel\n\ncharged twice,text\nlogin fails,email\n",
         "body\ncharged twice\ntext\nlogin fails\n",
     ],
 )
@@ -134,7 +142,14 @@ def test_a_data_row_that_spells_the_column_is_no_header(content):
 
 
 @pytest.mark.parametrize(
-    "titles", ["Tickets\n", "Tickets, by date\n\n", "Report,Tickets\nExported,2024-03-01\n\n", "A\nB\n"]
+    "titles",
+    [
+        "Tickets\n",
+        "Tickets, by date\n\n",
+        "Report,Tickets\nExported,2024-03-01\n\n",
+        "A\nB\n",
+        "Tickets, March\n",
+    ],
 )
 def test_titles_above_a_header_with_one_wanted_column_are_passed_over(titles):
     assert opened(titles + typed("id,text", {}), ["text"]).rows == 40

@@ -254,7 +254,7 @@ def times(cells):
 @pytest.mark.parametrize(
     "ascending",
     [
-        ["", "2023-12-31", "2024-01-02T09:00:00+05:00", "2024-01-02T05:00:00Z"],
+        ["", "0001-01-01", "2023-12-31", "2024-01-02T09:00:00+05:00", "2024-01-02T05:00:00Z"],
         ["02/01/2024", "13/01/2024", "01/02/2024 10:30"],
         ["01/02/2024", "01/13/2024", "02/01/2024"],
         ["02.01.24", "01.02.24"],
@@ -329,5 +329,5 @@ def test_the_model_keeps_its_conventions_for_score_test_and_corrections(train, m
     assert "'9.000', for data row 1, could be 9 or 9000" in train(
         data, "--corrections", listed, "--dry-run", code=2
     )
-    task = train(data, "--corrections", listed, "--decimal", "point", "--dry-run")["tasks"]["label"]
-    assert task["range"][0] == 9
+    task = train(data, "--corrections", listed, "--decimal", "comma", "--dry-run")["tasks"]["label"]
+    assert task["range"][1] == 9000

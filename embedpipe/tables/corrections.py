@@ -14,7 +14,7 @@ from embedpipe.tables.formulas import unguarded
 from embedpipe.tables.label_layout import LabelLayout
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
-from embedpipe.tables.numbers import is_number, plain, readings
+from embedpipe.tables.numbers import is_ambiguous, is_number, plain, readings
 from embedpipe.tables.reading import open_table
 from embedpipe.tables.table import ReadOptions, Table, cells, chunked, name_key, text_schema
 
@@ -207,15 +207,15 @@ class _Numbers:
         if not has_points or self._reader.numbers.decimal.value != "comma":
             return _read(edits, table, self._reader, (), self._decimal)
         # The list shows decimal points, and the data has commas. A person may have typed in either way.
-        unclear = [edit.label for edit in edits if _is_unclear(edit.label)]
+        unclear = [edit.label for edit in edits if is_ambiguous(edit.label)]
         if unclear and self._decimal == "auto":
             row = next(edit.row for edit in edits if edit.label == unclear[0])
             raise InputError(
                 f"{table.name}: {unclear[0]!r}, for data row {row:,}, could be "
                 f"{' or '.join(map(plain, readings(unclear[0]).values()))}. "
-                "Pass --decimal point or --decimal comma."
+                "Write it with no thousands separator, or with a fourth decimal."
             )
-        clear = _read([edit for edit in edits if not _is_unclear(edit.label)], table, self._reader, ())
+        clear = _read([edit for edit in edits if not is_ambiguous(edit.label)], table, self._reader, ())
         return clear | {label: plain(readings(label)[self._decimal]) for label in unclear}
 
     def is_same(self, place: int, label: str) -> bool:
@@ -224,8 +224,4 @@ class _Numbers:
     def shown(self, label: str) -> str:
         """The next training reads it back. Where the data has decimal commas, 1.785 would then be 1785."""
         text = f"{float(label):.12g}"
-        return f"{text}0" if self._reader.numbers.decimal.value == "comma" and _is_unclear(text) else text
-
-
-def _is_unclear(number: str) -> bool:
-    return len(set(readings(number).values())) > 1
+        return f"{text}0" if self._reader.numbers.decimal.value == "comma" and is_ambiguous(text) else text

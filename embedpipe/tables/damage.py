@@ -215,7 +215,11 @@ class Inspection:
         if gain:
             return gain > 0
         short = sum(len(piece) < self.width for piece in pieces)
-        are_the_only_ones = short == self.short_rows == len(pieces) and self.rows > short
-        return are_the_only_ones or (
-            self.empty_last_cells > 2 * self.short_rows and len(pieces[0]) < self.width
-        )
+        if short == len(pieces):
+            return short == self.short_rows < self.rows or self.empty_last_cells > 2 * self.short_rows
+        if len(pieces[0]) == self.width:
+            return False
+        # The break is in the first column, where only the rest of the file can tell.
+        are_capitalised = sum(row[0][:1].islower() for row in self._sample) < len(self._sample) / 10
+        goes_on = are_capitalised and pieces[1][0][:1].islower() and short == self.short_rows
+        return goes_on or self.empty_last_cells > 2 * self.short_rows

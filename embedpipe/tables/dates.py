@@ -17,7 +17,7 @@ _NAMED_MONTH = re.compile(r"(\d\d?)([ /-])([A-Za-z]{3,9})\2(\d\d)\b(?!:)")
 _MONTH_AND_YEAR = re.compile(r"(0?[1-9](?=/)|0[1-9]|1[0-2])[./]((?:19|20)\d\d)")
 _SERIAL = re.compile(r"[2-7]\d{4}(\.\d+)?")  # Excel's days since 1899, where a cell has lost its format
 _ZONE = re.compile(r"(?<=[\dM]) (?!UTC|GMT)[A-Z]{2,4}T$")  # pandas refuses a name such as EST
-_HAS_A_YEAR = re.compile(r"(?<!\d)(1[6-9]|[2-9]\d)\d\d(?!\d)|^\d{8}(?!\d)")
+_HAS_A_YEAR = re.compile(r"(?<!\d)(1[6-9]|[2-9]\d)\d\d(?!\d)|^\d{8}(?!\d)|^\d{4}-")
 LIKE_A_DATE = re.compile(
     r"\d{1,4}([/-])\d{1,2}\1\d|\d{4}-\d\d\b|[A-Za-z]{3}.*\d{4}|\d+[ /-][A-Za-z]{3}[ /-]\d\d"
     r"|\d\d?\. ?\d\d?\. ?\d{4}|\d{4}\.\d\d?\.\d|\d\d\.\d\d\.\d\d\b"  # but not a version, such as 1.2.3

@@ -13,7 +13,7 @@ ROWS_ABOVE_HEADER = 30
 _DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
 # What Qualtrics and SurveyMonkey write in a second header row, under columns of their own.
 _QUALTRICS = {"responseid": "Response ID", "startdate": "Start Date", "v1": "ResponseID"}
-_SURVEY_MONKEY = {"Response", "Open-Ended Response"}
+_SURVEY_MONKEY = "Open-Ended Response"
 
 
 def top_rows(rows: Iterator[Row]) -> list[Row]:
@@ -48,11 +48,16 @@ def _follows_titles(rows: Sequence[list[str]], index: int, wanted: Sequence[str]
     as_wide = [each for each in above if filled(each) >= filled(row)]
     if not as_wide:
         return True
-    if filled(rows[index - 1]):  # with no gap, only the one title of a single column
-        return len(above) == 1 and filled(above[0]) == 1
-    if named(row, wanted) > 1:
+    names_several = named(row, wanted) > 1
+    if filled(rows[index - 1]):  # with no gap, only one title may be as wide as the header
+        is_prose = all(cell.startswith(" ") for cell in above[0][1:] if cell)
+        return len(above) == 1 and (is_prose or names_several)
+    if names_several:
         return True
-    return not _resembles([*as_wide[1:], row], below) and (len(as_wide) == 1 or filled(row) < 3)
+    has_a_header_above = all(map(str.isidentifier, as_wide[0])) and any(" " in cell.strip() for cell in row)
+    if has_a_header_above or _resembles([*as_wide[1:], row], below):
+        return False
+    return len(as_wide) == 1 or filled(row) < 3
 
 
 def _resembles(rows: Sequence[list[str]], others: Sequence[list[str]]) -> bool:
@@ -86,7 +91,7 @@ def _is_second_header(names: Sequence[str], row: Sequence[str]) -> bool:
     if any(_QUALTRICS.get(name_key(name)) == cell for name, cell in zip(names, row, strict=False)):
         return True
     has_respondents = name_key(names[0]).replace("_", " ") == "respondent id"
-    return not row[0] and (has_respondents or ("" in names and bool(_SURVEY_MONKEY.intersection(row))))
+    return not row[0] and (has_respondents or _SURVEY_MONKEY in row)
 
 
 def named(row: Sequence[str], wanted: Sequence[str]) -> int:

@@ -73,6 +73,8 @@ class LabelLayout(Stored):
                 return [label for label in applies if applies[label]]
             case Bracketed() if self.has_bare_lists:
                 return cell.items(self.separator or ",")
+        if self.form == "lists" and (ends := re.fullmatch(r"(\d\d?):(\d\d?)", text)):  # R's c(1, 2, 3)
+            return list(map(str, range(int(ends[1]), int(ends[2]) + 1))) or [text]
         if self.separator == ",":
             return (
                 re.split(r",(?![^()]*\))", text) if "(" in text else text.split(",")

@@ -21,7 +21,7 @@ from embedpipe.tables.label_kinds import infer_kind
 from embedpipe.tables.label_layout import SEPARATORS, LabelLayout
 from embedpipe.tables.labelled import LabelledRows, warn_of_skipped
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.numbers import NumberReader, is_number, plain
+from embedpipe.tables.numbers import NumberReader, is_ambiguous, is_number, plain
 from embedpipe.tables.table import Table, name_key
 
 Kind = Literal["classify", "regress", "multilabel"]
@@ -234,14 +234,14 @@ class LabelReader(Stored):
         values = self.numbers.values(singles.values())
         if self.kind == "classify":  # 1.000 may be the class 1000
             return {
-                text: plain(values[label]) if label in values and not label.isdigit() else label
+                text: plain(values[label]) if is_ambiguous(label) else label
                 for text, label in singles.items()
             }
         for text, label in singles.items():
             if not is_gap(label) and abs(values.get(label, 2 * _LARGEST_TARGET)) > _LARGEST_TARGET:
-                unit = self.numbers.in_unit
+                unit, limit = self.numbers.in_unit, " within ±1e30" if label in values else ""
                 raise InputError(
-                    f"{rows.place_of(text)}: {label[:40]!r} is not a number{unit} within ±1e30. Correct it, "
+                    f"{rows.place_of(text)}: {label[:40]!r} is not a number{unit}{limit}. Correct it, "
                     f"drop such rows with --relabel {label[:40] + '='!r}, or pass --kind classify."
                 )
         return {text: plain(values[label]) for text, label in singles.items() if label in values}

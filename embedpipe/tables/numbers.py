@@ -64,6 +64,10 @@ def is_number(text: str) -> bool:
     return bool(readings(text))
 
 
+def is_ambiguous(text: str) -> bool:
+    return len(set(readings(text).values())) > 1
+
+
 def plain(value: float) -> str:
     """As `float` reads it back, to the last digit."""
     return repr(float(value)).removesuffix(".0")
@@ -170,7 +174,10 @@ class NumberReader(Stored):
     def has_unit(self, amount: Amount | None) -> bool:
         if amount is None:
             return False
-        return unit_key(amount.unit) == self.unit if amount.unit else not self.requires_unit
+        if amount.unit:
+            return unit_key(amount.unit) == self.unit
+        may_be_a_share = self.unit == "%" and all(0 < abs(value) < 1 for value in amount.readings.values())
+        return not (self.requires_unit or may_be_a_share)
 
     def values(self, cells: Iterable[str]) -> dict[str, float]:
         """Of each cell that is a number in this unit, or in none."""
@@ -203,21 +210,23 @@ class NumberReader(Stored):
 
     def _for_units(self, file: "NumberEvidence") -> Self:
         place = file.origin.place
-        if self.unit == "%" and file.fraction and not file.with_unit and file.largest <= 1:
+        if not file.other_units:
+            return self
+        ((key, _),) = file.other_units.most_common(1)
+        if not self.unit and is_currency(key):
+            return self.model_copy(update={"unit": key})
+        if file.other_units.total() <= file.fitting:
+            return self
+        if self.unit == "%" and not key:
             raise InputError(
-                f"{place}: {file.fraction!r} has no % sign, though the training rows had one. It could be a "
-                "percentage or a share. Write it with the sign, as Excel does when it saves a sheet as CSV."
+                f"{place}: {file.examples[key]!r} has no % sign, though other rows have one. It could be a "
+                "percentage or a share. Write the sign, as Excel does when it saves a sheet as CSV."
             )
-        for key, _ in file.other_units.most_common(1):
-            if not self.unit and is_currency(key):
-                return self.model_copy(update={"unit": key})
-            if file.other_units.total() > file.fitting:
-                expected = f"are{self.in_unit}" if self.unit else "have no unit"
-                raise InputError(
-                    f"{place}: {file.examples[key]!r} has another unit or phrase than the training rows, "
-                    f"which {expected}. Convert the column."
-                )
-        return self
+        expected = f"are{self.in_unit}" if self.unit else "have no unit"
+        raise InputError(
+            f"{place}: {file.examples[key]!r} has another unit or phrase than the training rows, which "
+            f"{expected}. Convert the column."
+        )
 
     @property
     def in_unit(self) -> str:
@@ -240,8 +249,6 @@ class NumberEvidence(Evidence):
     with_unit: int = 0
     other_units: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # of each other unit
-    largest: float = 0
-    fraction: str = ""  # a cell that is no whole number
     _marks: set[str] = field(default_factory=set)  # in the ambiguous cells
     _whole_lengths: set[int] = field(default_factory=set)  # in digits, of the numbers with no mark
     _currencies: set[str] = field(default_factory=set)
@@ -264,9 +271,6 @@ class NumberEvidence(Evidence):
 
     def _add(self, cell: str, amount: Amount) -> None:
         first, *others = amount.readings.values()
-        self.largest = max(self.largest, abs(first))
-        if not first.is_integer():
-            self.fraction = self.fraction or cell
         if self.origin.has_stored_fractions:
             self.proofs.setdefault("point", cell)
         elif not others:
