@@ -141,6 +141,10 @@ def test_a_data_row_that_spells_the_column_is_no_header(content):
         opened(content, ["text"]).find("text")
 
 
+def test_two_titles_above_a_single_column_are_passed_over():
+    assert rows_of(opened("My survey\nMarch\ntext\none\n", ["text"])) == [["one"]]
+
+
 @pytest.mark.parametrize(
     "titles",
     [

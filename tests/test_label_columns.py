@@ -376,6 +376,9 @@ def test_classes_come_from_a_list_or_a_file(train):
         task = train(data, "--classes", names, "--dry-run")["tasks"]["label"]
         assert list(task["labels"]) == NAMES
         assert task["readings"]["label"].startswith("labels, in vectors of 3 flags")
+    fixes = write_csv("fixes.csv", ["row", "correct_label"], [[1, "[0, 1, 0]"], [3, "log in"]])
+    counts = train(data, "--classes", names, "--corrections", fixes, "--dry-run")["tasks"]["label"]["labels"]
+    assert sum(counts["log in"].values()) == 12
     assert "neither a file nor a list" in train(data, "--classes", "typo.txt", "--dry-run", code=2)
 
 

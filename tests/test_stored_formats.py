@@ -75,6 +75,22 @@ def test_an_int8_model_with_extra_columns_scores_as_it_did(sample):
         pd.testing.assert_frame_equal(pd.read_csv("now.csv", nrows=len(then)), then, atol=1e-3)
 
 
+def test_a_model_reads_cells_as_its_training_file_wrote_them():
+    """No cell of later.csv shows its decimal mark or its order of day and month."""
+    shutil.copytree(STORED / "model-4", ".", dirs_exist_ok=True)
+    embedpipe("score", "model", "later.csv", "--out", "now.csv", "--no-cache")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("scored.csv"), atol=1e-3)
+    (result,) = embedpipe("test", "model", "--on", "later.csv", "--no-cache")["models"]
+    assert result["metrics"]["micro_f1"] == 1
+
+
+def test_an_earlier_models_categories_and_amounts_keep_their_meaning():
+    """Since then, n.a. has become a gap, and a column has one currency."""
+    shutil.copytree(STORED / "extras-3", ".", dirs_exist_ok=True)
+    embedpipe("score", "model", "later.csv", "--out", "now.csv", "--no-cache")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("scored.csv"), atol=1e-3)
+
+
 def test_a_pickled_classifier_and_embedder_answer_as_they_did():
     classifier, embedder = joblib.load(STORED / "estimators-1/estimators.joblib")
     answers = pd.read_csv(STORED / "estimators-1/answers.csv")

@@ -132,7 +132,7 @@ def _check_text(edit: Edit, texts: list[str], file: str, data_file: str) -> None
 def _read(
     edits: list[Edit], table: Table, reader: LabelReader, classes: Collection[str], decimal: str = "auto"
 ) -> dict[str, str]:
-    """The label that each edit stands for. They are read as a later file is, but are already relabelled."""
+    """The label that each edit stands for. They are read as a later file is."""
     if not edits:
         return {}
     column, typed = "correct_label", [edit.label for edit in edits]
@@ -146,13 +146,6 @@ def _read(
         stored_fractions=[column] if has_fractions else [],
         class_names={},
     )
-    numbers = reader.numbers
-    if numbers.unit == "%":  # the list shows percentages without their sign
-        numbers = numbers.model_copy(update={"unit": "", "ignores_symbols": True})
-    # The list shows labels, whatever form the data has.
-    layout = LabelLayout(separator="|" if reader.kind == "multilabel" else "")
-    names = [] if any(map(is_number, reader.names)) else reader.names
-    reader = LabelReader(kind=reader.kind, layout=layout, names=names, has_codes=bool(names), numbers=numbers)
     rows = LabelledRows(table.name, column, [edit.row for edit in edits], [], typed, [""] * len(edits), [])
     read = reader.for_file(rows, edited, classes, decimal).labels_by_cell(rows, classes)
     if gap := next((edit for edit in edits if edit.label not in read), None):
@@ -174,7 +167,18 @@ class _Classes:
         self._known |= {labels.label_key(label): label for label in known}
 
     def written(self, edits: list[Edit], table: Table) -> dict[str, str]:
-        read = _read(edits, table, self._reader, self._known)
+        width = self._reader.layout.width
+        vectors = [edit for edit in edits if width and re.fullmatch(r"\[[01][\d\s.,]+\]", edit.label)]
+        typed = {edit.label for edit in vectors}
+        # The list shows labels, whatever form the data has. A person may type in either.
+        shown = LabelReader(
+            kind=self._reader.kind,
+            layout=LabelLayout(separator="|" if self._is_multilabel else ""),
+            names=[] if any(map(is_number, self._reader.names)) else self._reader.names,
+            numbers=self._reader.numbers,
+        )
+        read = _read([edit for edit in edits if edit.label not in typed], table, shown, self._known)
+        read |= _read(vectors, table, self._reader, self._known)
         return {edit.label: self._written(read[edit.label], edit.row, table.name) for edit in edits}
 
     def is_same(self, place: int, label: str) -> bool:
@@ -200,7 +204,11 @@ class _Classes:
 
 class _Numbers:
     def __init__(self, rows: LabelledRows, reader: LabelReader, decimal: str) -> None:
-        self.labels, self._reader, self._decimal = rows.labels, reader, decimal
+        numbers = reader.numbers
+        if numbers.unit == "%" or numbers.requires_unit:  # the list shows bare numbers
+            numbers = numbers.model_copy(update={"unit": "", "requires_unit": False, "ignores_symbols": True})
+        self.labels, self._decimal = rows.labels, decimal
+        self._reader = LabelReader(kind="regress", numbers=numbers)
 
     def written(self, edits: list[Edit], table: Table) -> dict[str, str]:
         has_points = table.has(AS_LISTED) and not (table.has_semicolons or table.stored_fractions)

@@ -50,6 +50,8 @@ def _follows_titles(rows: Sequence[list[str]], index: int, wanted: Sequence[str]
         return True
     names_several = named(row, wanted) > 1
     if filled(rows[index - 1]):  # with no gap, only one title may be as wide as the header
+        if len(above) == 2 and filled(row) == 1 and filled(above[0]) == filled(above[1]) == 1:
+            return " " in above[0][0].strip()  # or two, above a single column, if the first is no name
         is_prose = all(cell.startswith(" ") for cell in above[0][1:] if cell)
         return len(above) == 1 and (is_prose or names_several)
     if names_several:

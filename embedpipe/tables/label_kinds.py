@@ -87,7 +87,7 @@ def _may_be_codes(rows_by_value: Mapping[float, int], column: str) -> bool:
     density = distinct / (highest - lowest + 1)
     may_be_a_percentage = 90 < highest <= 100
     is_named_label = name in ("label", "labels", "target", "y")
-    if is_named_label and lowest <= 1 and density >= 0.5 and not may_be_a_percentage:
+    if is_named_label and distinct >= highest / 2 and not may_be_a_percentage:
         return True
     if density >= 0.9 and rows >= 1.5 * distinct:
         return True
