@@ -68,6 +68,7 @@ class Inspection:
     empty_last_cells: int = 0  # a program that writes them would not omit them
     rows_without_number: int = 0  # in their first cell
     last_whole_line: int = 0
+    longest_row: int = 0  # in characters
     _fragments: list[tuple[Row, Row]] = field(default_factory=list)  # each with the row before it
     _sample: list[list[str]] = field(default_factory=list)
     _stride: int = 1
@@ -89,6 +90,8 @@ class Inspection:
             self.last_whole_line = line
         self._previous = line, row
         text = "".join(row)
+        if len(text) > self.longest_row:
+            self.longest_row = len(text)
         if "\n" in text or "\r" in text:
             self.spanning_rows += 1
             if len(self._spanning) < _MOST_SUSPECTS and self._may_be_rows(row):

@@ -53,7 +53,8 @@ class Grid:
                 f"line {self.first_short_line:,}. The missing cells were read as empty.",
             )
         schema = text_schema(self.columns)
-        return Table(self.name, schema, self.rows, form, lambda: chunked(self._data(), schema))
+        longest_row = self.inspection.longest_row or None
+        return Table(self.name, schema, self.rows, form, lambda: chunked(self._data(), schema, longest_row))
 
     def _data(self) -> Iterator[list[str]]:
         width = len(self.columns)

@@ -79,11 +79,13 @@ def _table(name: str, form: str, records: Callable[[], Iterator[Record]]) -> Tab
 
 def _line_records(lines: Lines) -> Iterator[Record]:
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        if not (line := line.strip()):
             continue
         try:
-            record = _DECODER.decode(line)
-            cause = None if isinstance(record, dict) else "it is not an object"
+            record, end = _DECODER.raw_decode(line)
+            cause = "more follows the object" if end < len(line) else None
+            if not isinstance(record, dict):
+                cause = "it is not an object"
         except json.JSONDecodeError as error:
             cause = error.msg
         except RecursionError:

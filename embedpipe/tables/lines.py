@@ -2,12 +2,25 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from io import StringIO
+from itertools import chain
 from pathlib import Path
+from typing import TextIO
 
 from embedpipe.errors import InputError
 from embedpipe.tables.table import MAX_CELL_CHARACTERS
+
+_BLOCK = 1 << 16
+_GZIP_ERRORS = EOFError, zlib.error, gzip.BadGzipFile
+
+
+def _split(block: str) -> Iterable[str]:
+    """Only at CR and LF, unlike `str.splitlines`."""
+    return StringIO(block, newline="")
 
 
 @dataclass(frozen=True)
@@ -18,15 +31,30 @@ class Lines:
     is_gzip: bool
 
     def __iter__(self) -> Iterator[str]:
-        return self.pieces(MAX_CELL_CHARACTERS + 1)
+        return chain.from_iterable(self._blocks())
+
+    def _blocks(self) -> Iterator[Iterable[str]]:
+        """Many lines at a time, which is quicker than counting them. A fault is then looked for by line."""
+        with suppress(LookupError, UnicodeError, *_GZIP_ERRORS), self._open() as file:
+            block = file.read(_BLOCK).removeprefix("\ufeff")
+            while block := block + file.readline(MAX_CELL_CHARACTERS + 1):
+                if len(block) > MAX_CELL_CHARACTERS and max(map(len, _split(block))) > MAX_CELL_CHARACTERS:
+                    break
+                yield _split(block)
+                block = file.read(_BLOCK)
+            else:
+                return
+        deque(self.pieces(MAX_CELL_CHARACTERS + 1), 0)
+        raise InputError(f"{self.name} changed while it was being read. Run the command again.")
+
+    def _open(self) -> TextIO:
+        return (gzip.open if self.is_gzip else open)(self.path, "rt", encoding=self.encoding, newline="")
 
     def pieces(self, size: int) -> Iterator[str]:
         """The lines. One of more than `size` characters comes in several pieces."""
         number = 1
         try:
-            with (gzip.open if self.is_gzip else open)(
-                self.path, "rt", encoding=self.encoding, newline=""
-            ) as file:
+            with self._open() as file:
                 piece = file.readline(size).removeprefix("\ufeff")
                 while piece:
                     if len(piece) > MAX_CELL_CHARACTERS:
@@ -40,7 +68,7 @@ class Lines:
             # The decoder works a block ahead of the lines that it has given.
             passed = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
             raise self.undecodable(number - 1 + len((passed + b".").splitlines())) from None
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except _GZIP_ERRORS as error:
             raise InputError(f"{self.name} is a damaged or cut gzip file ({error}). Get it again.") from None
 
     def start(self) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
@@ -115,17 +116,23 @@ def text_schema(names: Iterable[str]) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in names])
 
 
-def chunked(rows: Iterable[Sequence[str | None]], schema: pa.Schema) -> Iterator[pa.Table]:
-    """Rows of text as tables of a bounded size."""
+def chunked(
+    rows: Iterable[Sequence[str | None]], schema: pa.Schema, longest_row: int | None = None
+) -> Iterator[pa.Table]:
+    """Rows of text as tables of a bounded size. If `longest_row` has few characters, none need counting."""
 
     def table(held: list[Sequence[str | None]]) -> pa.Table:
         columns = [pa.array(column, pa.string()) for column in zip(*held, strict=True)]
         return pa.Table.from_arrays(columns, schema=schema)
 
+    width, rows = len(schema), iter(rows)
+    if longest_row is not None and (longest_row + width) * ROWS_PER_CHUNK < BYTES_PER_CHUNK:
+        while held := list(islice(rows, ROWS_PER_CHUNK)):
+            yield table(held)
     held, size = [], 0
     for row in rows:
         held.append(row)
-        size += len(row) + len("".join(filter(None, row)))
+        size += width + len("".join(filter(None, row)))
         if len(held) == ROWS_PER_CHUNK or size >= BYTES_PER_CHUNK:
             yield table(held)
             held, size = [], 0
