@@ -40,8 +40,9 @@ class DateReader(Stored):
         return DateEvidence(origin)
 
     def settled(self, files: Sequence["DateEvidence"], date_order: str) -> Self:
-        for file in files if date_order == "auto" else ():
-            file.refuse_years_first()
+        if date_order == "auto":
+            for file in files:
+                file.refuse_years_first()
         return self.model_copy(update={"order": settle(files, date_order, self.order)})
 
     def values(self, cells: Iterable[str]) -> dict[str, float]:
@@ -54,7 +55,7 @@ class DateReader(Stored):
         }
         texts = {cell: self._unambiguous(cell) for cell in distinct if cell not in seconds}
         left = {cell: text for cell, text in texts.items() if _HAS_A_YEAR.search(text)}
-        # The second is slow, and only meets the likes of "5 March 2024", which can be read in one way alone.
+        # "mixed" is slow, and gets only the likes of "5 March 2024", which have one reading.
         for date_format in "ISO8601", "mixed":
             moments = pd.to_datetime(list(left.values()), format=date_format, utc=True, errors="coerce")
             found = zip(left, moments.as_unit("us").asi8.tolist(), moments.isna(), strict=True)  # type: ignore[attr-defined]
@@ -97,16 +98,13 @@ class DateEvidence(Evidence):
             self._has_dots |= date[2] == "."
             if max(first, second) > 12:
                 self.proofs.setdefault("dmy" if first > 12 else "mdy", date.string)
-            if len(self.proofs) > 1 or first != second <= 12 >= first:
+            if len(self.proofs) > 1 or (first != second and max(first, second) <= 12):
                 self.ambiguous = self.ambiguous or date.string
 
     def refuse_years_first(self) -> None:
         """In 24-03-25, the first number is the year if it hardly varies while the last runs like a day."""
-        if (
-            len(self._lasts) > 10
-            and max(self._lasts) <= 31
-            and max(self._firsts) - min(self._firsts) < 5 < min(self._firsts)
-        ):
+        are_days = len(self._lasts) > 10 and max(self._lasts) <= 31
+        if are_days and min(self._firsts) > 5 and max(self._firsts) - min(self._firsts) < 5:
             raise InputError(
                 f"{self.origin.place}: these dates seem to start with a year of two digits. Write them as "
                 f"YYYY-MM-DD or, if the year comes last, pass {self.option}."

@@ -16,7 +16,8 @@ from embedpipe.tables import gaps
 from embedpipe.tables.conventions import Origin, Stored, gather
 from embedpipe.tables.dates import LIKE_A_DATE, DateReader
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.numbers import NumberReader, is_currency, plain, unit_key
+from embedpipe.tables.number_reader import NumberReader
+from embedpipe.tables.numbers import is_currency, plain, unit_key
 from embedpipe.tables.selections import may_be_selections
 from embedpipe.tables.table import Conventions, Table
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from embedpipe.errors import InputError, listing
 from embedpipe.tables.gaps import is_gap
-from embedpipe.tables.numbers import NumberReader, is_number
+from embedpipe.tables.number_reader import NumberReader
+from embedpipe.tables.numbers import is_number
 from embedpipe.tables.selections import may_be_selections
 from embedpipe.tables.table import Table
 

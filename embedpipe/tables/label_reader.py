@@ -21,7 +21,8 @@ from embedpipe.tables.label_kinds import infer_kind
 from embedpipe.tables.label_layout import SEPARATORS, LabelLayout
 from embedpipe.tables.labelled import LabelledRows, warn_of_skipped
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.numbers import NumberReader, is_ambiguous, is_number, plain
+from embedpipe.tables.number_reader import NumberReader
+from embedpipe.tables.numbers import is_ambiguous, is_number, plain
 from embedpipe.tables.table import Table, name_key
 
 Kind = Literal["classify", "regress", "multilabel"]

@@ -15,7 +15,8 @@ from embedpipe.tables.extras import ExtraColumn, Features, extra_features
 from embedpipe.tables.gaps import is_gap
 from embedpipe.tables.label_cells import as_flag
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.numbers import NumberReader, is_number, plain
+from embedpipe.tables.number_reader import NumberReader
+from embedpipe.tables.numbers import is_number, plain
 from embedpipe.tables.table import Conventions, Table, cells, name_key
 
 
