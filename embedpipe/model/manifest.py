@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from embedpipe.digests import digest_file, digest_value
 from embedpipe.errors import InputError, listing, suggest
 from embedpipe.files import read_json, write_json
 from embedpipe.model.decision import Decision
 from embedpipe.review import review_folder, training_rows_file
+from embedpipe.tables.conventions import Stored
 from embedpipe.tables.extras import ExtraColumn, category_hash
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.numbers import unit_key
@@ -21,11 +22,7 @@ FORMAT = 4
 MANIFEST, PIPELINE, REPORT, STEPS = "model.json", "pipeline.toml", "report.html", "training.jsonl"
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-class StoredEncoder(_Record):
+class StoredEncoder(Stored):
     path: str
     source: str
     pooling: str
@@ -34,21 +31,21 @@ class StoredEncoder(_Record):
     precision: str
 
 
-class Member(_Record):
+class Member(Stored):
     name: str
     path: str
     weight: float
     blocks: list[str]
 
 
-class Columns(_Record):
+class Columns(Stored):
     names: list[str]
     is_pair: bool
     label: str | list[str]
     no_header: bool
 
 
-class Evidence(_Record):
+class Evidence(Stored):
     """The paths of what tells how far to trust a task. A model of format 1 has none."""
 
     record: str = ""
@@ -57,7 +54,7 @@ class Evidence(_Record):
     usual: dict[str, str] = {}  # by encoder
 
 
-class StoredTask(_Record):
+class StoredTask(Stored):
     kind: Literal["classify", "regress", "multilabel"]
     classes: list[str]
     columns: Columns
@@ -77,7 +74,7 @@ class StoredTask(_Record):
     training_rows: str = ""  # the digest of that file in the review folder
 
 
-class Manifest(_Record):
+class Manifest(Stored):
     format: int = FORMAT
     embedpipe: str
     encoders: dict[str, StoredEncoder]

@@ -64,10 +64,7 @@ class Run:
 
     def refuse_writing_among_data(self, path: Path, option: str) -> None:
         for source in self.graph.sources():
-            if isinstance(source, FileSource) and source.path.resolve() in (
-                path.resolve(),
-                *path.resolve().parents,
-            ):
+            if isinstance(source, FileSource) and path.resolve().is_relative_to(source.path.resolve()):
                 raise InputError(
                     f"{option} {path} is in the input folder, so a later run would read it. Move it out."
                 )

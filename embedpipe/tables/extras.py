@@ -47,7 +47,7 @@ class ExtraColumn(Stored):
         filled = [cell for cell in cells if not gaps.is_gap(cell)]
         sample = filled[:: len(filled) // _CELLS_JUDGED + 1]
         enough = _LEAST_READABLE * max(len(sample), 1)
-        if table.schema.names[table.find(name)] in table.class_names:
+        if table.name_of(name) in table.class_names:
             return cls(name=name, kind="category")
         if _count_dates(sample, enough) >= enough:
             return cls(name=name, kind="date").for_table(table, cells, given)

@@ -36,9 +36,9 @@ _DECODER = json.JSONDecoder(
 
 
 def is_json(lines: Lines) -> bool:
-    first, second = [*islice(filter(None, map(str.strip, lines.pieces(1000))), 2), "", ""][:2]
-    # A comment or a Markdown fence is then refused by its line, and not taken for a header.
-    start = second if first.startswith(("//", "```")) else first
+    start = lines.start()
+    if start.startswith(("//", "```")):  # it is then refused by its line, and not taken for a header
+        start = lines.start(1)
     return bool(re.match(r'\{\s*("|\}|$)|\[\s*(\{|\[|\]$|$)', start))
 
 

@@ -28,9 +28,10 @@ def infer_kind(
         raise InputError(
             f"{place}: {example!r} may be several codes. Pass --kind multilabel if it is, or {as_number}."
         )
-    words = [label for label in counts if not (is_number(label) or is_gap(label))]
+    numbers = set(filter(is_number, counts))
+    words = [label for label in counts if not (label in numbers or is_gap(label))]
     _refuse_amounts(words, counts, place)
-    numeric_rows = sum(counts[label] for label in counts if is_number(label))
+    numeric_rows = sum(counts[label] for label in numbers)
     if not numeric_rows or numeric_rows < sum(counts[word] for word in words):
         return "classify"
     values = read()

@@ -45,9 +45,10 @@ class LabelLayout(Stored):
     def for_file(self, cells: Mapping[str, Cell], splits: bool, known: Collection[str]) -> Self:
         """The layout of a later file: this one, unless another finds more of the `known` labels in it."""
         own = self.settle(cells, splits)
-        rows = [own.items(text, cell) for text, cell in cells.items() if not is_gap(text)]
-        if self.width and own.form != "objects" and (width := _common_width(rows)):
-            return own.model_copy(update={"form": "vectors", "width": width})
+        if self.width and own.form != "objects":
+            rows = [own.items(text, cell) for text, cell in cells.items() if not is_gap(text)]
+            if width := _common_width(rows):
+                return own.model_copy(update={"form": "vectors", "width": width})
         if own.form == "vectors":
             if own.width > 2 or len(known) <= 2:
                 return own
@@ -75,10 +76,8 @@ class LabelLayout(Stored):
                 return cell.items(self.separator or ",")
         if self.form == "lists" and (ends := re.fullmatch(r"(\d\d?):(\d\d?)", text)):  # R's c(1, 2, 3)
             return list(map(str, range(int(ends[1]), int(ends[2]) + 1))) or [text]
-        if self.separator == ",":
-            return (
-                re.split(r",(?![^()]*\))", text) if "(" in text else text.split(",")
-            )  # not in "App (iOS, web)"
+        if self.separator == "," and "(" in text:  # not at the comma of "App (iOS, web)"
+            return re.split(r",(?![^()]*\))", text)
         return text.split(self.separator) if self.separator else [text]
 
     def labels(self, text: str, cell: Cell) -> list[str] | None:
@@ -91,9 +90,8 @@ class LabelLayout(Stored):
             return None if self.form == "objects" else []
         items = [item.strip() for item in self.items(text, cell)]
         if self.form != "vectors":
-            if (
-                isinstance(cell, Items) and len(items) > 2 and set(items) <= {"0", "1"}
-            ):  # a vector among lists
+            is_a_vector = isinstance(cell, Items) and len(items) > 2 and set(items) <= {"0", "1"}
+            if is_a_vector:
                 raise UnknownStructureError
             return list(filter(None, items))
         if _is_unlabelled(items):

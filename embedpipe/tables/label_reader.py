@@ -4,7 +4,7 @@ It turns each cell into a class's name, a number as `float` reads it, or several
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Literal, Self
@@ -63,7 +63,7 @@ class LabelReader(Stored):
         reader._check_names(rows, cells, are_given=bool(names))
         reader = reader._for_codes(cells, are_stored=bool(stored_names))
         labels = reader._labels(rows, cells, ())
-        if kind == "auto" and reader._holds_several(rows, labels):
+        if kind == "auto" and reader._holds_several(rows, cells, labels):
             return reader.model_copy(update={"kind": "multilabel"})
         if kind in ("classify", "multilabel"):
             return reader
@@ -133,9 +133,18 @@ class LabelReader(Stored):
 
     def spellings(self, rows: LabelledRows) -> list[str]:
         """All that `relabel` could name in these rows: each label as it is written, and its name."""
-        cells = _parsed(rows, ())
-        written = [label for text in cells for label in self.layout.labels(text, cells[text]) or ()]
+        written = [label for _, found in self._written(rows, _parsed(rows, ())) for label in found or ()]
         return [*written, *map(self._named, written)]
+
+    def _written(
+        self, rows: LabelledRows, cells: Mapping[str, Cell]
+    ) -> Iterator[tuple[str, list[str] | None]]:
+        """Each cell with its labels, before they are named or relabelled."""
+        for text, cell in cells.items():
+            try:
+                yield text, self.layout.labels(text, cell)
+            except UnknownStructureError:
+                raise _not_labels(rows, text) from None
 
     def _named(self, label: str) -> str:
         code = label_key(label)
@@ -152,12 +161,8 @@ class LabelReader(Stored):
 
         labels: Labels = {}
         missing = _missing_values(cells, known)
-        for text, cell in cells.items():
-            try:
-                found = self.layout.labels(text, cell)
-            except UnknownStructureError:
-                raise _not_labels(rows, text) from None
-            if self.kind == "multilabel" and found and name_key(text) in known and cell == text:
+        for text, found in self._written(rows, cells):
+            if self.kind == "multilabel" and found and name_key(text) in known and cells[text] == text:
                 found = found if self.layout.form == "vectors" else [text]
             if self.names and found and set(map(label_key, found)) == {"-1"} and "-1" not in self.names:
                 found = None
@@ -186,10 +191,10 @@ class LabelReader(Stored):
         self._check_width(rows, len(self.names))
         if not are_given or self.layout.form == "vectors":
             return
-        fitting = {"", "-1", *map(str, range(len(self.names))), *map(label_key, self.names)}
-        for text, cell in cells.items():
-            for label in self.layout.labels(text, cell) or ():
-                if label_key(label) not in fitting and label_key(label) not in map(label_key, self.relabel):
+        fitting = {"", "-1", *map(str, range(len(self.names))), *map(label_key, [*self.names, *self.relabel])}
+        for text, found in self._written(rows, cells):
+            for label in found or ():
+                if label_key(label) not in fitting:
                     raise InputError(
                         f"{rows.place_of(text)}: {label[:40]!r} is none of --classes, and no code from 0 to "
                         f"{len(self.names) - 1}. Name every class, in the order of their codes."
@@ -202,16 +207,16 @@ class LabelReader(Stored):
                 "Give a flag for each label, and in --classes a name for each flag."
             )
 
-    def _holds_several(self, rows: LabelledRows, labels: Labels) -> bool:
+    def _holds_several(self, rows: LabelledRows, cells: Mapping[str, Cell], labels: Labels) -> bool:
         if any(found and len(found) > 1 for found in labels.values()):
             return True
-        if self.layout.form in ("vectors", "objects"):
-            cells = _parsed(rows, ())
-            for text in (text for text in cells if self.layout.labels(text, cells[text]) == []):
-                raise InputError(
-                    f"{rows.place_of(text)} has no label, and no row has several. Pass --kind multilabel to "
-                    "learn from such rows, or --kind classify to skip them."
-                )
+        if self.layout.form not in ("vectors", "objects"):
+            return False
+        if bare := [text for text, found in self._written(rows, cells) if found == []]:
+            raise InputError(
+                f"{rows.place_of(bare[0])} has no label, and no row has several. Pass --kind multilabel to "
+                "learn from such rows, or --kind classify to skip them."
+            )
         return False
 
     def _numbers_for(self, rows: LabelledRows, table: Table, labels: Labels, decimal: str) -> NumberReader:

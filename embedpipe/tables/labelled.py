@@ -33,9 +33,7 @@ class LabelledRows:
     originals: list[str] = field(default_factory=list)  # near copies share one; splitting fills it in
     skipped: list[int] = field(default_factory=list)  # the data rows that lack a text or a label
     extra_columns: Sequence[ExtraColumn] = ()  # as they read this file
-    other_readings: Mapping[str, str] = field(
-        default_factory=dict
-    )  # of the weight and time columns, in words
+    other_readings: Mapping[str, str] = field(default_factory=dict)  # of the weight and the time
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -140,10 +138,7 @@ def read_labelled(
 
 def _allowed(table: Table, column: str, values: Sequence[str]) -> set[str]:
     """A class that the file stores as a code passes by its name too."""
-    keys, names = (
-        set(map(label_key, values)),
-        table.class_names.get(table.schema.names[table.find(column)], ()),
-    )
+    keys, names = set(map(label_key, values)), table.class_names.get(table.name_of(column), ())
     return keys | {str(code) for code, name in enumerate(names) if label_key(name) in keys}
 
 
@@ -196,12 +191,16 @@ def with_texts(rows: LabelledRows, texts: TextColumns) -> LabelledRows:
     return replace(rows.where(is_kept), skipped=skipped)
 
 
+def data_rows(numbers: Sequence[int]) -> str:
+    return f"data row{'s' * (len(numbers) > 1)} {listing(numbers)}"
+
+
 def warn_of_skipped(rows: LabelledRows, reporter: Reporter) -> None:
     if skipped := sorted(rows.skipped):
         reporter.warn(
             Code.SKIPPED_ROWS,
             f"{rows.file}: skipped {counted(len(skipped), 'row')} with no text or no label "
-            f"(data row{'s' * (len(skipped) > 1)} {listing(skipped)}).",
+            f"({data_rows(skipped)}).",
         )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from io import StringIO
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
@@ -71,9 +71,10 @@ class Lines:
         except _GZIP_ERRORS as error:
             raise InputError(f"{self.name} is a damaged or cut gzip file ({error}). Get it again.") from None
 
-    def start(self) -> str:
-        """The start of the first line that is not blank."""
-        return next((piece.strip() for piece in self.pieces(1000) if piece.strip()), "")
+    def start(self, line: int = 0) -> str:
+        """The start of a line that is not blank. They are counted from 0."""
+        filled = filter(None, map(str.strip, self.pieces(1000)))
+        return next(islice(filled, line, None), "")
 
     def undecodable(self, line: int) -> InputError:
         return InputError(

@@ -37,9 +37,8 @@ class NumberReader(Stored):
             )
             keys = Counter(map(unit_key, units.elements()))
             # One 5k among plain numbers is a slip, and one $5 is not.
-            fitting = [
-                unit for unit in units if is_currency(unit) or keys[unit_key(unit)] > max(1, len(sample) / 10)
-            ] or list(units)[: len(sample) == 1]
+            most_slips = max(1, len(sample) / 10) if len(sample) > 1 else 0
+            fitting = [unit for unit in units if is_currency(unit) or keys[unit_key(unit)] > most_slips]
             unit = max(fitting, key=lambda unit: (keys[unit_key(unit)], units[unit]), default="")
             is_required = changes_the_value(unit)
             readers.append(

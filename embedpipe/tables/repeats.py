@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
-from embedpipe.errors import counted, listing
+from embedpipe.errors import counted
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables.labelled import LabelledRows
+from embedpipe.tables.labelled import LabelledRows, data_rows
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.splits import original_rows, unit_of
 from embedpipe.tables.table import name_key
@@ -40,7 +40,7 @@ def without_repeats(valid: LabelledRows, train: LabelledRows, reporter: Reporter
         reporter.warn(
             Code.SHARED_TEXTS,
             f"{valid.file}: {len(repeats):,} of {counted(len(valid), 'valid row')} "
-            f"({len(repeats) / len(valid):.1%}) repeat a training row ({_data_rows(repeats)}). "
+            f"({len(repeats) / len(valid):.1%}) repeat a training row ({data_rows(repeats)}). "
             "They are left out of the scores.",
         )
     return valid.where(~is_repeat)
@@ -55,7 +55,7 @@ def warn_of_near_copies(valid: LabelledRows, train: LabelledRows, reporter: Repo
         reporter.warn(
             Code.SHARED_TEXTS,
             f"{valid.file}: {len(copies):,} of {counted(len(valid), 'valid row')} are near copies of "
-            f"training rows ({_data_rows(copies)}). Unless fresh rows will be too, the scores are too high: "
+            f"training rows ({data_rows(copies)}). Unless fresh rows will be too, the scores are too high: "
             "join the two files, and leave out --valid.",
         )
 
@@ -73,10 +73,6 @@ def warn_of_conflicts(rows: LabelledRows, reporter: Reporter) -> None:
         reporter.warn(
             Code.CONFLICTING_LABELS,
             f"{rows.place}: {counted(len(conflicts), 'repeated text')} with labels that differ, such as that "
-            f"of {_data_rows(rows.take(conflicts[0]).numbers)}. No model can get them all right. "
+            f"of {data_rows(rows.take(conflicts[0]).numbers)}. No model can get them all right. "
             "Give each text one label.",
         )
-
-
-def _data_rows(numbers: Sequence[int]) -> str:
-    return f"data row{'s' * (len(numbers) > 1)} {listing(numbers)}"

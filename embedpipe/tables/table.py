@@ -78,8 +78,12 @@ class Table:
     def has(self, column: str) -> bool:
         return name_key(column) in map(name_key, self.schema.names)
 
+    def name_of(self, column: str) -> str:
+        """As the file spells it."""
+        return self.schema.names[self.find(column)]
+
     def place(self, column: str) -> str:
-        return f"{self.name}, column {self.schema.names[self.find(column)]!r}"
+        return f"{self.name}, column {self.name_of(column)!r}"
 
 
 def find_column(names: list[str], column: str, table: str) -> int:
