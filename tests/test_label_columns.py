@@ -383,8 +383,13 @@ def test_classes_come_from_a_list_or_a_file(train):
     assert "neither a file nor a list" in train(data, "--classes", "typo.txt", "--dry-run", code=2)
 
 
-def test_an_estimators_classes_are_never_taken_for_lists(encoder):
-    names = {"zebra": "[1, 2]", "apple": "#N/A", "mango": '{"a": 0.5}'}
+@pytest.mark.parametrize(
+    "classes",
+    [["[1, 2]", "#N/A", '{"a": 0.5}'], ["1", "2", "NA"], ["true", "false", "NULL"], ["a", "b", "\\N"]],
+    ids=str,
+)
+def test_an_estimators_classes_are_never_taken_for_lists_or_gaps(encoder, classes):
+    names = dict(zip(("zebra", "apple", "mango"), classes, strict=True))
     texts, labels = zip(*((text, names[label]) for text, label in labelled_rows(60)), strict=True)
     fitted = TextClassifier(encoder, settings={"tasks.label.heads": ["linear"]}, threads=1).fit(texts, labels)
     assert set(fitted.predict(texts)) == set(names.values())

@@ -36,6 +36,7 @@ from embedpipe.reporting import Code
 from embedpipe.review import review_folder
 from embedpipe.runtime import Runtime
 from embedpipe.tables.frames import as_texts
+from embedpipe.tables.gaps import is_gap
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.writing import distinct_names
 
@@ -197,8 +198,8 @@ class TextClassifier(ClassifierMixin, _Supervised):  # type: ignore[misc]
         check_classification_targets(values)
         self.classes_, places = np.unique(values, return_inverse=True)
         self._names = as_texts(pd.Series(self.classes_))
-        # In a list, a name is that name, though it may itself look like a list or a spreadsheet's error.
-        are_plain = all(re.fullmatch(r"[^\[({#]*", name) for name in self._names)
+        # In a list, a name is that name, though it may itself look like a list or a gap, as NA does.
+        are_plain = not any(re.search(r"[\[({]", name) or is_gap(name) for name in self._names)
         cells = self._names if are_plain else [json.dumps([name]) for name in self._names]
         return "classify", [cells[place] for place in places]
 
