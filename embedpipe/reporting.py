@@ -19,7 +19,6 @@ class Code(StrEnum):
     EMPTY_TEXTS = auto()
     IMBALANCED = auto()
     LATE_HEADER = auto()
-    LOOKS_MULTILABEL = auto()
     LOW_RECALL = auto()
     MERGED_LABELS = auto()
     NO_BETTER_THAN_BASELINE = auto()

@@ -74,9 +74,13 @@ def test_one_label_of_a_cell_is_renamed_or_dropped(train):
     ]
 
 
-def test_cells_with_several_labels_get_a_hint_without_the_kind(train, data):
-    assert "looks_multilabel" not in codes(train(data, "--dry-run"))
-    assert "looks_multilabel" in codes(train(write_tagged(), "--dry-run"))
+@pytest.mark.parametrize("spelling", ["commas", "pipes", "semicolons"])
+def test_cells_with_several_labels_need_the_kind(train, spelling):
+    data = write_tagged(SPELLINGS[spelling])
+    assert "may be several labels. Pass --kind multilabel" in train(data, "--dry-run", code=2)
+    result = train(data, "--kind", "classify", "--dry-run")
+    assert len(result["tasks"]["label"]["labels"]) == 6
+    assert not codes(result)
 
 
 def orders(count=400):

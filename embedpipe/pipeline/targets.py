@@ -56,12 +56,6 @@ def class_targets(
     whole: LabelledRows, train: LabelledRows, valid: LabelledRows, reporter: Reporter
 ) -> Targets:
     names = _classes(whole.labels, train.labels, valid.labels, whole.place, valid.place, reporter)
-    if joined := multilabel.joined_classes(list(names.values())):
-        reporter.warn(
-            Code.LOOKS_MULTILABEL,
-            f"{whole.place}: {listing(joined, most=3)} may be several labels each, but each is read as one "
-            "class. Pass --kind multilabel if they are.",
-        )
     numbers = (labels.numbered(rows.labels, list(names)).astype(np.float64) for rows in (train, valid))
     return Targets(next(numbers), next(numbers), list(names.values()), _unseen(valid.labels, names))
 

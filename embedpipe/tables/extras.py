@@ -18,7 +18,7 @@ from embedpipe.tables.dates import LIKE_A_DATE, DateReader
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.number_reader import NumberReader
 from embedpipe.tables.numbers import is_currency, plain, unit_key
-from embedpipe.tables.selections import may_be_selections
+from embedpipe.tables.selections import may_be_several_codes
 from embedpipe.tables.table import Conventions, Table
 
 _MOST_CATEGORIES, _MOST_NUMBERED_CATEGORIES, _QUANTILES = 200, 12, 21
@@ -55,7 +55,7 @@ class ExtraColumn(Stored):
         if sum(map(numbers.fits, sample)) < enough:
             _refuse_mixed_units(numbers, sample, table.place(name))
             return cls(name=name, kind="category")
-        if given.decimal != "comma" and may_be_selections(filled, table.has_semicolons):
+        if given.decimal != "comma" and may_be_several_codes(filled, table.has_semicolons):
             return cls(name=name, kind="category")
         return cls(name=name, kind="number", numbers=numbers).for_table(table, cells, given)
 

@@ -1,14 +1,14 @@
-"""Whether single labels are classes or a number to predict. Where they may be either, the user is asked."""
+"""Whether plain labels are classes or a number to predict. Where the kind is in doubt, the user is asked."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from embedpipe.errors import InputError, listing
 from embedpipe.tables.gaps import is_gap
 from embedpipe.tables.number_reader import NumberReader
 from embedpipe.tables.numbers import is_number
-from embedpipe.tables.selections import may_be_selections
+from embedpipe.tables.selections import may_be_several_codes, may_be_several_names
 from embedpipe.tables.table import Table
 
 _MOST_NUMERIC_CLASSES = 20
@@ -23,7 +23,7 @@ def infer_kind(
 ) -> str:
     """`read` gives the value of each label that is a number. It may have to ask for the decimal mark."""
     counts, place = Counter(labels), table.place(column)
-    if decimal != "comma" and (example := may_be_selections(counts, table.has_semicolons)):
+    if decimal != "comma" and (example := may_be_several_codes(counts, table.has_semicolons)):
         as_number = "--decimal comma if it is a number" if is_number(example) else "--kind classify if not"
         raise InputError(
             f"{place}: {example!r} may be several codes. Pass --kind multilabel if it is, or {as_number}."
@@ -31,6 +31,7 @@ def infer_kind(
     numbers = set(filter(is_number, counts))
     words = [label for label in counts if not (label in numbers or is_gap(label))]
     _refuse_amounts(words, counts, place)
+    _refuse_several_names(counts, numbers, place)
     numeric_rows = sum(counts[label] for label in numbers)
     if not numeric_rows or numeric_rows < sum(counts[word] for word in words):
         return "classify"
@@ -74,6 +75,16 @@ def _refuse_amounts(words: Sequence[str], counts: Counter[str], place: str) -> N
         raise InputError(
             f"{place} holds amounts such as {quantities[0]!r}. Pass --kind regress to predict their number, "
             "or --kind classify if every value is a class."
+        )
+
+
+def _refuse_several_names(counts: Counter[str], numbers: Collection[str], place: str) -> None:
+    """The comma of a number is no separator, but a number may be one of the labels, as in `2` and `2|3`."""
+    cells = {cell: rows for cell, rows in counts.items() if not ("," in cell and cell in numbers)}
+    if example := may_be_several_names(cells):
+        raise InputError(
+            f"{place}: {example[:60]!r} may be several labels. Pass --kind multilabel if it is, or "
+            "--kind classify if it is one class."
         )
 
 

@@ -1,7 +1,6 @@
 """Several labels for a row. Once read, they are one text with a label on each line."""
 
 import json
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -41,10 +40,3 @@ def flags(tidied: Sequence[str], keys: Sequence[str]) -> NDArray[np.bool_]:
     matrix = np.zeros((len(tidied), max(len(keys), columns.max(initial=0) + 1)), np.bool_)
     matrix[np.repeat(np.arange(len(tidied)), [len(every_label([cell])) for cell in tidied]), columns] = True
     return matrix
-
-
-def joined_classes(classes: Sequence[str]) -> list[str]:
-    """The classes that look like several others in one cell."""
-    known = set(classes)
-    parts = {name: {part.strip() for part in re.split("[|;,#]", name)} for name in classes}
-    return [name for name, found in parts.items() if len(found) > 1 and found <= known]
