@@ -131,11 +131,7 @@ def _of_value(value: Any) -> Items | Flags:
         if not all(map(_is_flag, value.values())):
             raise UnknownStructureError
         return Flags(
-            {
-                _text(label): _text(flag).casefold() in _TRUE
-                for label, flag in value.items()
-                if flag is not None
-            }
+            {_text(label): bool(as_flag(_text(flag))) for label, flag in value.items() if flag is not None}
         )
     if len(value) > 1 and any(isinstance(item, float) and not item.is_integer() for item in value):
         raise UnknownStructureError  # probabilities or measurements
