@@ -17,6 +17,7 @@ from embedpipe.runtime import Runtime
 from embedpipe.scoring.examination import Candidate
 from embedpipe.tables import multilabel
 from embedpipe.tables.documents import TextColumns
+from embedpipe.tables.folder import in_memory
 from embedpipe.tables.labelled import LabelledRows, read_labelled
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.splits import RARE_CLASS_ROWS
@@ -90,7 +91,9 @@ def _measured_rows(run: Run, name: str, old: Candidate, new: Candidate) -> Label
     texts = TextColumns((old if has_columns else new).task.columns.names, new.task.columns.is_pair)
     shown = ShownRows.load(run.folder(prepared) / "measured-rows.parquet")
     shown = shown.take(np.load(run.folder(run.graph.evaluated[name]) / "measured.npy"))
-    rows = read_labelled(table, texts, task.label_columns[:1], "", {}, old.extra_columns)
+    label = task.label_columns[:1]
+    table = in_memory(table, [*texts.names, *label, *old.extra_columns])
+    rows = read_labelled(table, texts, label, "", {}, old.extra_columns)
     rows = replace(rows.take([number - 1 for number in shown.numbers]), labels=_as_read(shown.labels, new))
     return rows.with_extra_columns(old.task.extras, table, conventions_of(task))
 

@@ -64,6 +64,7 @@ class Inspection:
     separator: str
     rows: int = 0
     short_rows: int = 0
+    first_short_line: int = 0
     spanning_rows: int = 0
     empty_last_cells: int = 0  # a program that writes them would not omit them
     rows_without_number: int = 0  # in their first cell
@@ -105,6 +106,7 @@ class Inspection:
 
     def _note_short(self, line: int, row: list[str], is_short: bool) -> None:
         self.short_rows += is_short
+        self.first_short_line = self.first_short_line or line  # the first call is for a short row
         if self._waits_for_next:
             self._runs[-1].append((line, row))
         elif self.short_rows <= _MOST_SUSPECTS:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from embedpipe.errors import InputError
-from embedpipe.tables.conventions import Convention, Evidence, Origin, Stored, settle
+from embedpipe.tables.conventions import Convention, Evidence, Origin, Stored, gather, settle
 from embedpipe.tables.numbers import AS_ASCII
+from embedpipe.tables.table import Table
 
 _DAY_AND_MONTH = re.compile(
     r"^(?:\D*|\d\d?:[\d:]+\D+)"  # a weekday or a time may come first
@@ -38,6 +39,9 @@ class DateReader(Stored):
 
     def evidence(self, origin: Origin) -> "DateEvidence":
         return DateEvidence(origin)
+
+    def for_column(self, table: Table, column: str, date_order: str) -> Self:
+        return self.settled(gather(table, {column: self.evidence})[column], date_order)
 
     def settled(self, files: Sequence["DateEvidence"], date_order: str) -> Self:
         if date_order == "auto":

@@ -159,7 +159,7 @@ def _settle_quoting(
             with suppress(RaggedRowError):
                 grid = read_as(dialect)
                 names_columns = not grid.header_line or named(grid.columns, wanted) == named(wanted, wanted)
-                fits = names_columns and (has_tabs or not grid.short_rows)
+                fits = names_columns and (has_tabs or not grid.inspection.short_rows)
                 if fits and (dialect.quote == usual.quote or not _doubles_quotes(grid)):
                     return dialect, grid
         raise
@@ -167,7 +167,7 @@ def _settle_quoting(
         # A TSV is often written with no quoting, and then two stray quotes swallow the rows between them.
         with suppress(RaggedRowError):
             other = read_as(plain)
-            if other.rows > grid.rows and not other.short_rows:
+            if other.rows > grid.rows and not other.inspection.short_rows:
                 return plain, other
     return usual, grid
 

@@ -61,8 +61,12 @@ class ExtraColumn(Stored):
 
     def for_table(self, table: Table, cells: Sequence[str], given: Conventions) -> Self:
         """As it reads that table, of which `cells` are in use."""
-        if self.kind != "number":
-            return for_stream([self], table, given)[0]  # type: ignore[return-value]
+        if self.kind == "category":
+            return self
+        if self.kind == "date":
+            return self.model_copy(
+                update={"dates": self.dates.for_column(table, self.name, given.date_order)}
+            )
         return self.model_copy(
             update={"numbers": self.numbers.for_column(table, self.name, given.decimal, cells)}
         )

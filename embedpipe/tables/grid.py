@@ -30,8 +30,6 @@ class Grid:
     has_survey_rows: bool = False
     rows: int = 0
     empty_rows: int = 0
-    short_rows: int = 0
-    first_short_line: int = 0
 
     def table(self, form: str, reporter: Reporter) -> Table:
         if self.has_survey_rows:
@@ -46,11 +44,11 @@ class Grid:
                 f"{self.name}: line {self.header_line} was read as the header, and the {self.titles} rows "
                 "above it were left out. If they are data, check the column names, or pass --no-header.",
             )
-        if self.short_rows:
+        if short_rows := self.inspection.short_rows:
             reporter.warn(
                 Code.SHORT_ROWS,
-                f"{self.name}: {counted(self.short_rows, 'row')} had fewer cells than the header, first at "
-                f"line {self.first_short_line:,}. The missing cells were read as empty.",
+                f"{self.name}: {counted(short_rows, 'row')} had fewer cells than the header, first at "
+                f"line {self.inspection.first_short_line:,}. The missing cells were read as empty.",
             )
         schema = text_schema(self.columns)
         longest_row = self.inspection.longest_row or None
@@ -95,8 +93,6 @@ def survey(
                 f"{'first row' if no_header else 'header'} has {width}. Put quotes around a text that holds "
                 "the separator or a line break, or pass --separator (none for a single column) or --quote."
             )
-        if len(row) < named_width:
-            grid.short_rows, grid.first_short_line = grid.short_rows + 1, grid.first_short_line or line
     return grid
 
 

@@ -8,8 +8,7 @@ from itertools import compress
 
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables.conventions import gather
-from embedpipe.tables.dates import LIKE_A_DATE, DateEvidence, DateReader
+from embedpipe.tables.dates import LIKE_A_DATE, DateReader
 from embedpipe.tables.documents import TextColumns, read_cells, read_sides
 from embedpipe.tables.extras import ExtraColumn, Features, extra_features
 from embedpipe.tables.gaps import is_gap
@@ -231,7 +230,7 @@ def with_times(rows: LabelledRows, table: Table, column: str, given: Conventions
     if all(map(is_number, filled)) and not all(map(LIKE_A_DATE.search, filled)):
         reader = NumberReader().for_column(table, column, given.decimal, filled)
     else:
-        reader = DateReader().settled(gather(table, {column: DateEvidence})[column], given.date_order)
+        reader = DateReader().for_column(table, column, given.date_order)
     times = reader.values(filled)
     if wrong := next((cell for cell in filled if cell not in times), None):
         raise InputError(

@@ -47,7 +47,9 @@ def may_be_several_names(rows_by_cell: Mapping[str, int]) -> str:
     Labels also occur in other cells, and in the first place. The lower level of `Audio|Cables` never comes
     first, and the parts of `Crime, Thriller & Mystery` occur nowhere else.
     """
-    for mark in (mark for mark in SEPARATORS if any(mark in cell for cell in rows_by_cell)):
+    for mark in SEPARATORS:
+        if not any(mark in cell for cell in rows_by_cell):
+            continue
         parts = {cell: _parts(cell, mark) for cell in rows_by_cell}
         first = {found[0] for found in parts.values() if found}
         cells_by_part = Counter(part for found in parts.values() for part in found)
