@@ -1,4 +1,5 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Compiling every module of every package would take half of the install, and few are ever imported.
@@ -6,7 +7,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile $(PINS)
 
-.PHONY: demo docs encoder lint pytest test test-oldest test-slow
+.PHONY: demo docs encoder gpu-check lint pytest test test-oldest test-slow
 
 demo: $(VENV)/installed
 	$(BIN)/embedpipe demo
@@ -23,6 +24,10 @@ test-slow:
 # The tests of a real encoder skip until it is in the Hub's cache.
 encoder: $(VENV)/installed
 	$(BIN)/embedpipe encode embedpipe/samples/new-tickets.csv --text text --out build/vectors.parquet --no-cache
+
+# With the Python that is there, as a GPU's image brings its own torch.
+gpu-check:
+	$(PYTHON) benchmarks/gpu_check.py --device $(DEVICE) --out build/gpu-check.json
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

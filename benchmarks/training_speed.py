@@ -41,7 +41,9 @@ def ours(folder: Path, rows: Rows, batch_size: int, precision: str, device: torc
     return list(ends.values())
 
 
-def theirs(folder: Path, rows: Rows, batch_size: int, precision: str, device: torch.device) -> list[float]:
+def theirs(
+    folder: Path, rows: Rows, batch_size: int, precision: str, device: torch.device, sampling: str = "random"
+) -> list[float]:
     ends, tokenizer = [], transformers.AutoTokenizer.from_pretrained(folder)
 
     class Clock(transformers.TrainerCallback):
@@ -56,12 +58,14 @@ def theirs(folder: Path, rows: Rows, batch_size: int, precision: str, device: to
             bf16=precision == "bf16",
             fp16=precision == "fp16",
             use_cpu=device.type == "cpu",
+            train_sampling_strategy=sampling,
+            save_strategy="no",
             disable_tqdm=True,
         )
         transformers.Trainer(
             transformers.AutoModelForSequenceClassification.from_pretrained(folder, num_labels=CLASSES),
             settings,
-            train_dataset=[{**tokenizer(text), "label": label} for text, label in rows],
+            train_dataset=[{**tokenizer(text, truncation=True), "label": label} for text, label in rows],
             processing_class=tokenizer,  # so it pads each batch to its longest text, and no further
             callbacks=[Clock()],
         ).train()

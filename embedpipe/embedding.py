@@ -1,10 +1,12 @@
 """Texts to vectors: each distinct text once, from the cache if it is there, else through the encoder."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import PurePath
+from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,13 +28,14 @@ from embedpipe.files import read_json, write_json
 from embedpipe.privacy import artifact_folder
 from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime, cache_root
-from embedpipe.threads import prefetch
+from embedpipe.threads import overlapped
 
 if TYPE_CHECKING:
     from embedpipe.config.settings import Encoder as EncoderSettings
 
 AUTO_WINDOWS = 8
 _TEXTS_PER_PART = 4_000  # the most work that a kill can lose
+_CHUNKS_AT_ONCE_ON_GPU = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,10 @@ class CachedEmbedder:
         self._encoder = _load(checkpoint, digests, spec, runtime)
         self.name, self.checkpoint, self.digests, spec = name, checkpoint, dict(digests), self._encoder.spec
         self.spec, self.width, self.encoded = spec, self._encoder.width, 0
+        self._counting = Lock()
+        # On a CPU, one chunk fills every core. A card would wait while one thread tokenises or runs heads.
+        is_on_gpu = self._encoder.device.type == "cuda"
+        self.chunks_at_once = min(_CHUNKS_AT_ONCE_ON_GPU, runtime.threads) if is_on_gpu else 1
         self._is_english = is_english(checkpoint, self._encoder.tokenize)
         self._cache, self._fills_cache = None, fills_cache
         if runtime.use_cache:
@@ -109,7 +116,8 @@ class CachedEmbedder:
         advance(len(pending.entry_of_text) - len(missing))
         entries.vectors[missing] = self._encoder.encode(pending.tokens, advance)
         entries.cut[missing] = pending.tokens.cut
-        self.encoded += len(missing)
+        with self._counting:
+            self.encoded += len(missing)
         if self._cache and self._fills_cache:
             self._cache.put(entries.take(missing))
         return entries.take(pending.entry_of_text)
@@ -126,15 +134,16 @@ class CachedEmbedder:
         """An entry for each of any number of texts, in order."""
         whole = Entries.empty(np.empty(len(texts), KEY), self.width)
         chunks = [slice(start, start + _TEXTS_PER_PART) for start in range(0, len(texts), _TEXTS_PER_PART)]
-        for rows, pending in zip(chunks, prefetch(self.prepare(texts[rows]) for rows in chunks), strict=True):
-            part = self.finish(pending, advance)
+        finish = partial(self.finish, advance=advance)
+        parts = overlapped(self.prepare, finish, (texts[rows] for rows in chunks), self.chunks_at_once)
+        for rows, part in zip(chunks, parts, strict=True):
             whole.keys[rows], whole.vectors[rows], whole.cut[rows] = part.keys, part.vectors, part.cut
         return whole
 
 
 def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec, runtime: Runtime) -> Encoder:
     """Trying the precisions takes a second or more, so the choice is remembered."""
-    device = choose_device(runtime.device, runtime.threads)
+    device = choose_device(runtime)
     if spec.precision != "auto":
         return load_encoder(checkpoint, spec, device, runtime.reporter)
     question = [dict(digests), spec.identity, ENGINE_VERSION, device.type, candidates(checkpoint, device)]
@@ -146,6 +155,10 @@ def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec,
         artifact_folder(runtime.artifacts, answer.parent.name)
         write_json(answer, encoder.spec.precision)
     return encoder
+
+
+def chunks_at_once(embedders: Iterable[CachedEmbedder]) -> int:
+    return max((embedder.chunks_at_once for embedder in embedders), default=1)
 
 
 def distinct_texts(texts: Sequence[Text]) -> tuple[list[Text], NDArray[np.int64]]:

@@ -39,6 +39,7 @@ class Code(StrEnum):
     UNREACHABLE = auto()
     UNREADABLE_EXTRAS = auto()
     UNSEEN_LABELS = auto()
+    UNUSABLE_GPU = auto()
 
 
 @dataclass(frozen=True)

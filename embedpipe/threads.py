@@ -1,10 +1,14 @@
 """Overlapping the steps of a stream."""
 
-from collections.abc import Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
 T = TypeVar("T")
+Prepared = TypeVar("Prepared")
+Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
@@ -22,3 +26,25 @@ def prefetch(items: Iterable[T]) -> Generator[T, None, None]:
         while (ready := upcoming.result()) is not None:
             upcoming = thread.submit(next, remaining, None)
             yield ready[0]
+
+
+def overlapped(
+    prepare: Callable[[T], Prepared], finish: Callable[[Prepared], Result], items: Iterable[T], at_once: int
+) -> Generator[Result, None, None]:
+    """Yield `finish(prepare(item))` for each item, in order.
+
+    With `at_once` of 1, this thread finishes an item while another prepares the next. With more, that many
+    threads each take a whole item.
+    """
+    if at_once == 1:
+        with closing(prefetch(map(prepare, items))) as prepared:
+            yield from map(finish, prepared)
+        return
+    started: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(at_once) as pool:
+        for item in items:
+            started.append(pool.submit(lambda item: finish(prepare(item)), item))
+            if len(started) > at_once:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()

@@ -11,6 +11,7 @@ import torch
 from embedpipe.config.settings import Encoder
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import choose_device, fastest_float
+from embedpipe.encoder.memory import needing_memory
 from embedpipe.features.blocks import encoder_inputs, feature_names
 from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
@@ -39,10 +40,11 @@ def scoring_speed(model: Path, task: str, sides: Sides, runtime: Runtime) -> flo
     return len(sample[0]) / (time.perf_counter() - started)
 
 
+@needing_memory("train")
 def training_speed(folder: Path, encoder: Encoder, sides: Sides, runtime: Runtime, patience: float) -> float:
     """Rows a second, from a few real steps. It takes no more of them after `patience` seconds."""
     assert encoder.finetune
-    device, checkpoint = choose_device(runtime.device, runtime.threads), Checkpoint(folder)
+    device, checkpoint = choose_device(runtime), Checkpoint(folder)
     precision = fastest_float(device) if encoder.finetune.precision == "auto" else encoder.finetune.precision
     spec = checkpoint.spec(encoder.pooling, encoder.max_length, encoder.known_prefix, precision)
     backbone, sample = Backbone(checkpoint, spec), _sample(sides, _ROWS_TOKENISED)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from embedpipe.encoder.hardware import to_device
 from embedpipe.encoder.tokens import Tokens, places
 
 
@@ -25,7 +26,7 @@ def by_length(lengths: NDArray[np.int64], budget: int) -> Iterator[NDArray[np.in
 
 
 @dataclass(frozen=True)
-class Stretch:
+class LengthGroup:
     """Neighbouring texts of one length. Their tokens view as a dense block, with no mask."""
 
     tokens: slice
@@ -44,35 +45,50 @@ class Batch:
     texts: Tensor  # the text that each token belongs to
     places: Tensor  # and its place in that text
     lengths: Tensor
-    stretches: list[Stretch]
+    longest: int
 
     @classmethod
     def pack(cls, tokens: Tokens, device: torch.device) -> "Batch":
-        stretches, start = [], 0
-        for length, same in groupby(tokens.lengths.tolist()):
-            end = start + length * len(list(same))
-            stretches.append(Stretch(slice(start, end), length))
-            start = end
         owners = np.repeat(np.arange(len(tokens)), tokens.lengths)
-        packed = torch.from_numpy(
-            np.concatenate([tokens.ids, tokens.types, owners, places(tokens.lengths), tokens.lengths])
-        )
-        if device.type == "cuda":  # one copy, from pinned memory, so that nothing waits for it
-            packed = packed.pin_memory()
-        packed = packed.to(device, non_blocking=device.type == "cuda")
-        ids, types, texts, token_places, lengths = packed.split([start] * 4 + [len(tokens)])
-        return cls(ids, types, texts, token_places, lengths, stretches)
+        parts: list[NDArray[np.integer]] = [
+            tokens.ids,
+            tokens.types,
+            owners,
+            places(tokens.lengths),
+            tokens.lengths,
+        ]
+        packed = to_device(np.concatenate(parts), device)  # in one copy
+        ids, types, texts, token_places, lengths = packed.split([len(part) for part in parts])
+        return cls(ids, types, texts, token_places, lengths, int(tokens.lengths.max()))
 
     @cached_property
-    def longest(self) -> int:
-        return max(stretch.length for stretch in self.stretches)
+    def groups(self) -> list[LengthGroup]:
+        groups, start = [], 0
+        for length, same in groupby(self.lengths.tolist()):
+            end = start + length * len(list(same))
+            groups.append(LengthGroup(slice(start, end), length))
+            start = end
+        return groups
 
     @cached_property
     def starts(self) -> Tensor:
         """Where each text's tokens start, and where the last one's end."""
-        return functional.pad(self.lengths.cumsum(0), (1, 0)).int()
+        return functional.pad(self.lengths.cumsum(0, dtype=torch.int32), (1, 0))
 
     @cached_property
     def mask(self) -> Tensor:
         """Where the tokens would lie if padded: texts, longest."""
         return torch.arange(self.longest, device=self.lengths.device) < self.lengths[:, None]
+
+    @cached_property
+    def slots(self) -> Tensor:
+        """Each token's place in the flattened mask. Indexing by the mask itself would wait for a card."""
+        return self.texts * self.longest + self.places
+
+    def pad(self, values: Tensor, filler: int = 0) -> Tensor:
+        """From (tokens, ...) to (texts, longest, ...)."""
+        padded = values.new_full((len(self.lengths) * self.longest, *values.shape[1:]), filler)
+        return padded.index_copy_(0, self.slots, values).unflatten(0, (-1, self.longest))
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self.slots)

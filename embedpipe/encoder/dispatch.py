@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
+from threading import Lock
 
 import numpy as np
 import torch
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from embedpipe.encoder.batches import by_length
+from embedpipe.encoder.memory import is_out_of_memory, needing_memory
 from embedpipe.encoder.tokens import Tokens
-from embedpipe.errors import InputError
 
 Forward = Callable[[Tokens], Tensor]
 Finished = Generator[tuple[NDArray[np.int64], Tensor], None, None]  # a batch's texts, and their vectors
@@ -43,21 +44,26 @@ class GpuDispatcher:
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
+        self._lock = Lock()  # so that the card holds one batch's states at a time
 
     def __call__(self, forward: Forward, tokens: Tokens) -> Finished:
+        with self._lock:
+            queued = self._queue(forward, tokens)
+        # A chunk's vectors are small, and fetching them sooner would make this thread wait for the card.
+        for texts, vectors in queued:
+            yield texts, vectors.cpu()
+
+    @needing_memory("encode even one text")
+    def _queue(self, forward: Forward, tokens: Tokens) -> list[tuple[NDArray[np.int64], Tensor]]:
         waiting, queued = deque(by_length(tokens.lengths, self.budget)), []
         while waiting:
             texts = waiting.popleft()
             try:
                 queued.append((texts, forward(tokens.take(texts))))
-            except torch.OutOfMemoryError:
-                if len(texts) == 1:
-                    raise InputError(
-                        "The GPU has no room for even one text. Free some memory, or pass --device cpu."
-                    ) from None
+            except RuntimeError as error:
+                if len(texts) == 1 or not is_out_of_memory(error):
+                    raise
                 self.budget = int(tokens.lengths[texts].sum()) // 2
                 rest = np.concatenate([texts, *waiting])
                 waiting = deque(rest[batch] for batch in by_length(tokens.lengths[rest], self.budget))
-        # A chunk's vectors are small, and fetching them sooner would make this thread wait for the card.
-        for texts, vectors in queued:
-            yield texts, vectors.cpu()
+        return queued

@@ -18,10 +18,11 @@ from embedpipe.encoder.forward import PackedTransformer
 from embedpipe.encoder.gpu import GpuKernels
 from embedpipe.encoder.hardware import DTYPES
 from embedpipe.encoder.kernels import Kernels
+from embedpipe.encoder.memory import needing_memory
 from embedpipe.encoder.pooling import Pooling, Step, finishing_steps
 from embedpipe.encoder.probes import CALIBRATION
 from embedpipe.encoder.tokens import TextTokenizer, Tokens
-from embedpipe.encoder.weights import Weights, check_finite, is_bert_family, read_weights
+from embedpipe.encoder.weights import check_finite, is_bert_family, read_weights
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 
@@ -36,9 +37,10 @@ class NotFiniteError(InputError):
 
 
 class Encoder:
+    @needing_memory("load the encoder")
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> None:
         self.tokenize = TextTokenizer(checkpoint, spec)
-        self.spec, self._device, self._normalizes = spec, device, checkpoint.normalizes
+        self.spec, self.device, self._normalizes = spec, device, checkpoint.normalizes
         load = _load_packed if is_bert_family(checkpoint) else _load_padded
         self._transformer, pooler = load(checkpoint, spec, device)
         self._pool = Pooling.of(checkpoint, spec.pooling, self.tokenize.prefix_length, pooler)
@@ -82,20 +84,20 @@ class Encoder:
 
     @torch.inference_mode()
     def _forward(self, tokens: Tokens) -> Tensor:
-        batch = Batch.pack(tokens, self._device)
+        batch = Batch.pack(tokens, self.device)
         vectors = self._pool(self._transformer(batch), batch)
         for step in self._finishing:
             vectors = step(vectors)
         return vectors
 
 
-def _kernels(precision: str, device: torch.device, weights: Weights) -> Kernels:
+def _kernels(precision: str, device: torch.device) -> Kernels:
     if precision == "int8":
         from embedpipe.encoder.int8.kernels import Int8Kernels
 
         return Int8Kernels()
     if device.type == "cuda":
-        return GpuKernels(DTYPES[precision], device, weights.words.shape[1], weights.heads)
+        return GpuKernels(DTYPES[precision])
     return Kernels(DTYPES[precision])
 
 
@@ -108,7 +110,7 @@ def _load_packed(checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device
             raise checkpoint.no_pooler()
         return functional.linear(first, dense.weight, dense.bias).tanh()
 
-    return PackedTransformer(weights, _kernels(spec.precision, device, weights)), pooler
+    return PackedTransformer(weights, _kernels(spec.precision, device)), pooler
 
 
 def _load_padded(checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> tuple[Transformer, Step]:

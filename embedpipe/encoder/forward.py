@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.kernels import Kernels, Linear
@@ -52,10 +53,10 @@ class PackedTransformer:
 
     def _context(self, batch: Batch) -> Tensor:
         """The embedding of each token's place, and of the side of a pair that it is on."""
-        context, types = self._weights.positions.index_select(0, batch.places), self._weights.types
+        context, types = functional.embedding(batch.places, self._weights.positions), self._weights.types
         if types is None:
             return context
-        return context.add_(types if len(types) == 1 else types.index_select(0, batch.types))
+        return context.add_(types if len(types) == 1 else functional.embedding(batch.types, types))
 
     def _attention_bias(self, batch: Batch) -> Tensor | None:
         """MPNet's bias by distance: exact up to 8 tokens, then logarithmic up to 128, on each side."""

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
+from embedpipe.encoder.hardware import attention_without_cudnn
 from embedpipe.encoder.weights import Affine, Weights
 
 Linear = Callable[[Tensor], Tensor]
@@ -34,11 +35,11 @@ class Kernels:
         """Attention within each text. `bias` is (heads, longest, longest)."""
         qkv = qkv.unflatten(1, (3, heads, -1))
         mixed = torch.empty_like(qkv[:, 0])
-        for stretch in batch.stretches:
-            query, key, value = stretch.view(qkv).permute(2, 0, 3, 1, 4)  # each: texts, heads, length, size
-            mask = None if bias is None else bias[None, :, : stretch.length, : stretch.length].to(qkv.dtype)
+        for group in batch.groups:
+            query, key, value = group.view(qkv).permute(2, 0, 3, 1, 4)  # each: texts, heads, length, size
+            mask = None if bias is None else bias[None, :, : group.length, : group.length].to(qkv.dtype)
             attended = functional.scaled_dot_product_attention(query, key, value, mask)
-            stretch.view(mixed).copy_(attended.transpose(1, 2))
+            group.view(mixed).copy_(attended.transpose(1, 2))
         return mixed.flatten(1)
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:
@@ -54,9 +55,8 @@ def padded_attention(
     attend: Callable[..., Tensor] = functional.scaled_dot_product_attention,
 ) -> Tensor:
     """All texts in one call. Only this step sees padding, and little, as a batch's lengths are similar."""
-    slots = batch.texts * batch.longest + batch.places
-    padded = qkv.new_zeros(len(batch.lengths) * batch.longest, qkv.shape[1]).index_copy_(0, slots, qkv)
-    query, key, value = padded.view(len(batch.lengths), batch.longest, 3, heads, -1).permute(2, 0, 3, 1, 4)
+    query, key, value = batch.pad(qkv).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
     bias = qkv.new_zeros(()) if bias is None else bias.to(qkv.dtype)
-    mixed = attend(query, key, value, bias.masked_fill(~batch.mask[:, None, None, :], -torch.inf))
-    return mixed.transpose(1, 2).reshape(len(padded), -1).index_select(0, slots)
+    with attention_without_cudnn(qkv.device):
+        mixed = attend(query, key, value, bias.masked_fill(~batch.mask[:, None, None, :], -torch.inf))
+    return batch.unpad(mixed.transpose(1, 2).flatten(2))

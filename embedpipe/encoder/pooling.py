@@ -16,23 +16,6 @@ from embedpipe.errors import InputError
 Step = Callable[[Tensor], Tensor]
 
 
-def _weighted_mean(states: Tensor, skipped: int) -> Tensor:
-    weights = torch.arange(states.shape[1], device=states.device) + skipped + 1
-    return (states * weights[:, None]).sum(1) / weights.sum()
-
-
-# Each takes states of shape (texts, length, width), and how many tokens before them were left out.
-_MODES: dict[str, Callable[[Tensor, int], Tensor]] = {
-    "mean": lambda states, _: states.mean(1),
-    "cls": lambda states, _: states[:, 0],
-    "pooler": lambda states, _: states[:, 0],
-    "max": lambda states, _: states.amax(1),
-    "mean_sqrt_len_tokens": lambda states, _: states.sum(1) / states.shape[1] ** 0.5,
-    "weightedmean": _weighted_mean,
-    "lasttoken": lambda states, _: states[:, -1],
-}
-
-
 @dataclass(frozen=True)
 class Pooling:
     modes: list[str]
@@ -45,19 +28,32 @@ class Pooling:
         return cls(pooling.split("+"), 0 if keeps_prefix else prefix_length, pooler)
 
     def __call__(self, states: Tensor, batch: Batch) -> Tensor:
-        parts = states.float().split(
-            [stretch.tokens.stop - stretch.tokens.start for stretch in batch.stretches]
-        )
-        blocks = (
-            part.unflatten(0, (-1, stretch.length))
-            for part, stretch in zip(parts, batch.stretches, strict=True)
-        )
-        vectors = torch.cat([self._pool(block) for block in blocks])
+        states = states.float()
+        vectors = torch.cat([self._pool(mode, states, batch) for mode in self.modes], dim=1)
         return self.pooler(vectors).float() if self.modes == ["pooler"] else vectors
 
-    def _pool(self, states: Tensor) -> Tensor:
-        skipped = min(self.skipped, states.shape[1] - 1)
-        return torch.cat([_MODES[mode](states[:, skipped:], skipped) for mode in self.modes], dim=1)
+    def _pool(self, mode: str, states: Tensor, batch: Batch) -> Tensor:
+        skipped = (batch.lengths - 1).clamp(max=self.skipped)
+        first, counts = batch.starts[:-1] + skipped, (batch.lengths - skipped)[:, None]
+        if mode in ("cls", "pooler"):
+            return states.index_select(0, first)
+        if mode == "lasttoken":
+            return states.index_select(0, batch.starts[1:] - 1)
+        is_skipped = batch.places < skipped[batch.texts]
+        if mode == "max":
+            return _reduce(states.masked_fill(is_skipped[:, None], -torch.inf), batch, "max")
+        weights = (~is_skipped).float()
+        if mode == "weightedmean":
+            weights = weights * (batch.places + 1)
+            return _reduce(states, batch, "sum", weights) / _reduce(weights[:, None], batch, "sum")
+        divisors = {"mean": counts, "mean_sqrt_len_tokens": counts.sqrt()}[mode]
+        return _reduce(states, batch, "sum", weights) / divisors
+
+
+def _reduce(values: Tensor, batch: Batch, mode: str, weights: Tensor | None = None) -> Tensor:
+    """Over each text's tokens, in one kernel and in a fixed order."""
+    tokens = torch.arange(len(values), dtype=batch.starts.dtype, device=values.device)
+    return functional.embedding_bag(tokens, values, batch.starts[:-1], mode=mode, per_sample_weights=weights)
 
 
 def finishing_steps(checkpoint: Checkpoint, device: torch.device) -> list[Step]:

@@ -11,6 +11,7 @@ from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.encoder.engine import Encoder, NotFiniteError
 from embedpipe.encoder.hardware import can_run, fastest_float, has_matrix_unit
 from embedpipe.encoder.probes import JUDGED
+from embedpipe.encoder.weights import is_bert_family
 from embedpipe.reporting import Code, Reporter
 
 _LEAST_MEAN, _LEAST_FIRST_PERCENTILE = 0.995, 0.98  # of the cosines to fp32
@@ -21,14 +22,18 @@ def candidates(checkpoint: Checkpoint, device: torch.device) -> list[str]:
     order = ["int8", fastest_float(device), *["fp16"] * (device.type == "cuda")]
     if has_matrix_unit(device):
         order.reverse()
-    return [name for name in dict.fromkeys(order) if name != "fp32" and can_run(name, device, checkpoint)]
+    return [name for name in dict.fromkeys(order) if name != "fp32" and _suits(name, checkpoint, device)]
+
+
+def _suits(precision: str, checkpoint: Checkpoint, device: torch.device) -> bool:
+    return (precision != "int8" or is_bert_family(checkpoint)) and can_run(precision, device)
 
 
 def load_encoder(
     checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device, reporter: Reporter
 ) -> Encoder:
     """The encoder, whose own `spec` holds the precision that it runs in."""
-    if spec.precision != "auto" and can_run(spec.precision, device, checkpoint):
+    if spec.precision != "auto" and _suits(spec.precision, checkpoint, device):
         return Encoder(checkpoint, spec, device)
     exact = Encoder(checkpoint, replace(spec, precision="fp32"), device)
     if spec.precision == "auto":

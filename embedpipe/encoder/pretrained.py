@@ -44,7 +44,11 @@ def load_whole(kind: Any, checkpoint: Checkpoint) -> Any:
     """transformers fills a missing weight with random numbers, and says so only in a log."""
     with _loading(checkpoint.transformer):
         model, found = kind.from_pretrained(
-            checkpoint.transformer, dtype=torch.float32, output_loading_info=True
+            checkpoint.transformer,
+            dtype=torch.float32,
+            output_loading_info=True,
+            trust_remote_code=False,  # or it would offer to run the checkpoint's code
+            use_kernels=False,  # or it would fetch code from the Hub, on a GPU
         )
     missing = sorted(found["missing_keys"])
     if lost := [name for name in missing if not name.startswith("pooler.")]:
@@ -64,7 +68,7 @@ def load_model(checkpoint: Checkpoint, needs_pooler: bool) -> Any:
 
 def load_tokenizer(folder: Path) -> Any:
     with _loading(folder):
-        tokenizer = AutoTokenizer.from_pretrained(folder)
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     # With no vocabulary file, transformers builds a tokenizer that knows only its special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"The model in {folder} has no tokenizer. Save one into that folder.")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from embedpipe.embedding import CachedEmbedder, Pending
+from embedpipe.embedding import CachedEmbedder, Pending, chunks_at_once
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.errors import InputError
 from embedpipe.features.blocks import EXTRAS, Sources, encoder_inputs, encoders_of
@@ -22,7 +22,7 @@ from embedpipe.reporting import Advance, Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.tables.extras import Features
 from embedpipe.tables.table import ROWS_PER_CHUNK
-from embedpipe.threads import prefetch
+from embedpipe.threads import overlapped
 from embedpipe.trust.drift import UsualTexts
 from embedpipe.trust.record import TrackRecord
 
@@ -100,11 +100,14 @@ class Predictor:
     ) -> NDArray[np.float64]:
         """The outputs of one row or more, with the vectors of only a few in memory."""
         chunks = (slice(start, start + ROWS_PER_CHUNK) for start in range(0, len(sides[0]), ROWS_PER_CHUNK))
-        pending = (
-            self.prepare([side[rows] for side in sides], None if extras is None else extras[rows])
-            for rows in chunks
-        )
-        return np.vstack([self.finish(each, advance).outputs for each in prefetch(pending)])
+
+        def prepare(rows: slice) -> PendingRows:
+            return self.prepare([side[rows] for side in sides], None if extras is None else extras[rows])
+
+        def finish(pending: PendingRows) -> NDArray[np.float64]:
+            return self.finish(pending, advance).outputs
+
+        return np.vstack(list(overlapped(prepare, finish, chunks, chunks_at_once(self.embedders.values()))))
 
     def neighbours(self, reporter: Reporter) -> Neighbours | None:
         """The training rows' vectors come from the cache, or are made again, once."""

@@ -9,6 +9,7 @@ import torch
 from embedpipe.config.training import EncoderLoop, Loop
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import can_run, choose_device, fastest_float
+from embedpipe.encoder.memory import needing_memory
 from embedpipe.files import link_or_copy, write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.reporting import Code
@@ -27,9 +28,10 @@ Settings = TypeVar("Settings", bound=EncoderLoop)
 
 def begin(job: Job) -> torch.device:
     torch.manual_seed(job.settings["seed"])  # for new heads
-    return choose_device(job.runtime.device, job.runtime.threads)
+    return choose_device(job.runtime)
 
 
+@needing_memory("train")
 def train(
     job: Job, stage: str, settings: Loop, backbone: Any, tasks: Sequence[Task], device: torch.device
 ) -> None:
@@ -63,13 +65,14 @@ def train(
     link_or_copy(steps, job.out / "training/steps.jsonl")
 
 
+@needing_memory("load the encoder")
 def load_backbone(job: Job, settings: Settings, device: torch.device) -> tuple["Backbone", Settings]:
     """The encoder to train, and the settings with each `auto` settled for it."""
     from embedpipe.training.backbone import Backbone  # it imports transformers, which an MLP does not need
 
     precision = fastest_float(device) if settings.precision == "auto" else settings.precision
     checkpoint = Checkpoint(job.inputs["encoder"])
-    if not can_run(precision, device, checkpoint):
+    if not can_run(precision, device):
         job.warn(Code.PRECISION_FALLBACK, f"This machine cannot run {precision}, so training ran in fp32.")
         precision = "fp32"
     backbone = Backbone(checkpoint, checkpoint.spec(**job.settings["encoder"], precision=precision)).to(

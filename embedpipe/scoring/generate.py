@@ -40,7 +40,7 @@ class Request:
         if not folder:  # before its weights are fetched
             check_can_write(Checkpoint(hub.locate_config(self.model)).config, self.model)
             folder = hub.locate(self.model, "main", runtime.pins, runtime.reporter)
-        return Writer(folder, self.model, choose_device(runtime.device, runtime.threads)), folder
+        return Writer(folder, self.model, choose_device(runtime)), folder
 
     def answers(
         self, writer: Writer, prompts: list[str], advance: Advance = lambda prompts: None

@@ -46,6 +46,8 @@ class Crew:
 
 
 class RayEngine:
+    chunks_at_once = 1
+
     def __init__(self, source: Source, cargo: Cargo, runtime: Runtime) -> None:
         self._source, self._cargo, self._runtime = source, cargo, runtime
         self._results: Generator[Done, None, None] | None = None

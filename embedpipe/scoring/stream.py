@@ -12,14 +12,14 @@ import pyarrow as pa
 from embedpipe import __version__
 from embedpipe.digests import digest_value
 from embedpipe.errors import InputError, counted
-from embedpipe.reporting import Code, Reporter
+from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.files import InputFile
 from embedpipe.scoring.journal import Journal
 from embedpipe.scoring.target import CheckedTarget
 from embedpipe.scoring.work import Cells, Engine, Source, Values, Work
 from embedpipe.tables.writing import table_writer
-from embedpipe.threads import prefetch
+from embedpipe.threads import overlapped
 
 _ROWS_WORTH_A_THREAD = 100
 
@@ -32,7 +32,7 @@ class Streamed:
 
 
 def stream(file: InputFile, checked: CheckedTarget, work: Work, engine: Engine, runtime: Runtime) -> Streamed:
-    """One thread reads and tokenises, this one encodes, and a third writes."""
+    """Reading and tokenising, encoding and writing overlap, in threads."""
     table, target, reporter = file.source.table, checked.target, runtime.reporter
     kept = target.kept_columns(table)
     schema = target.schema(table, work.fields(), reporter)
@@ -66,21 +66,11 @@ def computed(
     """Each chunk with its values. The warnings about the whole table follow the last."""
     table, empty_rows, cut_rows = source.table, 0, 0
 
-    def prepared() -> Generator[tuple[pa.Table, Cells, Any, Any], None, None]:
-        for number, chunk in enumerate(table.chunks()):
-            cells, saved = source.cells(chunk), journal and journal.read(number)
-            yield chunk, cells, saved, None if saved else engine.prepare(number, cells)
-
-    chunks = prefetch(prepared()) if table.rows > _ROWS_WORTH_A_THREAD else prepared()
-    with reporter.progress(work.label, table.rows) as advance, closing(chunks):
-        for number, (chunk, cells, saved, pending) in enumerate(chunks):
-            for embedder in () if number else work.embedders:
-                embedder.check_language(cells.sides[0], table.name, reporter)
-            values = saved or engine.finish(pending, advance)
-            if saved:
-                advance(len(chunk))
-            elif journal:
-                journal.write(number, values)
+    with (
+        reporter.progress(work.label, table.rows) as advance,
+        closing(_finished(source, work, engine, reporter, journal, advance)) as chunks,
+    ):
+        for chunk, cells, values in chunks:
             work.watch(cells, values)
             empty_rows += sum(not all(texts) for texts in zip(*cells.sides, strict=True))
             cut_rows += int(values["cut"].sum())
@@ -91,3 +81,41 @@ def computed(
     if cut_rows:
         reporter.warn(Code.CUT_TEXTS, f"{table.name}: {work.cut_message(cut_rows, table.rows)}")
     work.conclude(table)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    number: int
+    chunk: pa.Table
+    cells: Cells
+    saved: Values | None  # by an interrupted run
+    pending: Any
+
+
+def _finished(
+    source: Source, work: Work, engine: Engine, reporter: Reporter, journal: Journal | None, advance: Advance
+) -> Generator[tuple[pa.Table, Cells, Values], None, None]:
+    table = source.table
+
+    def prepare(numbered: tuple[int, pa.Table]) -> _Prepared:
+        number, chunk = numbered
+        cells, saved = source.cells(chunk), journal.read(number) if journal else None
+        return _Prepared(number, chunk, cells, saved, None if saved else engine.prepare(number, cells))
+
+    def finish(prepared: _Prepared) -> tuple[pa.Table, Cells, Values]:
+        if prepared.number == 0:
+            for embedder in work.embedders:
+                embedder.check_language(prepared.cells.sides[0], table.name, reporter)
+        if prepared.saved:
+            advance(len(prepared.chunk))
+            return prepared.chunk, prepared.cells, prepared.saved
+        values = engine.finish(prepared.pending, advance)
+        if journal:
+            journal.write(prepared.number, values)
+        return prepared.chunk, prepared.cells, values
+
+    chunks = enumerate(table.chunks())
+    if table.rows > _ROWS_WORTH_A_THREAD:
+        yield from overlapped(prepare, finish, chunks, engine.chunks_at_once)
+    else:
+        yield from map(finish, map(prepare, chunks))

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedpipe.embedding import CachedEmbedder, cut_message
+from embedpipe.embedding import CachedEmbedder, chunks_at_once, cut_message
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.tables.documents import read_cells, read_sides
@@ -94,6 +94,10 @@ class Engine(Protocol):
     """It is handed the chunks in order, but for those that an interrupted run has done."""
 
     @property
+    def chunks_at_once(self) -> int:
+        """With more than one, as many threads call `prepare` and `finish`, in any order."""
+
+    @property
     def encoded(self) -> int: ...
 
     @property
@@ -108,6 +112,7 @@ class Engine(Protocol):
 class LocalEngine:
     def __init__(self, work: Work) -> None:
         self._work, self.started = work, time.perf_counter()
+        self.chunks_at_once = chunks_at_once(work.embedders)
 
     @property
     def encoded(self) -> int:

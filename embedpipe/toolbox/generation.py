@@ -18,6 +18,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 
 from embedpipe.digests import digest_value
 from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.memory import needing_memory
 from embedpipe.encoder.pretrained import hushed, load_tokenizer, load_whole
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
@@ -30,7 +31,8 @@ _TOKEN_IDS = "bos_token_id", "eos_token_id", "decoder_start_token_id"
 def cut(strategy: Strategy, logits: Tensor) -> Tensor:
     """The logits of the next token, as the strategy leaves them."""
     if strategy.name == "temperature":  # from the largest down, so that a tiny one cannot overflow
-        return ((logits - logits.amax(-1, keepdim=True)).double() / strategy.value).float()
+        temperature = max(strategy.value, torch.finfo(logits.dtype).tiny)
+        return (logits - logits.amax(-1, keepdim=True)) / temperature
     if strategy.name == "top-p":
         return TopPLogitsWarper(strategy.value)(None, logits)
     return TopKLogitsWarper(int(strategy.value))(None, logits)
@@ -46,6 +48,7 @@ def check_can_write(config: dict[str, Any], name: str) -> None:
 
 
 class Writer:
+    @needing_memory("load the language model")
     def __init__(self, folder: Path, name: str, device: torch.device) -> None:
         checkpoint = Checkpoint(folder)
         check_can_write(checkpoint.config, name)
@@ -76,6 +79,7 @@ class Writer:
             )
         return room
 
+    @needing_memory("write with this model")
     def write(
         self,
         prompts: Sequence[str],
@@ -106,6 +110,7 @@ class Writer:
                 advance(len(rows))
         return texts
 
+    @needing_memory("write with this model")
     def next_tokens(self, prompt: str, strategy: Strategy) -> tuple[list[dict[str, Any]], int]:
         """The likeliest, with their chances before and after the strategy's cut; and how many it keeps."""
         with hushed(), torch.inference_mode():
@@ -116,9 +121,8 @@ class Writer:
                 output_logits=True,
                 return_dict_in_generate=True,
             )
-        before, after = (
-            each.double().softmax(-1)[0] for each in (step.logits[0], cut(strategy, step.logits[0]))
-        )
+        logits = step.logits[0].cpu()  # Apple's GPU has no float64
+        before, after = (each.double().softmax(-1)[0] for each in (logits, cut(strategy, logits)))
         likeliest = before.topk(min(_TOKENS_SHOWN, len(before))).indices.tolist()
         shown = [
             {

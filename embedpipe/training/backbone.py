@@ -73,7 +73,7 @@ class Backbone(nn.Module):
         if not is_bert_family(self.checkpoint):
             with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
                 return padded.token_states(self.model, batch)
-        if torch.is_grad_enabled() and self.words.grad is None:
+        if self.words.is_cpu and torch.is_grad_enabled() and self.words.grad is None:
             # A pass adds a few rows to this table. A fresh one each time would cost as much as a layer.
             if self._word_gradient is None:
                 self._word_gradient = torch.empty_like(self.words)

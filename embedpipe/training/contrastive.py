@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from embedpipe.encoder.hardware import to_device
 from embedpipe.training.readers import Reader
 from embedpipe.training.supervised import Classification, HeadShape
 from embedpipe.training.tasks import Examples
@@ -53,7 +54,7 @@ class Contrastive(Classification):
             return super().forward(backbone, examples)
         vectors = torch.cat(list(self.reader.vectors(backbone, examples.sides)))
         targets, weights = (
-            torch.tensor(values, dtype=torch.float32, device=vectors.device).repeat(2)
+            to_device(values.astype(np.float32), vectors.device).repeat(2)
             for values in (examples.targets, examples.weights)
         )
         losses, predictions = self.losses(self.head(self.reader([vectors])), targets)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from embedpipe.encoder.batches import by_length
+from embedpipe.encoder.memory import is_out_of_memory
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
 from embedpipe.training.schedule import History, Schedule, Step
@@ -20,8 +21,10 @@ from embedpipe.training.tasks import Examples, Task
 from embedpipe.training.team import Team
 
 SECONDS_BETWEEN_SAVES = 120.0
-_TOKENS_PER_PASS = 8192  # a batch of long texts goes through in parts, which bounds memory
+# A batch of long texts goes through in parts, which bounds memory.
+_TOKENS_PER_CPU_PASS, _TOKENS_PER_GPU_PASS = 8192, 16384
 
+T = TypeVar("T")
 Log = Callable[[int, Mapping[str, float]], None]  # a step's number, from 1, and what was measured at it
 
 
@@ -64,8 +67,9 @@ class Trainer:
         self._team = team or Team()
         self._backbone, self._tasks = backbone, {task.name: task for task in tasks}
         self._schedule, self._optimization = schedule, optimization
-        # Seeding every kind of device takes as long as a step of an MLP.
-        self._seed = torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed
+        self._device = device
+        self.tokens_per_pass = _TOKENS_PER_CPU_PASS if device.type == "cpu" else _TOKENS_PER_GPU_PASS
+        self._last_pass = np.empty(0, np.int64)  # its rows' lengths
         # The weights, by prefix, that keep one epoch's values. With no backbone, each head stands alone.
         alone = {f"{place}.": [task.name] for place, task in enumerate(tasks, 1)}
         self._parts = {"": list(self._tasks)} if backbone else alone
@@ -78,6 +82,8 @@ class Trainer:
             {"params": biases_and_norms, "weight_decay": 0.0},
         ]
         scaler = torch.amp.GradScaler(device.type, enabled=optimization.precision == "fp16")
+        # It sets itself up on first use, which a process that has had no rows would not reach.
+        scaler.scale(torch.zeros((), device=device))
         self.state = TrainingState(network, torch.optim.AdamW(groups, fused=True), scaler)
 
     def train(self, save_file: Path, reporter: Reporter, log: Log) -> History:
@@ -114,13 +120,9 @@ class Trainer:
 
     def step(self, step: Step, rate_factor: float) -> dict[str, float]:
         state, settings = self.state, self._optimization
-        # Seeding each step makes dropout after a resume what it would have been without the kill.
-        self._seed(self._schedule.seed * 2**32 + state.step + 1)
-        losses: dict[str, list[float]] = {}
         shares = [settings.loss_weights.get(name, 1.0) / len(step) for name, _ in step]
-        own = [self._backward(step, batch, share) for batch, share in enumerate(shares)]
-        for (name, _), loss in zip(step, self._team.add_up(self._parameters, own), strict=True):
-            losses.setdefault(name, []).append(self._finite(loss))
+        own_losses = self._within_memory(lambda: self._backward(step, shares))
+        batch_losses = self._team.add_up(self._parameters, own_losses)
         for group in state.optimizer.param_groups:
             group["lr"] = rate = settings.learning_rate * rate_factor
         state.scaler.unscale_(state.optimizer)
@@ -129,19 +131,44 @@ class Trainer:
         state.scaler.step(state.optimizer)
         state.scaler.update()
         state.optimizer.zero_grad()
+        losses: dict[str, list[float]] = {}
+        # Reading them waits for a card, so it comes after all of the step's work is queued.
+        for (name, _), loss in zip(step, batch_losses.tolist(), strict=True):
+            losses.setdefault(name, []).append(self._finite(loss))
         state.step += 1
         for name, values in losses.items():
             state.losses.setdefault(name, []).extend(values)
         return {"learning_rate": rate} | {f"{name}/loss": fmean(values) for name, values in losses.items()}
 
-    def _backward(self, step: Step, batch: int, share: float) -> float:
-        """This process's part of a batch's mean loss."""
-        task, rows, total = self._tasks[step[batch][0]], step[batch][1], 0.0
-        own = self._team.part(rows, batch, is_whole=task.needs_whole_batch)
-        for _, loss, _ in self._passes(task, task.fit.take(own)):
-            self.state.scaler.scale(loss * (share / len(rows))).backward()
-            total += loss.item()
-        return total / len(rows)
+    def _backward(self, step: Step, shares: Sequence[float]) -> Tensor:
+        """This process's part of each batch's mean loss."""
+        # Seeding each step makes dropout after a resume what it would have been without the kill.
+        self._seed(self._schedule.seed * 2**32 + self.state.step + 1)
+        losses = torch.zeros(len(step), device=self._device)
+        for batch, ((name, rows), share) in enumerate(zip(step, shares, strict=True)):
+            task = self._tasks[name]
+            own = self._team.part(rows, batch, is_whole=task.needs_whole_batch)
+            for _, loss, _ in self._passes(task, task.fit.take(own)):
+                self.state.scaler.scale(loss * (share / len(rows))).backward()
+                losses[batch].add_(loss.detach(), alpha=1 / len(rows))
+        return losses
+
+    def _seed(self, seed: int) -> None:
+        """`torch.manual_seed` seeds every kind of device, which takes as long as a step of an MLP."""
+        torch.default_generator.manual_seed(seed)
+        if self._device.type != "cpu":
+            torch.get_device_module(self._device).manual_seed(seed)
+
+    def _within_memory(self, work: Callable[[], T]) -> T:
+        """Start `work` again, in passes of half the size, each time that it runs out of memory."""
+        while True:
+            try:
+                return work()
+            except RuntimeError as error:
+                if len(self._last_pass) <= 1 or not is_out_of_memory(error):
+                    raise
+            self.tokens_per_pass = int(self._last_pass.sum()) // 2
+            self.state.optimizer.zero_grad()
 
     def _finite(self, loss: float) -> float:
         if not np.isfinite(loss):
@@ -152,7 +179,9 @@ class Trainer:
         return loss
 
     def _passes(self, task: Task, examples: Examples) -> Iterator[tuple[Any, Tensor, Tensor]]:
-        for rows in by_length(examples.lengths, _TOKENS_PER_PASS):
+        lengths = examples.lengths
+        for rows in by_length(lengths, self.tokens_per_pass):
+            self._last_pass = lengths[rows]
             loss, predictions = task(self._backbone, examples.take(rows))
             yield rows, loss, predictions
 
@@ -186,8 +215,11 @@ class Trainer:
         return record
 
     def _assess(self, task: Task) -> dict[str, Any]:
-        torch.manual_seed(self._schedule.seed)  # every epoch is asked for the same masked tokens
-        rows, losses, predictions = zip(*self._passes(task, task.tuning), strict=True)
+        def passes() -> list[tuple[Any, Tensor, Tensor]]:
+            self._seed(self._schedule.seed)  # every epoch is asked for the same masked tokens
+            return list(self._passes(task, task.tuning))
+
+        rows, losses, predictions = zip(*self._within_memory(passes), strict=True)
         score = task.score(torch.cat(predictions).numpy(force=True), task.tuning.take(np.concatenate(rows)))
         return {"metric": task.metric, "score": score, "loss": float(sum(losses)) / len(task.tuning)}
 

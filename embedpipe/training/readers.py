@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from embedpipe.encoder.hardware import to_device
 from embedpipe.encoder.tokens import Tokens
 
 # `embedpipe.features` with gradients, and the power of a vector's length that each grows with.
@@ -84,4 +85,4 @@ class CacheReader(Reader):
             super().__init__(torch.zeros_like(mean), torch.ones_like(mean))
 
     def vectors(self, backbone: None, sides: Sequence[Cached]) -> Sequence[Tensor]:
-        return [torch.from_numpy(side.matrix[side.rows]).to(self.scale.device) for side in sides]
+        return [to_device(side.matrix[side.rows], self.scale.device) for side in sides]

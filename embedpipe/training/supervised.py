@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from embedpipe.encoder.hardware import to_device
 from embedpipe.training.readers import Reader
 from embedpipe.training.tasks import Examples, Task
 
@@ -52,7 +53,7 @@ class Supervised(Task):
     def forward(self, backbone: Any, examples: Examples) -> tuple[Tensor, Tensor]:
         vectors = self.reader.vectors(backbone, examples.sides)
         targets, weights = (
-            torch.tensor(values, dtype=torch.float32, device=vectors[0].device)
+            to_device(values.astype(np.float32), vectors[0].device)
             for values in (self.learnt_form(examples.targets), examples.weights)
         )
         features = self.reader([vector.detach() for vector in vectors] if self.ranking else vectors)

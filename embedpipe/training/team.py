@@ -32,21 +32,21 @@ class Team:
             return rows if batch % self.size == self.rank else rows[:0]
         return rows[self.rank :: self.size]
 
-    def add_up(self, parameters: Sequence[nn.Parameter], losses: list[float]) -> list[float]:
+    def add_up(self, parameters: Sequence[nn.Parameter], losses: Tensor) -> Tensor:
         """Replace the gradients by their sums over the team, and return those of the losses."""
         if self.size == 1:
             return losses
-        counts = torch.tensor([*losses, *(each.grad is not None for each in parameters)], dtype=torch.float64)
+        counts = torch.tensor([each.grad is not None for each in parameters], dtype=torch.int64)
         distributed.all_reduce(counts)
         # A weight that no process used keeps no gradient, or the optimiser would decay it.
-        used = [each for each, count in zip(parameters, counts[len(losses) :], strict=True) if count]
-        flat = torch.cat(
-            [(torch.zeros_like(each) if each.grad is None else each.grad).flatten() for each in used]
-        )
+        used = [each for each, count in zip(parameters, counts.tolist(), strict=True) if count]
+        own = [(torch.zeros_like(each) if each.grad is None else each.grad).flatten() for each in used]
+        flat = torch.cat([*own, losses])
         distributed.all_reduce(flat)
-        for each, gradient in zip(used, flat.split([each.numel() for each in used]), strict=True):
+        *gradients, losses = flat.split([*map(len, own), len(losses)])
+        for each, gradient in zip(used, gradients, strict=True):
             each.grad = gradient.view_as(each)
-        return counts[: len(losses)].tolist()
+        return losses
 
     def agree(self, tensors: Iterable[Tensor]) -> None:
         """Take the first process's values, from which a GPU's rounding could part the others'."""

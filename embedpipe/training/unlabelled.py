@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
+from embedpipe.encoder.hardware import to_device
 from embedpipe.encoder.tokens import Tokens
 from embedpipe.encoder.weights import plain_name, read_tensors
 from embedpipe.errors import InputError
@@ -76,11 +77,12 @@ class MaskedTokens(Task):
         """A row's prediction is two counts: its tokens that were guessed right, and that were chosen."""
         tokens, device = self._tokens(examples), self.bias.device
         corrupted, chosen = self.corrupt(tokens)
-        batch, truths = Batch.pack(corrupted, device), torch.tensor(tokens.ids[chosen], device=device).long()
-        states = self.norm(functional.gelu(self.dense(backbone.token_states(batch)[chosen].float())))
+        batch, places = Batch.pack(corrupted, device), to_device(chosen, device)
+        truths = to_device(tokens.ids[chosen], device).long()
+        states = self.norm(functional.gelu(self.dense(backbone.token_states(batch)[places].float())))
         logits = functional.linear(states.to(backbone.dtype), backbone.words.to(backbone.dtype)) + self.bias
         hits = torch.stack([logits.argmax(1) == truths, torch.ones_like(truths)], dim=1)
-        counts = hits.new_zeros(len(examples), 2).index_add(0, batch.texts[chosen], hits)
+        counts = hits.new_zeros(len(examples), 2).index_add(0, batch.texts[places], hits)
         total = functional.cross_entropy(logits, truths, reduction="sum")
         return total * len(examples) / max(len(chosen), 1), counts
 

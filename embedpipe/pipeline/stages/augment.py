@@ -75,7 +75,7 @@ def _paraphrases(job: Job, settings: Augment, texts: list[str], rows: list[int])
     """Each source row and new text. One that repeats any other text is left out."""
     if not rows:
         return []
-    device, task = choose_device(job.runtime.device, job.runtime.threads), job.settings["task"]
+    device, task = choose_device(job.runtime), job.settings["task"]
     writer = Writer(job.inputs["model"], job.settings["writer"], device)
     prompts = [settings.prompt.replace("{text}", texts[row]) for row in rows]
     lengths = writer.lengths(prompts)

@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional
 
 from embedpipe.config.training import Finetune
+from embedpipe.encoder.memory import needing_memory
 from embedpipe.errors import InputError
 from embedpipe.features.blocks import encoder_inputs, feature_names
 from embedpipe.files import read_json
@@ -61,6 +62,7 @@ def _task(name: str, job: Job, settings: Finetune, backbone: Backbone) -> tuple[
     return task, features
 
 
+@needing_memory("train")
 @torch.no_grad()
 def _direction(backbone: Backbone, pairs: Examples) -> int:
     """1 if a higher target means more alike, as a score does; -1 if less, as a distance or "unlike" does."""

@@ -11,6 +11,6 @@ def build(job: Job) -> None:
     checkpoint = Checkpoint(job.inputs["encoder"])
     for name in checkpoint.files:
         preserve(checkpoint.folder / name, job.out / "encoder" / name, job.runtime.artifacts)
-    device = choose_device(job.runtime.device, job.runtime.threads)
+    device = choose_device(job.runtime)
     encoder = load_encoder(checkpoint, checkpoint.spec(**job.settings), device, job.findings)
     write_json(job.out / "spec.json", encoder.spec.identity)

@@ -1,0 +1,30 @@
+"""Running out of memory on a GPU."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from embedpipe.errors import InputError
+
+# The driver and cuBLAS take memory past torch's allocator, and report a lack of it as a RuntimeError.
+_OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+@contextmanager
+def needing_memory(purpose: str) -> Iterator[None]:
+    """Turn a lack of memory into a message. It also serves as a decorator."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(
+            f"The GPU has too little free memory to {purpose}. Stop other programs that use it, choose a "
+            "smaller model, or pass --device cpu."
+        ) from None
