@@ -18,11 +18,12 @@ from embedpipe.cache.vectors import VectorCache
 from embedpipe.digests import digest_files, digest_value
 from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
-from embedpipe.encoder.engine import ENGINE_VERSION, Encoder
-from embedpipe.encoder.hardware import choose_device
+from embedpipe.encoder.engine import Encoder
+from embedpipe.encoder.hardware import choose_device, is_emulated
 from embedpipe.encoder.language import foreign_share, is_english
 from embedpipe.encoder.precision import candidates, load_encoder
 from embedpipe.encoder.tokens import Tokens
+from embedpipe.encoder.versions import ENGINE_VERSION, earliest_engine
 from embedpipe.errors import counted
 from embedpipe.files import read_json, write_json
 from embedpipe.privacy import artifact_folder
@@ -68,9 +69,8 @@ class CachedEmbedder:
         self._is_english = is_english(checkpoint, self._encoder.tokenize)
         self._cache, self._fills_cache = None, fills_cache
         if runtime.use_cache:
-            folder = cache_root(runtime.artifacts) / digest_value(
-                [dict(digests), spec.identity, ENGINE_VERSION]
-            )
+            engine = earliest_engine(checkpoint, self._encoder.tokenize.cuts_left)
+            folder = cache_root(runtime.artifacts) / digest_value([dict(digests), spec.identity, engine])
             if fills_cache and (not folder.exists() or os.access(folder, os.W_OK)):
                 artifact_folder(runtime.artifacts, folder.parent.name, folder.name)
             if fills_cache and not (folder / DESCRIPTION).exists():
@@ -139,6 +139,11 @@ class CachedEmbedder:
         for rows, part in zip(chunks, parts, strict=True):
             whole.keys[rows], whole.vectors[rows], whole.cut[rows] = part.keys, part.vectors, part.cut
         return whole
+
+
+def stored_spec(spec: EncoderSpec, runtime: Runtime) -> EncoderSpec:
+    """How to run a stored encoder here. fp32 gives what a half precision does, but for its rounding."""
+    return replace(spec, precision="fp32") if is_emulated(spec.precision, choose_device(runtime)) else spec
 
 
 def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec, runtime: Runtime) -> Encoder:

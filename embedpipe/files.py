@@ -1,6 +1,7 @@
 """Writes that happen whole or not at all, and locks between processes."""
 
 import ctypes
+import errno
 import json
 import os
 import secrets
@@ -11,10 +12,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from embedpipe.privacy import GIT_IGNORE, copy_permissions, ignore_in_git, restrict
 from embedpipe.reporting import Reporter
+
+_UNSUPPORTED = errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP  # as network disks say it
+_MARKER = ".held"
 
 
 @contextmanager
@@ -80,6 +84,9 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
     finally:
         os.close(descriptor)
 
@@ -105,23 +112,42 @@ def preserve(source: Path, target: Path, artifacts: Path) -> None:
 
 @contextmanager
 def locked(path: Path, reporter: Reporter) -> Iterator[None]:
-    """Hold the lock file `path`. The system frees it when its holder dies."""
-    lock, patience = FileLock(path), 0.0
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=patience)
-        except Timeout:
-            reporter.note(f"Waiting for another run, which holds {path}")
-            patience = -1
-        except (FileNotFoundError, FileExistsError):  # the last holder has just removed the folder
-            with suppress(FileExistsError):
-                path.parent.mkdir(exist_ok=True)
-            if path.parent.is_file() or path.parent.is_symlink():
-                raise
+    """Hold the lock file `path`. The system frees it when its holder dies.
+
+    On a disk without locks, a file beside it stands for one. Only the same machine sees its holder die.
+    """
+    try:
+        lock = _acquired(FileLock(path, fallback_to_soft=False), f"which holds {path}", reporter)
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, *_UNSUPPORTED):
+            raise
+        marker = path.with_suffix(_MARKER)
+        holder = f"which holds {marker}. If no other machine is running one, delete that file"
+        lock = _acquired(SoftFileLock(marker), holder, reporter)
     try:
         yield
     finally:
         lock.release()
+
+
+def _acquired(lock: BaseFileLock, holder: str, reporter: Reporter) -> BaseFileLock:
+    folder, patience = Path(lock.lock_file).parent, 0.0
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=patience)
+        except Timeout:
+            reporter.waiting(f"Waiting for another run, {holder}")
+            patience = -1
+        except (FileNotFoundError, FileExistsError):  # the last holder has just removed the folder
+            with suppress(FileExistsError):
+                folder.mkdir(exist_ok=True)
+            if folder.is_file() or folder.is_symlink():
+                raise
+    return lock
+
+
+def workspace_lock(path: Path) -> Path:
+    return path.with_name(f".{path.name[:200]}.partial") / "lock"
 
 
 @contextmanager
@@ -130,21 +156,22 @@ def workspace(path: Path, reporter: Reporter) -> Iterator[Path]:
 
     It outlives a kill or an error if it holds anything, so that the next run can go on from it.
     """
-    folder = path.with_name(f".{path.name[:200]}.partial")
-    lock = folder / "lock"
+    lock = workspace_lock(path)
+    folder, locks = lock.parent, {lock, lock.with_suffix(_MARKER)}
     with locked(lock, reporter):
         try:
             for draft in folder.glob(".*.tmp"):
                 draft.unlink()
             ignore_in_git(folder)
             yield folder
-            for entry in set(folder.iterdir()) - {lock}:
+            for entry in set(folder.iterdir()) - locks:
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
         finally:
             with suppress(OSError):  # a waiting process may already have moved in
-                if {entry.name for entry in folder.iterdir()} == {lock.name, GIT_IGNORE}:
+                if set(folder.iterdir()) - locks == {folder / GIT_IGNORE}:
                     (folder / GIT_IGNORE).unlink()
                 lock.unlink()
+                lock.with_suffix(_MARKER).unlink(missing_ok=True)
                 folder.rmdir()
 
 

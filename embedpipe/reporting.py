@@ -67,8 +67,23 @@ class Reporter:
     def note(self, message: str) -> None:
         """Say what is happening."""
 
+    def waiting(self, message: str) -> None:
+        """Say why nothing is happening. It is shown also where notes are not."""
+        self.note(message)
+
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
         """Track `total` units of work. Call the yielded function with each number of units done."""
         self.note(label)
         yield lambda units: None
+
+
+class Muted(Reporter):
+    """For work on the side. It passes on nothing but a wait, which would look like a hang."""
+
+    def __init__(self, shown: Reporter) -> None:
+        super().__init__()
+        self._shown = shown
+
+    def waiting(self, message: str) -> None:
+        self._shown.waiting(message)

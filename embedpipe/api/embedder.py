@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from itertools import chain
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,9 @@ from embedpipe.config.heads import Features
 from embedpipe.config.pipeline_file import frozen_encoder, plain
 from embedpipe.config.settings import DEFAULT_ENCODER
 from embedpipe.digests import digest_files
-from embedpipe.embedding import CachedEmbedder, cut_message
-from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
+from embedpipe.embedding import CachedEmbedder, cut_message, stored_spec
+from embedpipe.encoder.checkpoint import EncoderSpec
+from embedpipe.encoder.versions import ENGINE_VERSION, stored_checkpoint
 from embedpipe.features.blocks import assemble, feature_names
 from embedpipe.reporting import Code
 from embedpipe.runtime import Runtime
@@ -31,6 +32,8 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator)
     """
 
     __module__ = "embedpipe"  # a pickle names a class by its module, and only this name is promised
+    __metadata_request__fit: ClassVar = {"sample_weight": False}  # a pipeline's weights are for its model
+    _engine = 1  # that of a pickle which names none
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator)
         keys = plain({"model": self.encoder, "precision": self.precision})
         settings = frozen_encoder(keys, list((self.settings or {}).items()), "Embedder")
         embedder = CachedEmbedder.from_settings(settings, self._runtime())
-        self._name, self._spec = embedder.name, asdict(embedder.spec)
+        self._name, self._spec, self._engine = embedder.name, asdict(embedder.spec), ENGINE_VERSION
         self._blocks = [f"main.{name}" for name in feature_names(self._is_pair, False, Features().pair)]
         self._keep(embedder.checkpoint.folder, embedder.digests, embedder)
         self._n_features_out = self._features(np.empty((0, embedder.width), np.float32)).shape[1]
@@ -81,8 +84,7 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator)
         )[0]
 
     def _load(self, runtime: Runtime) -> CachedEmbedder:
-        checkpoint = Checkpoint(self._folder.path)
+        checkpoint = stored_checkpoint(self._folder.path, self._engine)
         digests = digest_files(checkpoint.folder, checkpoint.files)
-        return CachedEmbedder(
-            self._name, checkpoint, digests, EncoderSpec(**self._spec), runtime, fills_cache=False
-        )
+        spec = stored_spec(EncoderSpec(**self._spec), runtime)
+        return CachedEmbedder(self._name, checkpoint, digests, spec, runtime, fills_cache=False)

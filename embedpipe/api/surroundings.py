@@ -25,6 +25,9 @@ class Log(Reporter):
     def note(self, message: str) -> None:
         _LOGGER.info("%s", message)
 
+    def waiting(self, message: str) -> None:
+        _LOGGER.warning("%s", message)
+
 
 def runtime_for(artifacts: PathLike | None, device: str, threads: int | None) -> Runtime:
     """Its paths are absolute, as what is loaded with it may outlive a change of folder."""

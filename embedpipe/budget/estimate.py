@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from embedpipe.budget.needs import Needs
 from embedpipe.budget.rehearsal import Rehearsal, side_by_side
 from embedpipe.config.settings import Pipeline
-from embedpipe.files import files_under
+from embedpipe.files import files_under, link_or_copy
 from embedpipe.pipeline.jobs import build
 from embedpipe.pipeline.nodes import Node
 from embedpipe.pipeline.runner import Run
 from embedpipe.pipeline.sources import EncoderSource
-from embedpipe.reporting import Reporter
+from embedpipe.reporting import Muted
 from embedpipe.runtime import Runtime, cache_root
 
 _SECONDS_TO_ENCODE = 4
@@ -23,7 +23,7 @@ _COPIES_OF_FEATURES = 4  # that a head holds at once, over its folds
 
 def estimate(pipeline: Pipeline, runtime: Runtime, start_up: float) -> list[Needs]:
     """For each node that has no result. It adds nothing to the artifacts but the pins of Hub names."""
-    real = Run(pipeline, replace(runtime, reporter=Reporter()))
+    real = Run(pipeline, replace(runtime, reporter=Muted(runtime.reporter)))
     with TemporaryDirectory(prefix="embedpipe-") as folder:
         aside = replace(real.runtime, artifacts=Path(folder))
 
@@ -54,7 +54,10 @@ def _mirror(runtime: Runtime, folder: Path) -> None:
     for shared in cache_root(runtime.artifacts), runtime.pins:
         for name in files_under(shared):
             (link := folder / shared.name / name).parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to((shared / name).resolve())
+            try:
+                link.symlink_to((shared / name).resolve())
+            except OSError:  # Windows leaves that to administrators
+                link_or_copy(shared / name, link)
 
 
 class _Probe:

@@ -15,7 +15,7 @@ from embedpipe.budget.speed import Sides, scoring_speed
 from embedpipe.config.settings import Pipeline
 from embedpipe.errors import InputError
 from embedpipe.pipeline.runner import Run
-from embedpipe.reporting import Advance, Code, Reporter
+from embedpipe.reporting import Advance, Code, Muted, Reporter
 from embedpipe.runtime import Runtime
 
 _LEAST_GAIN = 0.003  # of the loss; a smaller one is not worth a slower model
@@ -93,12 +93,12 @@ class Contest:
             self.runtime.reporter.warn(Code.RUN_FAILED, f"The trial {name!r} is left out. {cause}")
 
 
-class _Aside(Reporter):
+class _Aside(Muted):
     """A trial's warnings wait until it has won. What the stages repeat from an earlier trial is not shown."""
 
     def __init__(self, shown: Reporter, said: set[str]) -> None:
-        super().__init__()
-        self._shown, self._said = shown, said
+        super().__init__(shown)
+        self._said = said
 
     def note(self, message: str) -> None:
         if message not in self._said:

@@ -4,11 +4,14 @@ import errno
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import fields, is_dataclass
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, get_args, get_origin
 
 import typer
 
+from embedpipe import s3
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import GateError, InputError
 
@@ -20,7 +23,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     parameters = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
     flat = [
-        option.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        option.replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=_keeping_urls(option.annotation))
         for p in parameters
         for option in (inspect.signature(p.annotation).parameters.values() if p.name in groups else [p])
     ]
@@ -50,6 +53,18 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     callback.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     callback.__annotations__ = {option.name: option.annotation for option in flat}
     return callback
+
+
+def _keeping_urls(annotation: Any) -> Any:
+    """Typer would make a plain `Path` of a URL, and so change its key."""
+    if get_origin(annotation) is not Annotated:
+        return annotation
+    kind, option = get_args(annotation)
+    if kind not in (Path, Path | None, list[Path]):
+        return annotation
+    option = copy(option)
+    option.parser = s3.path_or_url
+    return Annotated[kind, option]
 
 
 def _fail(terminal: Terminal, message: str, code: int, results: Mapping[str, Any] | None = None) -> NoReturn:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from embedpipe import s3
 from embedpipe.cli.options import EscapeFormulas, Machine, Overwrite, Reading
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
@@ -95,10 +96,11 @@ def generate(
             options, target = reading.options(), Target(out, (), escape_formulas, overwrite)
             keep = texts.extend if terminal.as_json else lambda _: None
             done = generate_file(
-                request, Path(prompt), options, TextColumns(text, False), target, keep, runtime
+                request, s3.path_or_url(prompt), options, TextColumns(text, False), target, keep, runtime
             )
-            data = {"texts": texts, "out": str(out), "rows": done.rows, "seconds": done.seconds}
-            terminal.result(data, [f"Answered {counted(done.rows, 'row')} in {done.seconds:.1f} s: {out}"])
+            data = {"texts": texts, "out": s3.shown(out), "rows": done.rows, "seconds": done.seconds}
+            line = f"Answered {counted(done.rows, 'row')} in {done.seconds:.1f} s: {s3.shown(out)}"
+            terminal.result(data, [line])
             return
         writer, prompt = request.load(runtime)[0], prompt.encode(errors="replace").decode()
         if not 0 < (length := writer.lengths([prompt])[0]) <= (room := writer.room(max_tokens)):

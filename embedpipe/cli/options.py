@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from embedpipe import s3
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import ARTIFACTS, ARTIFACTS_VARIABLE, Runtime
@@ -97,6 +98,7 @@ class Machine:
 
     @contextmanager
     def runtime(self, reporter: Reporter, no_cache: bool = False) -> Iterator[Runtime]:
+        s3.refuse_url(self.artifacts, "--artifacts")
         threads = self.threads or usable_cores()
         if self.threads:  # the native libraries size their pools from these as they load
             for library in ("OMP", "OPENBLAS", "RAYON"):

@@ -46,6 +46,9 @@ class Terminal(Reporter):
         if not self.quiet:
             self._aside(message)
 
+    def waiting(self, message: str) -> None:
+        self._aside(message)
+
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
         if not self.draws_bars:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from embedpipe import s3
 from embedpipe.cli.options import DataFile, EncoderName, Machine, Overwrite, Reading, Text
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
@@ -39,6 +40,7 @@ def train(
 
     Example: embedpipe tokenizer train posts.csv --text body --algorithm wordpiece --vocab-size 8000 --out tok
     """
+    s3.refuse_url(out)
     if out.exists() and (not out.is_dir() or {path.name for path in out.glob("[!.]*")} - _FILES):
         raise InputError(f"--out {out} holds more than a tokenizer, so it is left as it is. Choose another.")
     if not overwrite and any(out.glob("[!.]*")) and not _is_trained_here(out):

@@ -1,4 +1,4 @@
-"""What an encoder's folder says about itself, read from its JSON files alone."""
+"""What an encoder's folder says about itself, read without loading any weight."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +19,17 @@ POOLING_FLAGS = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
-_POSITIONS_START_AT_TWO = {"roberta", "xlm-roberta", "camembert", "mpnet"}
+STARTS_AFTER_PADDING = "roberta", "xlm-roberta", "camembert"  # their first position follows their pad id
+# The names that sentence-transformers tries, in its order.
+_SENTENCE_CONFIGS = [
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+]
+_WITH_POSITION_TYPES = "bert", "roberta", "xlm-roberta", "distilbert", "mpnet"
+_LFS_POINTER = b"version https://git-lfs"
 _FILE_PATTERNS = (
     "*config*.json", "modules.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json",
-    "vocab.*", "merges.txt", "*.model", "*.index.json", "*.safetensors",
+    "vocab.*", "merges.txt", "*.model", "*.index.json",
 )  # fmt: skip
 
 
@@ -83,7 +90,7 @@ class Checkpoint:
                 "Give a folder saved by transformers or sentence-transformers."
             )
         self.tokenizer_config = self._settings("tokenizer_config.json")
-        self.sentence_config = self._settings("sentence_bert_config.json")
+        self._library_config = _read_settings(folder / "config_sentence_transformers.json", {})
         self.pooling_config = next((m.config for m in self.modules if m.kind == "Pooling"), {})
 
     def _settings(self, name: str) -> dict[str, Any]:
@@ -94,9 +101,78 @@ class Checkpoint:
         """The files that decide the vectors. Model cards and other runtimes' weights do not."""
         chosen = set()
         for folder in {self.folder, *(module.folder for module in self.modules)}:
-            pickled = () if any(folder.glob("*.safetensors")) else ("pytorch_model*.bin",)
-            chosen |= {path for pattern in _FILE_PATTERNS + pickled for path in folder.glob(pattern)}
+            chosen |= {path for pattern in _FILE_PATTERNS for path in folder.glob(pattern)}
+            chosen |= set(self.weight_files(folder))
         return [name for name in files_under(self.folder) if self.folder / name in chosen]
+
+    def weight_files(self, folder: Path) -> list[Path]:
+        """Of the transformer's folder or a module's: those that transformers would read, and no other."""
+        for name in "model.safetensors", "pytorch_model.bin":
+            if (folder / name).exists():
+                return [folder / name]
+            if shards := _read_settings(folder / f"{name}.index.json", {}).get("weight_map"):
+                return sorted({folder / Path(shard).name for shard in shards.values()})
+        return []
+
+    @property
+    def folders_without_weights(self) -> list[Path]:
+        folders = [self.transformer, *(module.folder for module in self.modules if module.kind == "Dense")]
+        return [
+            folder
+            for folder in folders
+            if not ((files := self.weight_files(folder)) and all(map(Path.exists, files)))
+        ]
+
+    def check_files(self) -> None:
+        if lacking := self.folders_without_weights:
+            raise InputError(
+                f"{lacking[0]} lacks the weights: it needs a model.safetensors or a pytorch_model.bin, or "
+                "all the shards of one. Download or save the model again."
+            )
+        for name in self.files:
+            with (self.folder / name).open("rb") as file:
+                if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                    raise InputError(
+                        f"{self.folder / name} is a Git LFS pointer, and not the file itself. "
+                        "Install Git LFS, and run `git lfs pull` in that folder."
+                    )
+
+    def check_architecture(self) -> None:
+        """Refuse what transformers would load without a word, and then compute wrongly."""
+        for name, config in ("config.json", self.config), ("tokenizer_config.json", self.tokenizer_config):
+            if config.get("auto_map"):
+                raise InputError(
+                    f"The encoder in {self.folder} needs code of its own (auto_map in {name}), and embedpipe "
+                    "never runs a checkpoint's code. Choose another encoder."
+                )
+        positions = str(self.config.get("position_embedding_type") or "absolute")
+        if positions.startswith("relative_key") or (
+            positions != "absolute" and self.config["model_type"] in _WITH_POSITION_TYPES
+        ):
+            raise InputError(
+                f"The encoder in {self.folder} has {positions} positions (position_embedding_type in "
+                "config.json), which neither embedpipe nor transformers 5 computes. Choose another encoder."
+            )
+
+    @property
+    def sentence_config(self) -> dict[str, Any]:
+        return next(filter(None, map(self._settings, _SENTENCE_CONFIGS)), {})
+
+    @property
+    def lowercases(self) -> bool:
+        return bool(self.sentence_config.get("do_lower_case"))
+
+    @property
+    def truncation_side(self) -> str | None:
+        """None leaves it to tokenizer.json."""
+        config = self.sentence_config
+        own = config.get("processor_kwargs") or config.get("tokenizer_args") or {}
+        return own.get("truncation_side") or self.tokenizer_config.get("truncation_side")
+
+    @property
+    def truncate_dim(self) -> int | None:
+        """How many of a vector's first dimensions are kept, in a Matryoshka model."""
+        return self._library_config.get("truncate_dim")
 
     @property
     def normalizes(self) -> bool:
@@ -104,7 +180,9 @@ class Checkpoint:
 
     @property
     def first_position(self) -> int:
-        return 2 if self.config["model_type"] in _POSITIONS_START_AT_TWO else 0
+        if self.config["model_type"] in STARTS_AFTER_PADDING and self.config.get("pad_token_id") is not None:
+            return self.config["pad_token_id"] + 1
+        return 2 if self.config["model_type"] in (*STARTS_AFTER_PADDING, "mpnet") else 0
 
     @property
     def most_tokens(self) -> int:
@@ -135,7 +213,7 @@ class Checkpoint:
         return modes if isinstance(modes, str) else "+".join(modes)
 
     def _own_prefix(self) -> str:
-        settings = _read_settings(self.folder / "config_sentence_transformers.json", {})
+        settings = self._library_config
         return (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
 
     def _length_limit(self, asked: int | str) -> int:

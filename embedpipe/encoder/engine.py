@@ -26,7 +26,6 @@ from embedpipe.encoder.weights import check_finite, is_bert_family, read_weights
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 
-ENGINE_VERSION = 1  # part of the cache key: raise it when a change moves vectors by more than rounding
 _TOKENS_PER_INT8_BATCH, _TOKENS_PER_CPU_BATCH, _TOKENS_PER_GPU_BATCH = 256, 1024, 32768
 
 Transformer = Callable[[Batch], Tensor]
@@ -39,6 +38,8 @@ class NotFiniteError(InputError):
 class Encoder:
     @needing_memory("load the encoder")
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> None:
+        checkpoint.check_architecture()
+        checkpoint.check_files()
         self.tokenize = TextTokenizer(checkpoint, spec)
         self.spec, self.device, self._normalizes = spec, device, checkpoint.normalizes
         load = _load_packed if is_bert_family(checkpoint) else _load_padded
@@ -53,12 +54,15 @@ class Encoder:
         )
         # The scales of int8 come from these texts, so windows must not change their tokens.
         in_one = self.tokenize if spec.windows == 1 else TextTokenizer(checkpoint, replace(spec, windows=1))
-        self.width: int = self._forward(in_one(CALIBRATION if is_int8 else [""])).shape[1]
+        self._full_width: int = self._forward(in_one(CALIBRATION if is_int8 else [""])).shape[1]
+        self.width = min(self._full_width, checkpoint.truncate_dim or self._full_width)
 
     def encode(self, tokens: Tokens, advance: Advance = lambda texts: None) -> NDArray[np.float32]:
         """One vector for each text, in the order given. That of a long text is the mean of its windows'."""
-        if self.spec.windows == 1 or not len(tokens):
-            return self._encode(tokens, advance)
+        encode = self._encode if self.spec.windows == 1 or not len(tokens) else self._encode_windows
+        return np.ascontiguousarray(encode(tokens, advance)[:, : self.width])
+
+    def _encode_windows(self, tokens: Tokens, advance: Advance) -> NDArray[np.float32]:
         windows, texts = self.tokenize.windows(tokens)
         parts = self._encode(windows, lambda done: advance(done * len(tokens) / len(windows)))
         counts = np.bincount(texts)
@@ -69,7 +73,7 @@ class Encoder:
         return vectors
 
     def _encode(self, tokens: Tokens, advance: Advance) -> NDArray[np.float32]:
-        vectors = np.empty((len(tokens), self.width), np.float32)
+        vectors = np.empty((len(tokens), self._full_width), np.float32)
         with closing(self._dispatch(self._forward, tokens)) as batches:
             for texts, finished in batches:
                 vectors[texts] = finished.numpy()

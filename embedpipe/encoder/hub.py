@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
+from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.errors import InputError
 from embedpipe.files import files_under, read_json, write_json
 from embedpipe.privacy import artifact_folder
 from embedpipe.reporting import Reporter
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]
+_TOKENIZER_FILES = ["tokenizer*.json", "vocab.*", "*.model"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 
 
@@ -22,7 +25,7 @@ def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
     pin = _pin_file(pins, model, revision)
     reporter.note(f"Fetching {model}")
     with nullcontext() if reporter.draws_bars else _no_bars():
-        folder = _download(model, read_json(pin)["commit"] if pin.exists() else revision)
+        folder = _download(model, _read_pin(pin).get("commit", revision))
     artifact_folder(pins.parent, pins.name)
     write_json(pin, {"commit": folder.name, "folder": str(folder), "files": files_under(folder)})
     return folder
@@ -32,11 +35,10 @@ def locate_offline(model: str, revision: str, pins: Path) -> Path | None:
     """The folder of `model` if it is a path, or a pinned name whose download is still there."""
     if _is_folder(model):
         return Path(model)
-    if not (pin_file := _pin_file(pins, model, revision)).exists():
+    if not (pin := _read_pin(_pin_file(pins, model, revision))):
         return None
-    pin = read_json(pin_file)
     folder = Path(pin["folder"])
-    return folder if all((folder / name).exists() for name in pin["files"]) else None
+    return folder if all((folder / name).exists() for name in pin["files"]) and not _lacks(folder) else None
 
 
 def locate_config(model: str) -> Path:
@@ -61,6 +63,26 @@ def _pin_file(pins: Path, model: str, revision: str) -> Path:
     return pins / f"{quote(f'{model}@{revision}', safe='@')}.json"
 
 
+def _read_pin(path: Path) -> dict[str, Any]:
+    """Nothing, if it is missing or damaged."""
+    try:
+        pin = read_json(path)
+    except (FileNotFoundError, ValueError):
+        return {}
+    return pin if isinstance(pin, dict) and {"commit", "folder", "files"} <= set(pin) else {}
+
+
+def _lacks(folder: Path) -> str:
+    """Offline, the Hub's client gives whatever part of a model some earlier call has fetched."""
+    if not (folder / "config.json").exists() and not (folder / "modules.json").exists():
+        return "config"
+    checkpoint = Checkpoint(folder)
+    if checkpoint.folders_without_weights:
+        return "weights"
+    has_tokenizer = any(any(checkpoint.transformer.glob(pattern)) for pattern in _TOKENIZER_FILES)
+    return "" if has_tokenizer else "tokenizer"
+
+
 @contextmanager
 def _no_bars() -> Iterator[None]:
     utils = import_module("huggingface_hub.utils")
@@ -76,12 +98,19 @@ def _no_bars() -> Iterator[None]:
 
 def _download(model: str, revision: str) -> Path:
     folder = _fetch(model, revision, [*_SMALL_FILES, "*model*.safetensors"])
-    return folder if any(folder.glob("*.safetensors")) else _fetch(model, revision, ["*pytorch_model*.bin"])
+    if _lacks(folder) == "weights":  # a Dense module may have a pickle where the transformer has none
+        places = [each.relative_to(folder) for each in Checkpoint(folder).folders_without_weights]
+        _fetch(model, folder.name, [(place / "pytorch_model*.bin").as_posix() for place in places])
+    if lacking := _lacks(folder):
+        raise InputError(
+            f"The model {model!r} could not be fetched whole: the copy in {folder} has no {lacking}. "
+            "Check the network and HF_HUB_OFFLINE, and that it is a model for transformers."
+        )
+    return folder
 
 
 def _fetch(model: str, revision: str, wanted: list[str]) -> Path:
     from huggingface_hub import constants, snapshot_download
-    from huggingface_hub.errors import HFValidationError
 
     constants.HF_HUB_DISABLE_TELEMETRY = True  # its variable is read at an import that may be long past
     # People know sentence-transformers' models by their short names, as that library takes them.
@@ -93,10 +122,13 @@ def _fetch(model: str, revision: str, wanted: list[str]) -> Path:
                     name, revision=revision, allow_patterns=wanted, ignore_patterns=_OTHER_RUNTIMES
                 )
             )
-        except (OSError, HFValidationError) as error:
+        except Exception as error:  # the HTTP client has errors of its own, as for a proxy's refusal
             if getattr(error, "errno", None):  # the disk, not the Hub
                 raise
+            first_line = str(error).partition("\n")[0]
+            # The Hub's own errors only repeat the advice below.
+            cause = "" if isinstance(error, OSError) else f" ({type(error).__name__}: {first_line})"
     raise InputError(
-        f"The model {model!r} is not a folder, and could not be fetched from the Hugging Face Hub. "
-        "Check the name, the network and, for a private model, HF_TOKEN."
+        f"The model {model!r} is not a folder, and could not be fetched from the Hugging Face Hub{cause}. "
+        "Check the name, the network, any proxy and, for a private model, HF_TOKEN."
     )

@@ -59,15 +59,15 @@ def _reduce(values: Tensor, batch: Batch, mode: str, weights: Tensor | None = No
 def finishing_steps(checkpoint: Checkpoint, device: torch.device) -> list[Step]:
     """The Dense and Normalize modules that follow pooling in a sentence-transformers checkpoint."""
     return [
-        _dense(module, device) if module.kind == "Dense" else partial(functional.normalize, dim=1)
+        _dense(checkpoint, module, device) if module.kind == "Dense" else partial(functional.normalize, dim=1)
         for module in checkpoint.modules
         if module.kind in ("Dense", "Normalize")
     ]
 
 
-def _dense(module: Module, device: torch.device) -> Step:
+def _dense(checkpoint: Checkpoint, module: Module, device: torch.device) -> Step:
     config = module.config
-    weights = {name: tensor.to(device) for name, tensor in read_tensors(module.folder).items()}
+    weights = {name: tensor.to(device) for name, tensor in read_tensors(checkpoint, module.folder).items()}
     name = config.get("activation_function", "Tanh").rpartition(".")[2]
     if name not in ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU"):
         raise InputError(f"{module.folder} uses the activation {name}, which embedpipe cannot run.")

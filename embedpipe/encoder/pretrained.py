@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from transformers import AutoModel, AutoTokenizer
 from transformers.utils import logging
 
 from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.weights import not_plain_tensors
 from embedpipe.errors import InputError
 
 
@@ -33,11 +35,22 @@ def _loading(folder: Path) -> Iterator[None]:
     try:
         with hushed():
             yield
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        cause = str(error).strip().splitlines()[0]
+    except UnpicklingError:
+        raise not_plain_tensors(folder) from None
+    except ImportError as error:
+        raise InputError(
+            f"The model in {folder} needs a package that is not installed ({_cause(error)}). "
+            "Install it, or choose another model."
+        ) from error
+    except Exception as error:  # each architecture and tokenizer has errors of its own
+        cause = _cause(error)
         raise InputError(
             f"The model in {folder} does not load ({cause}). Download or save it again."
         ) from error
+
+
+def _cause(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(". ")
 
 
 def load_whole(kind: Any, checkpoint: Checkpoint) -> Any:
@@ -67,6 +80,14 @@ def load_model(checkpoint: Checkpoint, needs_pooler: bool) -> Any:
 
 
 def load_tokenizer(folder: Path) -> Any:
+    is_sentencepiece = any(folder.glob("*.model")) and not (folder / "tokenizer.json").exists()
+    if is_sentencepiece and not (
+        find_spec("sentencepiece") and find_spec("google") and find_spec("google.protobuf")
+    ):
+        raise InputError(
+            f"The model in {folder} has a SentencePiece tokenizer and no tokenizer.json. "
+            "Install what converts it: pip install sentencepiece protobuf"
+        )
     with _loading(folder):
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     # With no vocabulary file, transformers builds a tokenizer that knows only its special tokens.

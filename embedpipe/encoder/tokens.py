@@ -51,6 +51,8 @@ def places(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
 class TextTokenizer:
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         self._tokenizer = _load(checkpoint)
+        own_side = (self._tokenizer.truncation or {}).get("direction")
+        self.cuts_left = (checkpoint.truncation_side or own_side) == "left"
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._prefix = spec.prefix
@@ -59,7 +61,7 @@ class TextTokenizer:
         self._head = len(self._tokenizer.encode(spec.prefix.rstrip())) - self._tail
         self._room = max(1, spec.max_length - self._head - self._tail)
         limit = spec.max_length + (spec.windows - 1) * self._room
-        self._tokenizer.enable_truncation(limit)
+        self._tokenizer.enable_truncation(limit, direction="left" if self.cuts_left else "right")
         self._first_clip = limit * _CHARACTERS_PER_TOKEN + _LONGEST_WORD
 
     def add(self, words: list[AddedToken]) -> None:
@@ -107,22 +109,27 @@ class TextTokenizer:
     def _encode(self, texts: Sequence[Text], clip: int) -> list[Encoding]:
         """Read `clip` characters of each text, and more only where those did not fill the limit."""
         whole = [(text,) if isinstance(text, str) else text for text in texts]
-        clipped = [(self._prefix + first[:clip], *(side[:clip] for side in rest)) for first, *rest in whole]
+        kept = slice(-clip, None) if self.cuts_left else slice(clip)
+        clipped = [(self._prefix + first[kept], *(side[kept] for side in rest)) for first, *rest in whole]
         long = [index for index, sides in enumerate(whole) if max(map(len, sides)) > clip]
         encode = (
             self._tokenizer.encode_batch if long else self._tokenizer.encode_batch_fast
         )  # it has no offsets
         encodings = encode([sides[0] if len(sides) == 1 else sides for sides in clipped])
-        unsettled = [index for index in long if not _is_full(encodings[index], clip)]
+        unsettled = [index for index in long if not self._is_full(encodings[index], clip)]
         if unsettled:
             longer = self._encode([texts[index] for index in unsettled], clip * 4)
             for index, encoding in zip(unsettled, longer, strict=True):
                 encodings[index] = encoding
         return encodings
 
-
-def _is_full(encoding: Encoding, clip: int) -> bool:
-    return bool(encoding.overflowing) and max(end for _, end in encoding.offsets) <= clip - _LONGEST_WORD
+    def _is_full(self, encoding: Encoding, clip: int) -> bool:
+        if not encoding.overflowing:
+            return False
+        if self.cuts_left:
+            first = min((start for start, end in encoding.offsets if end), default=clip)
+            return first >= len(self._prefix) + _LONGEST_WORD
+        return max(end for _, end in encoding.offsets) <= clip - _LONGEST_WORD
 
 
 def _load(checkpoint: Checkpoint) -> Tokenizer:
@@ -135,13 +142,19 @@ def _load(checkpoint: Checkpoint) -> Tokenizer:
     else:
         from embedpipe.encoder.pretrained import load_tokenizer
 
-        tokenizer = load_tokenizer(checkpoint.transformer).backend_tokenizer
+        loaded = load_tokenizer(checkpoint.transformer)
+        if not loaded.is_fast:
+            raise InputError(
+                f"The encoder in {checkpoint.folder} has a tokenizer that exists only in Python "
+                f"({type(loaded).__name__}), which embedpipe cannot run. Choose one with a tokenizer.json."
+            )
+        tokenizer = loaded.backend_tokenizer
     # Where the two files disagree, transformers believes tokenizer_config.json.
     normalizer, config = tokenizer.normalizer, checkpoint.tokenizer_config
     if isinstance(normalizer, normalizers.BertNormalizer):
         normalizer.lowercase = config.get("do_lower_case", normalizer.lowercase)
         normalizer.strip_accents = config.get("strip_accents", normalizer.strip_accents)
-    if checkpoint.sentence_config.get("do_lower_case"):
+    if checkpoint.lowercases:
         steps = [normalizers.Lowercase(), *([normalizer] if normalizer else [])]
         tokenizer.normalizer = normalizers.Sequence(steps)
     return tokenizer

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.checkpoint import STARTS_AFTER_PADDING, Checkpoint
 from embedpipe.errors import InputError
 
 # Query, key, value, attention output and its norm, then up, down and their norm.
@@ -72,19 +73,30 @@ def is_bert_family(checkpoint: Checkpoint) -> bool:
         and config.get("position_embedding_type", "absolute") == "absolute"
         and not config.get("is_decoder")
         and "auto_map" not in config
+        # A RoBERTa gives no position to the token with its pad id, which may then be one that texts hold.
+        and (config["model_type"] not in STARTS_AFTER_PADDING or checkpoint.first_position == 2)
     )
 
 
-def read_tensors(folder: Path) -> dict[str, Tensor]:
-    """All the tensors of a model or module, in fp32."""
+def read_tensors(checkpoint: Checkpoint, folder: Path) -> dict[str, Tensor]:
+    """All the tensors of the transformer's folder or a module's, in fp32."""
     tensors: dict[str, Tensor] = {}
-    for path in sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin")):
+    for path in checkpoint.weight_files(folder):
         try:
             is_pickle = path.suffix == ".bin"
             tensors |= torch.load(path, "cpu", weights_only=True) if is_pickle else load_file(path)
-        except (SafetensorError, RuntimeError) as error:
+        except UnpicklingError:
+            raise not_plain_tensors(path) from None
+        except (SafetensorError, RuntimeError, EOFError) as error:
             raise InputError(f"{path} is damaged ({error}). Download or save the encoder again.") from error
     return {name: tensor.float() for name, tensor in tensors.items()}
+
+
+def not_plain_tensors(place: Path) -> InputError:
+    return InputError(
+        f"{place} is damaged, or holds a pickle of more than tensors, which could run code. "
+        "Download the model again, or save it as safetensors."
+    )
 
 
 def check_finite(tensors: Mapping[str, Tensor], folder: Path) -> None:
@@ -97,7 +109,8 @@ def check_finite(tensors: Mapping[str, Tensor], folder: Path) -> None:
 
 
 def read_weights(checkpoint: Checkpoint, device: torch.device) -> Weights:
-    tensors = {plain_name(name): tensor for name, tensor in read_tensors(checkpoint.transformer).items()}
+    stored = read_tensors(checkpoint, checkpoint.transformer)
+    tensors = {plain_name(name): tensor for name, tensor in stored.items()}
     check_finite(tensors, checkpoint.folder)
     return arrange(tensors, checkpoint, device)
 

@@ -29,6 +29,7 @@ class StoredEncoder(Stored):
     max_length: int
     prefix: str
     precision: str
+    engine: int = 1  # the version that made the vectors
 
 
 class Member(Stored):

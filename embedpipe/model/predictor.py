@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from embedpipe.embedding import CachedEmbedder, Pending, chunks_at_once
-from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
+from embedpipe.embedding import CachedEmbedder, Pending, chunks_at_once, stored_spec
+from embedpipe.encoder.checkpoint import EncoderSpec
+from embedpipe.encoder.versions import stored_checkpoint
 from embedpipe.errors import InputError
 from embedpipe.features.blocks import EXTRAS, Sources, encoder_inputs, encoders_of
 from embedpipe.features.lexicon import Lexicon
@@ -140,6 +141,7 @@ def _load_embedder(saved: SavedTask, name: str, runtime: Runtime, fills_cache: b
     }
     windows = saved.task.windows.get(name, 1)
     spec = EncoderSpec(stored.pooling, stored.max_length, stored.prefix, stored.precision, windows)
+    checkpoint = stored_checkpoint(saved.folder / stored.path, stored.engine)
     return CachedEmbedder(
-        stored.source, Checkpoint(saved.folder / stored.path), digests, spec, runtime, fills_cache
+        stored.source, checkpoint, digests, stored_spec(spec, runtime), runtime, fills_cache
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from embedpipe.errors import InputError
-from embedpipe.files import workspace, write_json
+from embedpipe.files import locked, workspace, workspace_lock, write_json
 from embedpipe.pipeline.sources import Source
 from embedpipe.pipeline.store import Recipe, Result, Store
 from embedpipe.privacy import artifact_folder, restrict_folder
@@ -108,7 +108,7 @@ def build_in_parallel(orders: Sequence[Order], runtime: Runtime) -> Iterator[tup
     from joblib.externals.loky.process_executor import TerminatedWorkerError
 
     threads = max(1, runtime.threads // len(orders))
-    silent = replace(runtime, artifacts=runtime.artifacts.absolute(), threads=threads, reporter=Reporter())
+    silent = replace(runtime, artifacts=runtime.artifacts.absolute(), threads=threads, reporter=_Impatient())
     workers = Parallel(
         min(runtime.threads, max(2, len(orders))),
         backend="loky",
@@ -117,8 +117,17 @@ def build_in_parallel(orders: Sequence[Order], runtime: Runtime) -> Iterator[tup
         initializer=_follow,
         initargs=(os.getpid(),),
     )
+    waiting = dict(enumerate(orders))
     try:
-        yield from workers(delayed(_numbered)(number, order, silent) for number, order in enumerate(orders))
+        while waiting:
+            attempts = [delayed(_attempt)(number, order, silent) for number, order in waiting.items()]
+            for number, outcome in workers(attempts):
+                if outcome:
+                    del waiting[number]
+                    yield number, outcome
+            for order in waiting.values():  # here, where the user can be told of the wait
+                with locked(workspace_lock(Store(runtime.artifacts).folder(order.recipe)), runtime.reporter):
+                    pass
     except TerminatedWorkerError:
         raise InputError(
             "A process that was fitting a head was killed, most likely for lack of memory. "
@@ -126,8 +135,23 @@ def build_in_parallel(orders: Sequence[Order], runtime: Runtime) -> Iterator[tup
         ) from None
 
 
-def _numbered(number: int, order: Order, runtime: Runtime) -> tuple[int, Outcome]:
-    return number, build(order, runtime)
+class _LockedError(Exception):
+    pass
+
+
+class _Impatient(Reporter):
+    """A worker has no way to the user's screen, so it does not wait."""
+
+    def waiting(self, message: str) -> None:
+        raise _LockedError
+
+
+def _attempt(number: int, order: Order, runtime: Runtime) -> tuple[int, Outcome | None]:
+    """No outcome, if another run is building the node."""
+    try:
+        return number, build(order, runtime)
+    except _LockedError:
+        return number, None
 
 
 def _follow(parent: int) -> None:

@@ -14,10 +14,10 @@ STAGES = tuple(stage.value for stage in Stage)
 _STEPS = {
     "prepare": ("prepare", 5),
     "augment": ("prepare", 1),
-    "adapt": ("adapt", 4),
-    "finetune": ("finetune", 2),
-    "freeze": ("embed", 1),
-    "embed": ("embed", 2),
+    "adapt": ("adapt", 5),
+    "finetune": ("finetune", 3),
+    "freeze": ("embed", 2),
+    "embed": ("embed", 3),
     "lexical": ("fit", 1),
     "symmetry": ("fit", 1),
     "fit": ("fit", 3),
@@ -28,7 +28,7 @@ _STEPS = {
     "audit": ("export", 2),
     "diagnose": ("export", 2),
     "usual": ("export", 2),
-    "export": ("export", 4),
+    "export": ("export", 5),
 }
 
 

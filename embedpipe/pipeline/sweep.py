@@ -16,7 +16,7 @@ from embedpipe.errors import InputError
 from embedpipe.files import atomic_file
 from embedpipe.pipeline.graph import Graph
 from embedpipe.pipeline.runner import Run
-from embedpipe.reporting import Code, Reporter
+from embedpipe.reporting import Code, Muted
 from embedpipe.runtime import Runtime
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.formulas import guarded
@@ -59,7 +59,7 @@ class Sweep:
         for source in self.sources:
             source.locate(runtime, download=True)
         for pipeline in self._pipelines:
-            Run(pipeline, replace(runtime, reporter=Reporter())).complete("prepare")
+            Run(pipeline, replace(runtime, reporter=Muted(runtime.reporter))).complete("prepare")
         combinations: list[Combination] = []
         for number, (point, pipeline) in enumerate(zip(self._points, self._pipelines, strict=True), 1):
             runtime.reporter.note(f"Run {number} of {len(self._points)}: {' '.join(_overrides(point))}")

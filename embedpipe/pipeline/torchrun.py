@@ -13,7 +13,6 @@ import torch
 from torch import distributed
 
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.training import SAVE_FILE
 from embedpipe.reporting import Reporter
 
 _LONGEST_WAIT = timedelta(days=7)  # the others sit through every other stage
@@ -52,8 +51,7 @@ def assist() -> None:
     while call := _next_call():
         build, job = call
         with TemporaryDirectory(prefix="embedpipe-") as folder:
-            Path(folder, SAVE_FILE).symlink_to(job.scratch / SAVE_FILE)
-            build(replace(job, out=Path(folder), scratch=Path(folder)))
+            build(replace(job, out=Path(folder)))
 
 
 def leave() -> None:

@@ -22,7 +22,7 @@ from embedpipe.training.tracking import TrackedRun, tracked
 if TYPE_CHECKING:
     from embedpipe.training.backbone import Backbone
 
-SAVE_FILE = "state.safetensors"
+_SAVE_FILE = "state.safetensors"
 Settings = TypeVar("Settings", bound=EncoderLoop)
 
 
@@ -51,7 +51,8 @@ def train(
         f"at a rate of {optimization.learning_rate:.2g}" + f", in {team.size} processes" * (team.size > 1)
     )
     trainer = Trainer(backbone, tasks, given(Schedule), optimization, device, team)
-    save_file, steps = job.scratch / SAVE_FILE, job.scratch / "steps.jsonl"
+    # The other processes of a team only read the scratch folder, and their own output is thrown away.
+    save_file, steps = job.scratch / _SAVE_FILE, (job.out if team.rank else job.scratch) / "steps.jsonl"
     trainer.state.restore(save_file)
     if trainer.state.step:
         reporter.note(f"Resuming at step {trainer.state.step:,}")

@@ -88,11 +88,13 @@ def _no_answer(address: str, cause: str) -> InputError:
 @contextmanager
 def _environment(changes: dict[str, str]) -> Iterator[None]:
     """For the processes that start meanwhile."""
-    before = dict(os.environ)
+    before = {name: os.environ.get(name) for name in changes}
     os.environ.update(changes)
     try:
         yield
     finally:
-        for name in changes:
-            del os.environ[name]
-        os.environ.update(before)
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)  # on Windows, no_proxy and NO_PROXY are one name
+            else:
+                os.environ[name] = value

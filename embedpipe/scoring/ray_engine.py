@@ -3,13 +3,13 @@
 import logging
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import ray
-from ray.data import ActorPoolStrategy, DataContext, read_datasource
-from ray.exceptions import RayError
+from ray.data import ActorPoolStrategy, DataContext, exceptions, read_datasource
+from ray.exceptions import GetTimeoutError, RayError
 
 from embedpipe import __version__
 from embedpipe.errors import InputError, counted
@@ -21,21 +21,27 @@ from embedpipe.tables.table import ROWS_PER_CHUNK
 
 _PIECES_AN_ACTOR, _LEAST_PIECE = 16, 64  # with fewer, most actors would wait for the last piece
 _MOST_FAILURES_IN_A_ROW = 3
+_MOST_CORES_A_GPU = 4
+# Older versions of Ray Data time out only while their actors start.
+_TIMEOUTS = GetTimeoutError, getattr(exceptions, "ExecutionTimeoutError", GetTimeoutError)
 
 
 @dataclass(frozen=True)
-class Crew:
+class ActorPool:
     """An actor for each GPU, or else for each core."""
 
     actors: int
-    gpus: int  # of one actor
-    threads: int
+    gpus: int  # that one actor reserves
+    cores: int
 
     @classmethod
-    def of(cls, resources: dict[str, float], device: str) -> "Crew":
-        cores, gpus = (int(resources.get(kind, 0)) for kind in ("CPU", "GPU"))
-        if gpus and device != "cpu":
-            return cls(gpus, 1, max(1, min(cores // gpus, 4)))
+    def of(cls, nodes: Sequence[Mapping[str, float]], device: str) -> "ActorPool":
+        """An actor lives on one node, so it must fit the one with the fewest cores for each GPU."""
+        with_gpus = [node for node in nodes if node.get("GPU", 0) >= 1]
+        if with_gpus and device != "cpu":
+            cores_a_gpu = min(int(node.get("CPU", 0)) // int(node["GPU"]) for node in with_gpus)
+            return cls(sum(int(node["GPU"]) for node in with_gpus), 1, min(cores_a_gpu, _MOST_CORES_A_GPU))
+        cores = sum(int(node.get("CPU", 0)) for node in nodes)
         if device not in ("auto", "cpu"):
             raise InputError(
                 f"The Ray cluster offers no GPU for --device {device}. Leave it out, or add one."
@@ -75,7 +81,7 @@ class RayEngine:
             self._results.close()
 
     def _run(self, first: Place) -> Generator[Done, None, None]:
-        """When a worker is lost, a new crew of the nodes that are left goes on from the first missing row.
+        """When a worker is lost, a new pool on the nodes that are left goes on from the first missing row.
 
         Ray would bring an actor back by itself, but waits for room to do so, which a lost node takes with it.
         """
@@ -87,6 +93,11 @@ class RayEngine:
                     first, failures = done.end, 0
                     yield done
                 return
+            except _TIMEOUTS:
+                raise InputError(
+                    "Ray timed out, most likely as other jobs hold the cores or GPUs that the actors need. "
+                    "See `ray status`. Then the same command goes on from the rows that are done."
+                ) from None
             except RayError as error:
                 cause = str(error).strip().splitlines()[-1].rstrip(".")
                 if (failures := failures + 1) == _MOST_FAILURES_IN_A_ROW:
@@ -107,12 +118,16 @@ class RayEngine:
 
     def _dataset(self, first: Place) -> Iterator[Done]:
         cargo, rows = self._cargo, self._source.table.rows
-        crew = Crew.of(ray.cluster_resources(), self._runtime.device)
-        size = min(max(rows // (_PIECES_AN_ACTOR * crew.actors), _LEAST_PIECE), ROWS_PER_CHUNK)
-        actors = min(crew.actors, -(-rows // size))
+        pool = ActorPool.of(
+            [node["Resources"] for node in ray.nodes() if node["Alive"]], self._runtime.device
+        )
+        size = min(max(rows // (_PIECES_AN_ACTOR * pool.actors), _LEAST_PIECE), ROWS_PER_CHUNK)
+        actors = min(pool.actors, -(-rows // size))
         self._runtime.reporter.note(f"Loading the model in {counted(actors, 'actor')}")
         files = ray.put({name: path.read_bytes() for name, path in cargo.files.items()})
-        shipment = Shipment(files, cargo.load, __version__, crew.threads, "auto" if crew.gpus else "cpu")
+        shipment = Shipment(
+            files, cargo.load, __version__, max(1, pool.cores), "auto" if pool.gpus else "cpu"
+        )
         _configure(DataContext.get_current())
         pieces = read_datasource(Pieces(self._source, first, size), override_num_blocks=1, num_cpus=0)
         results = pieces.map_batches(
@@ -121,8 +136,8 @@ class RayEngine:
             compute=ActorPoolStrategy(size=actors),
             batch_size=1,
             batch_format="pyarrow",
-            num_cpus=crew.threads,
-            num_gpus=crew.gpus,
+            num_cpus=pool.cores,
+            num_gpus=pool.gpus,
             max_restarts=0,
             max_task_retries=0,
         )

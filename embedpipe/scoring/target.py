@@ -45,7 +45,7 @@ class Target:
                     f"--out {out} is in the input folder, so a later run would read it. Move it out."
                 )
         if s3.is_url(self.path):
-            s3.check_bucket(self.path)
+            s3.check_writable(self.path)
         else:
             s3.refuse_url(self.path)
         checked = CheckedTarget(self, kind, inputs)

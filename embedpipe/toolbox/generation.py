@@ -52,6 +52,7 @@ class Writer:
     def __init__(self, folder: Path, name: str, device: torch.device) -> None:
         checkpoint = Checkpoint(folder)
         check_can_write(checkpoint.config, name)
+        checkpoint.check_files()
         self._has_encoder = checkpoint.config.get(
             "is_encoder_decoder", "t5" in checkpoint.config["model_type"]
         )

@@ -30,6 +30,8 @@ class Backbone(nn.Module):
 
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         super().__init__()
+        checkpoint.check_architecture()
+        checkpoint.check_files()
         self.checkpoint, self._spec, self.dtype = checkpoint, spec, DTYPES[spec.precision]
         self.tokenize = TextTokenizer(checkpoint, spec)
         self.model = load_model(checkpoint, needs_pooler=spec.pooling == "pooler")
@@ -83,7 +85,9 @@ class Backbone(nn.Module):
         return PackedTransformer(weights, kernels)(batch)
 
     def save(self, folder: Path) -> None:
-        """A Dense module is left out: it was fitted to the old weights."""
+        """A Dense module and `truncate_dim` are left out: they suited the old weights."""
+        self.tokenizer.truncation_side = "left" if self.tokenize.cuts_left else "right"
+        self.tokenizer.init_kwargs["truncation_side"] = self.tokenizer.truncation_side  # what gets saved
         with hushed(), writing_tensors():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
@@ -101,12 +105,14 @@ class Backbone(nn.Module):
             **{flag: mode in modes for mode, flag in POOLING_FLAGS.items()},
             "include_prompt": source.pooling_config.get("include_prompt", True),
         }
-        lower_case = source.sentence_config.get("do_lower_case", False)
         prompts = {"prompts": {"text": spec.prefix}, "default_prompt_name": "text"} if spec.prefix else {}
         for name, content in {
             "modules.json": modules,
             "1_Pooling/config.json": pooling,
-            "sentence_bert_config.json": {"max_seq_length": spec.max_length, "do_lower_case": lower_case},
+            "sentence_bert_config.json": {
+                "max_seq_length": spec.max_length,
+                "do_lower_case": source.lowercases,
+            },
             "config_sentence_transformers.json": prompts,
         }.items():
             write_json(folder / name, content)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import secrets
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -56,15 +58,30 @@ def _mlflow(run: TrackedRun, experiment: str) -> Iterator[Log]:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it would spoil --json
     import mlflow
+    from mlflow.entities import Metric, Param
 
+    # Unlike mlflow's functions, a client leaves the caller's own run and experiment as they are.
     try:
-        mlflow.set_experiment(experiment)
+        client = mlflow.MlflowClient()
+        found = client.get_experiment_by_name(experiment)
+        experiment_id = found.experiment_id if found else client.create_experiment(experiment)
+        run_id = client.create_run(experiment_id, run_name=run.name).info.run_id
     except Exception as error:  # each kind of store has errors of its own
         raise InputError(f"tracking.mlflow: {error}. Check MLFLOW_TRACKING_URI.") from error
-    with mlflow.start_run(run_name=run.name):
-        mlflow.log_params(dict(run.settings))
-        yield lambda step, metrics: mlflow.log_metrics(dict(metrics), step, synchronous=False)
+
+    def log(step: int, metrics: Mapping[str, float]) -> None:
+        milliseconds = int(time.time() * 1000)
+        entries = [Metric(name, value, milliseconds, step) for name, value in metrics.items()]
+        client.log_batch(run_id, entries, synchronous=False)
+
+    status = "FAILED"
+    try:
+        client.log_batch(run_id, params=[Param(key, str(value)) for key, value in run.settings.items()])
+        yield log
         mlflow.flush_async_logging()
+        status = "FINISHED"
+    finally:
+        client.set_terminated(run_id, status)
 
 
 @contextmanager
@@ -75,7 +92,14 @@ def _wandb(run: TrackedRun, project: str) -> Iterator[Log]:
     settings = wandb.Settings(silent=True, console="off")
     try:
         session = wandb.init(
-            project=project, name=run.name, config=dict(run.settings), dir=run.folder, settings=settings
+            project=project,
+            name=run.name,
+            config=dict(run.settings),
+            dir=run.folder,
+            settings=settings,
+            # These two keep it apart from a run of the caller's own, which WANDB_RUN_ID may name.
+            id=secrets.token_hex(4),
+            reinit="create_new",
         )
     except wandb.Error as error:
         raise InputError(f"tracking.wandb: {error} Check the name, and log in or work offline.") from error

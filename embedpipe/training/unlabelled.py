@@ -47,7 +47,8 @@ class MaskedTokens(Task):
         self._load_pretrained(backbone)
 
     def _load_pretrained(self, backbone: Backbone) -> None:
-        tensors = {plain_name(name): t for name, t in read_tensors(backbone.checkpoint.transformer).items()}
+        stored = read_tensors(backbone.checkpoint, backbone.checkpoint.transformer)
+        tensors = {plain_name(name): tensor for name, tensor in stored.items()}
         for dense, norm, bias in _PRETRAINED_HEADS:
             if bias in tensors:
                 new_words, usual = len(self.bias) - len(tensors[bias]), float(tensors[bias].median())

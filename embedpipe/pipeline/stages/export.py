@@ -12,6 +12,7 @@ from embedpipe.config import local_paths
 from embedpipe.config.settings import Pipeline
 from embedpipe.config.task import Task
 from embedpipe.digests import digest_file, digest_files
+from embedpipe.encoder.versions import ENGINE_VERSION
 from embedpipe.evaluation.report.page import render
 from embedpipe.features.blocks import EXTRAS, LEXICAL, encoders_of
 from embedpipe.files import files_under, link_or_copy, read_json, write_json
@@ -80,7 +81,8 @@ def _store_encoder(name: str, source: str, job: Job) -> StoredEncoder:
         link_or_copy(frozen / file, stored := job.out / "model" / path / file)
         if stored.match("*config*.json"):
             _remove_paths(stored)
-    return StoredEncoder(path=path, source=_name_of(source), **read_json(job.inputs[f"specs/{name}"]))
+    spec = read_json(job.inputs[f"specs/{name}"])
+    return StoredEncoder(path=path, source=_name_of(source), engine=ENGINE_VERSION, **spec)
 
 
 def _remove_paths(file: Path) -> None:

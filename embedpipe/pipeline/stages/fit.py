@@ -8,6 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from embedpipe.config.heads import Boosting, Forest, Linear
+from embedpipe.errors import InputError
 from embedpipe.features.blocks import SPARSE, assemble, assemble_sparse, emphasis, is_ordered, predictions_of
 from embedpipe.files import read_json, write_json
 from embedpipe.heads.problem import Fitted, Problem
@@ -77,7 +78,13 @@ def _fit(head: str, settings: Any, problem: Problem) -> Fitted:
 
         return fit_forest(problem, Forest.model_validate(settings))
     if head == "boosting":
-        from embedpipe.heads.boosting import fit_boosting
+        try:
+            from embedpipe.heads.boosting import fit_boosting
+        except OSError as error:
+            raise InputError(
+                f"LightGBM does not load ({str(error).splitlines()[0]}). It needs the system's OpenMP: "
+                "`apt-get install libgomp1`, `dnf install libgomp` or `brew install libomp`."
+            ) from error
 
         return fit_boosting(problem, Boosting.model_validate(settings))
     from embedpipe.heads.linear import fit_linear
