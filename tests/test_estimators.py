@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.exceptions import NotFittedError
@@ -254,3 +255,11 @@ def _checks():
 @pytest.mark.parametrize(("kind", "check"), list(_checks()))
 def test_scikit_learns_own_check(encoder, kind, check):
     check(kind(str(encoder), threads=1, **{} if kind is Embedder else {"settings": LINEAR}))
+
+
+def test_a_pipeline_routes_weights_past_the_embedder(encoder):
+    weights = np.where(ROWS.label == "zebra", 0, 1)
+    with config_context(enable_metadata_routing=True):
+        head = LogisticRegression().set_fit_request(sample_weight=True)
+        pipeline = make_pipeline(Embedder(encoder), head).fit(ROWS.text, ROWS.label, sample_weight=weights)
+        assert set(pipeline.predict(ROWS.text)) == {"apple", "mango"}

@@ -1,4 +1,5 @@
 import bz2
+import json
 import os
 import shutil
 import socket
@@ -7,6 +8,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import boto3
+import botocore.handlers
 import pandas as pd
 import pytest
 from pyarrow import fs
@@ -176,3 +179,77 @@ def test_a_wrong_url_or_key_is_a_message(store, model, data, monkeypatch):
     )
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     assert "AWS credentials" in embedpipe("score", model, data, "--out", "s3://bucket/o.csv", code=2)
+
+
+@pytest.fixture
+def on_request(store, monkeypatch):
+    """Have boto3 call a function before each request of one kind."""
+    handlers = list(botocore.handlers.BUILTIN_HANDLERS)
+    monkeypatch.setattr(botocore.handlers, "BUILTIN_HANDLERS", handlers)
+    return lambda operation, handler: handlers.append((f"before-send.s3.{operation}", handler))
+
+
+@pytest.mark.xdist_group("s3")
+@pytest.mark.parametrize("url", ["s3://bucket/changing/rows.csv", "s3://bucket/changing"])
+def test_an_object_that_is_replaced_during_its_download_is_not_used(store, on_request, model, url):
+    def write(word):
+        with store.open_output_stream("bucket/changing/rows.csv") as file:
+            file.write(f"text\n{word}\n".encode())
+
+    write("old")
+    on_request("GetObject", lambda **_: write("new"))
+    assert "changed while it was being read" in embedpipe("score", model, url, "--out", "o.csv", code=2)
+
+
+@pytest.mark.xdist_group("s3")
+def test_no_work_is_done_for_a_place_that_may_not_be_written(store, model, data, monkeypatch):
+    client, everything = boto3.Session().client("s3"), ["arn:aws:s3:::public", "arn:aws:s3:::public/*"]
+    client.create_bucket(Bucket="public")
+    client.upload_file(str(data), "public", "data.csv")
+    rights = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"]}
+    policy = {"Version": "2012-10-17", "Statement": [rights | {"Resource": everything}]}
+    client.put_bucket_policy(Bucket="public", Policy=json.dumps(policy))
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "none")
+    assert "AccessDenied" in embedpipe("score", model, data, "--out", "s3://public/out.csv", code=2)
+    assert not Path("artifacts").exists()
+    assert embedpipe("score", model, "s3://public/data.csv", "--out", "out.csv")["rows"] == 150
+
+
+@pytest.mark.xdist_group("s3")
+def test_an_upload_is_read_from_the_disk_in_parts_that_grow_with_the_file(store, on_request):
+    class EnoughError(Exception):
+        pass
+
+    def stop(request, **_):
+        sizes.append(int(request.headers["Content-Length"]))
+        raise EnoughError
+
+    with Path("large").open("wb") as file:
+        file.truncate(size := 120 * 10**9)  # it is sparse
+    sizes = []
+    on_request("UploadPart", stop)
+    with pytest.raises(EnoughError):
+        s3.upload(Path("large"), Path("s3://bucket/large"))
+    assert size / 10_000 < max(sizes) < size / 4_000
+    assert "Uploads" not in boto3.Session().client("s3").list_multipart_uploads(Bucket="bucket")
+
+
+@pytest.mark.xdist_group("s3")
+def test_requests_go_to_the_region_and_the_key_that_were_given(store, on_request, model, data, monkeypatch):
+    requests = []
+    monkeypatch.setenv("AWS_REGION", "eu-west-3")
+    on_request("CreateMultipartUpload", lambda request, **_: requests.append(request))
+    url = "s3://bucket/a//./b.csv"
+    assert url in embedpipe("score", model, data, "--out", url, code=2)  # MinIO takes no such key
+    assert "/bucket/a//./b.csv" in requests[0].url
+    assert b"/eu-west-3/s3/" in requests[0].headers["Authorization"]
+
+
+@pytest.mark.parametrize("option", ["--out", "--artifacts"])
+@pytest.mark.parametrize("url", ["s3://bucket/tokenizer", "gs://bucket/tokenizer"])
+def test_a_url_never_becomes_a_local_folder(data, option, url):
+    options = "--text", "text", "--algorithm", "bpe", "--vocab-size", 100, "--out", "tokenizer"
+    assert f"{option} {url}: " in embedpipe("tokenizer", "train", data, *options, option, url, code=2)
+    assert list(Path().iterdir()) == [data]

@@ -1,47 +1,100 @@
-"""The GPU path's logic runs on the CPU. The tests that need a card run wherever there is one."""
+"""The GPU path's logic runs on the CPU. `make gpu-check` runs it on a card."""
+
+import json
+import random
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from support import FAMILIES, TEXTS, cosines, encode, make_encoder
+from hypothesis import given
+from hypothesis import strategies as st
+from support import (
+    FAMILIES,
+    ROOT,
+    TEXTS,
+    codes,
+    cosines,
+    embedpipe,
+    encode,
+    labelled_rows,
+    make_encoder,
+    make_writer,
+    write_csv,
+)
 
-from embedpipe.encoder import engine, gpu
+from embedpipe import embedding
+from embedpipe.encoder import engine, gpu, hardware
 from embedpipe.encoder.dispatch import GpuDispatcher
 from embedpipe.encoder.tokens import Tokens
 from embedpipe.errors import InputError
+from embedpipe.threads import overlapped
+from embedpipe.training.backbone import Backbone
 
 CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def unavailable(*arguments):
-    raise NotImplementedError
+@pytest.fixture(autouse=True)
+def forget_the_machine():
+    for probe in (probes := (gpu.flash_agrees, hardware._fault)):
+        probe.cache_clear()
+    yield
+    for probe in probes:
+        probe.cache_clear()
+
+
+def failing(error):
+    def fail(*_, **__):
+        raise error
+
+    return fail
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_card_without_the_fast_steps_gives_the_same_vectors(family, tmp_path, monkeypatch):
+def test_a_card_without_flash_attention_gives_the_same_vectors(family, tmp_path, monkeypatch):
     folder = make_encoder(tmp_path, family)
     expected = encode(folder, TEXTS)
-    monkeypatch.setattr(gpu, "_fused_add_norm", lambda: unavailable)
-    monkeypatch.setattr(engine, "_kernels", lambda *_: gpu.GpuKernels(torch.float32, CPU, 32, 2))
+    monkeypatch.setattr(engine, "_kernels", lambda *_: gpu.GpuKernels(torch.float32))
     monkeypatch.setattr(engine, "CpuDispatcher", GpuDispatcher)
     np.testing.assert_allclose(encode(folder, TEXTS), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize("error", [0, 0.5])
 def test_flash_attention_is_used_only_if_it_agrees_with_the_plain_kind(monkeypatch, error):
-    def varlen_attn(query, key, value, starts, key_starts, longest, longest_key):
+    def flash(query, key, value, starts, key_starts, longest, *_, **__):
         assert starts.dtype == torch.int32
         assert longest == starts.diff().max()
         texts = zip(*(part.split(starts.diff().tolist()) for part in (query, key, value)), strict=True)
         attend = torch.nn.functional.scaled_dot_product_attention
-        return (
-            torch.cat([attend(*(x.transpose(0, 1) for x in text)).transpose(0, 1) for text in texts]) + error
-        )
+        mixed = [attend(*(x.transpose(0, 1) for x in text)).transpose(0, 1) for text in texts]
+        return [torch.cat(mixed) + error]
 
-    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", varlen_attn)
-    monkeypatch.setattr(gpu, "_fused_add_norm", lambda: unavailable)
-    assert gpu.GpuKernels(torch.float32, CPU, 32, 2).uses_flash is (not error)
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash)
+    assert gpu.flash_agrees(torch.float32, CPU, 32, 2) is (not error)
+
+
+def test_attention_on_a_card_leaves_out_cudnn_and_then_restores_it():
+    with hardware.attention_without_cudnn(torch.device("cuda")):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+        assert torch.backends.cuda.mem_efficient_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_a_card_that_torch_has_no_code_for_is_passed_over_unless_it_is_named(model, data, monkeypatch):
+    ones, no_code = torch.ones, RuntimeError("CUDA error: no kernel image is available for execution")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(
+        torch, "ones", lambda size, device: (failing(no_code) if device == "cuda" else ones)(size)
+    )
+    command = "score", model, data, "--out", "out.csv"
+    assert codes(embedpipe(*command)) == {"unusable_gpu"}
+    assert "no kernel image" in embedpipe(*command, "--device", "cuda", code=2)
 
 
 def dispatch_within(room):
@@ -67,15 +120,115 @@ def test_no_room_for_one_text_gets_a_message():
         dispatch_within(10)
 
 
+LACKS = [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling it")]
+
+
+@pytest.mark.parametrize("error", LACKS)
+@pytest.mark.parametrize(
+    ("place", "purpose"),
+    [
+        ("embedpipe.encoder.engine.read_weights", "load the encoder"),
+        ("embedpipe.training.backbone.Backbone.to", "load the encoder"),
+        ("embedpipe.training.backbone.Backbone.forward", "train"),
+        ("torch.optim.AdamW.step", "train"),
+    ],
+)
+def test_a_lack_of_memory_in_train_is_a_message(train, data, monkeypatch, place, purpose, error):
+    monkeypatch.setattr(place, failing(error))
+    options = ["--finetune"] if "read_weights" not in place else []
+    assert f"too little free memory to {purpose}" in train(data, *options, code=2)
+
+
+@pytest.mark.parametrize("method", ["to", "generate"])
+def test_a_lack_of_memory_in_generate_is_a_message(monkeypatch, method):
+    folder = make_writer("writer")
+    monkeypatch.setattr(f"transformers.GPT2LMHeadModel.{method}", failing(torch.OutOfMemoryError()))
+    assert "--device cpu" in embedpipe("generate", "old", "--model", folder, code=2)
+
+
+def test_training_in_smaller_passes_reaches_the_same_encoder(train, data, monkeypatch):
+    options = "--finetune", "--no-cache", "--device", "cpu"
+    for key, value in ("precision", "fp32"), ("contrastive", "false"), ("learning_rate", 1e-3), ("epochs", 1):
+        options += "--set", f"encoders.main.finetune.{key}={value}"
+    train(data, *options, "--out", "roomy")
+    forward, calls = Backbone.forward, []
+
+    def cramped(backbone, tokens):
+        calls.append(len(tokens.ids))
+        if len(tokens.ids) > 100 or len(calls) == 4:  # once, when some gradients have been added up
+            raise torch.OutOfMemoryError
+        return forward(backbone, tokens)
+
+    monkeypatch.setattr(Backbone, "forward", cramped)
+    train(data, *options)
+    roomy, tight = (encode(Path(name, "encoders/main"), TEXTS) for name in ("roomy", "model"))
+    np.testing.assert_allclose(tight, roomy, atol=1e-3)
+
+
+@given(st.integers(0, 12), st.integers(1, 4))
+def test_overlapped_work_keeps_its_order_and_reads_only_a_little_ahead(count, at_once):
+    read, pause = [], random.Random(0)
+
+    def items():
+        for item in range(count):
+            read.append(item)
+            yield item
+
+    def finish(item):
+        time.sleep(pause.random() / 1000)
+        return -item
+
+    results = []
+    for result in overlapped(lambda item: 2 * item, finish, items(), at_once):
+        results.append(result)
+        assert len(read) <= len(results) + at_once
+    assert results == [-2 * item for item in range(count)]
+
+
+def test_scoring_several_chunks_at_once_writes_the_same_file(model, monkeypatch):
+    data = write_csv("many.csv", ["text", "label"], labelled_rows(13_000))
+    expected = embedpipe("score", model, data, "--out", "one.csv", "--no-cache")
+    finish, threads = embedding.CachedEmbedder.finish, set()
+
+    def watched(*arguments):
+        threads.add(threading.get_ident())
+        return finish(*arguments)
+
+    monkeypatch.setattr("embedpipe.scoring.work.chunks_at_once", lambda _: 3)
+    monkeypatch.setattr(engine, "CpuDispatcher", GpuDispatcher)
+    monkeypatch.setattr(embedding.CachedEmbedder, "finish", watched)
+    assert (
+        embedpipe("score", model, data, "--out", "three.csv", "--no-cache")["encoded"] == expected["encoded"]
+    )
+    assert len(threads) > 2
+    pd.testing.assert_frame_equal(pd.read_csv("three.csv"), pd.read_csv("one.csv"), atol=1e-2)
+
+
 @needs_gpu
 @pytest.mark.parametrize("family", [*FAMILIES, "electra"])
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_the_gpu_agrees_with_the_cpu(family, precision, tmp_path):
+@pytest.mark.parametrize("pooling", ["mean", "cls+max+weightedmean+lasttoken"])
+def test_the_gpu_agrees_with_the_cpu(family, precision, pooling, tmp_path):
     folder = make_encoder(tmp_path, family)
-    assert cosines(encode(folder, TEXTS, "cuda", precision=precision), encode(folder, TEXTS)).min() > 0.999
+    vectors = encode(folder, TEXTS, "cuda", precision=precision, pooling=pooling)
+    assert cosines(vectors, encode(folder, TEXTS, pooling=pooling)).min() > 0.999
 
 
-@needs_gpu
-def test_a_recent_card_takes_flash_attention():
-    is_recent = torch.cuda.get_device_capability() >= (8, 0)
-    assert gpu.GpuKernels(torch.float16, torch.device("cuda"), 384, 12).uses_flash is is_recent
+def gpu_check(*options):
+    command = [sys.executable, ROOT / "benchmarks/gpu_check.py", "--out", "check.json", *options]
+    code = subprocess.run(command).returncode
+    return code, json.loads(Path("check.json").read_text())
+
+
+@pytest.mark.slow
+def test_the_gpu_check_passes_on_the_cpu():
+    code, report = gpu_check("--device", "cpu")
+    assert {name: part["error"] for name, part in report["parts"].items() if not part["passed"]} == {}
+    assert code == 0 and len(report["parts"]) == 8
+
+
+@pytest.mark.slow
+def test_the_gpu_check_fails_without_a_card(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    code, report = gpu_check()
+    assert code == 1 and "is not available" in report["parts"]["machine"]["error"]

@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -202,12 +203,28 @@ def test_every_row_keeps_its_place_though_each_crew_cuts_other_pieces(rows, crew
 
 
 def test_each_gpu_gets_an_actor_and_else_each_core():
-    from embedpipe.scoring.ray_engine import Crew
+    from embedpipe.scoring.ray_engine import ActorPool
 
-    assert Crew.of({"CPU": 16.0, "GPU": 8.0}, "auto") == Crew(actors=8, gpus=1, threads=2)
-    assert Crew.of({"CPU": 16.0, "GPU": 8.0}, "cpu") == Crew.of({"CPU": 16.0}, "auto") == Crew(16, 0, 1)
+    plain, with_gpus = {"CPU": 64.0}, {"CPU": 16.0, "GPU": 8.0}
+    assert ActorPool.of([plain, with_gpus], "auto") == ActorPool(actors=8, gpus=1, cores=2)
+    assert ActorPool.of([with_gpus, {"CPU": 1.0, "GPU": 2.0}], "auto") == ActorPool(10, 1, cores=0)
+    assert ActorPool.of([plain, with_gpus], "cpu") == ActorPool(80, 0, 1)
+    assert ActorPool.of([plain], "auto") == ActorPool(64, 0, 1)
     with pytest.raises(errors.InputError, match="offers no GPU"):
-        Crew.of({"CPU": 16.0}, "cuda")
+        ActorPool.of([plain], "cuda")
+
+
+@pytest.mark.parametrize("name", ["GetTimeoutError", "ExecutionTimeoutError"])
+def test_actors_that_never_start_are_a_message(name):
+    import ray
+
+    from embedpipe.scoring.ray_engine import RayEngine
+
+    older = ray.exceptions.GetTimeoutError
+    engine = RayEngine(None, None, Runtime(threads=1))
+    engine._dataset = Mock(side_effect=getattr(ray.data.exceptions, name, older)("No progress"))
+    with pytest.raises(errors.InputError, match="ray status"):
+        engine.finish((0, 1), lambda _: None)
 
 
 def test_a_missing_extra_names_its_install_command(model, data, monkeypatch):

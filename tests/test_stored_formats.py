@@ -91,6 +91,15 @@ def test_an_earlier_models_categories_and_amounts_keep_their_meaning():
     pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("scored.csv"), atol=1e-3)
 
 
+def test_a_model_and_an_embedder_of_the_first_engine_keep_its_vectors():
+    """Their checkpoint has stray weights, pad id 4, `truncate_dim`, `truncation_side` and `auto_map`."""
+    shutil.copytree(STORED / "engine-1", ".", dirs_exist_ok=True)
+    embedpipe("score", "model", "later.csv", "--out", "now.csv", "--no-cache")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("scored.csv"), atol=1e-3)
+    vectors = joblib.load("embedder.joblib").transform(pd.read_csv("later.csv").text)
+    np.testing.assert_allclose(vectors, pd.read_csv("vectors.csv"), atol=1e-5)
+
+
 def test_a_pickled_classifier_and_embedder_answer_as_they_did():
     classifier, embedder = joblib.load(STORED / "estimators-1/estimators.joblib")
     answers = pd.read_csv(STORED / "estimators-1/answers.csv")

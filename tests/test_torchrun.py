@@ -1,12 +1,22 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from safetensors.numpy import load_file
 from support import embedpipe, free_port, labelled_rows, write_csv
+from torch import distributed
+
+from embedpipe.training.loop import Optimization, Trainer
+from embedpipe.training.readers import Cached, CacheReader
+from embedpipe.training.schedule import Schedule
+from embedpipe.training.supervised import HeadShape, supervised
+from embedpipe.training.tasks import Examples
+from embedpipe.training.team import Team
 
 # An odd batch, a last batch of one row, dropout, heads that a step may not use, and a loss over pairs.
 PIPELINE = """
@@ -40,6 +50,7 @@ def test_two_processes_reach_the_weights_that_one_does(encoder):
     pairs = [[*row, other[0], int(row[1] == other[1])] for row, other in zip(rows, rows[::-1], strict=True)]
     write_csv("data.csv", ["text", "label", "other", "same"], pairs)
     Path("p.toml").write_text(PIPELINE.format(encoder=encoder))
+    Path("sitecustomize.py").write_text("import os\nos.symlink = None")  # as for most users of Windows
     place = "--master-addr", "127.0.0.1", "--master-port", str(free_port())
     torchrun = [
         sys.executable,
@@ -56,6 +67,7 @@ def test_two_processes_reach_the_weights_that_one_does(encoder):
         capture_output=True,
         text=True,
         timeout=200,
+        env=os.environ | {"PYTHONPATH": str(Path.cwd())},
     )
     assert team.returncode == 0, team.stderr
     assert "in 2 processes" in team.stderr
@@ -69,3 +81,16 @@ def test_two_processes_reach_the_weights_that_one_does(encoder):
     for name in one:
         if not name.endswith("key.bias"):  # its true gradient is zero, and Adam magnifies the rounding
             np.testing.assert_allclose(two[name], one[name], atol=2e-5, err_msg=name)
+
+
+def test_a_process_with_no_rows_takes_an_fp16_step(monkeypatch):
+    def all_reduce(tensor):
+        tensor += 1  # the other process's part
+
+    monkeypatch.setattr(distributed, "all_reduce", all_reduce)
+    features = np.eye(2, dtype=np.float32)
+    rows = Examples([Cached(features, np.arange(2))], np.arange(2.0), np.ones(2))
+    task = supervised("task", (rows, rows), CacheReader(features, False), HeadShape(), classes=2)
+    settings = Schedule(1, 1, 0), Optimization(0.1, 0, 1, "fp16"), torch.device("cpu")
+    Trainer(None, [task], *settings, Team(rank=1, size=2)).step([("task", np.array([0]))], 1.0)
+    assert (task.head[0].weight < 0).all()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -373,3 +375,31 @@ def test_steps_reach_mlflow_and_wandb_only_when_asked(run):
     assert logged == [(step["step"], step["topic/loss"]) for step in steps if "topic/loss" in step]
     (offline,) = Path("artifacts/wandb").glob("offline-run-*/*.wandb")
     assert b"topic/tuning_accuracy" in offline.read_bytes()
+
+
+INSIDE_OWN_RUNS = """
+import json, mlflow, wandb, embedpipe
+
+mlflow.set_experiment("mine")
+with mlflow.start_run() as outer, wandb.init(project="mine") as session:
+    embedpipe.run("p.toml", settings={"tracking.mlflow": "trial", "tracking.wandb": "trial"})
+    assert mlflow.active_run().info.run_id == outer.info.run_id and wandb.run is session
+    mlflow.log_metric("own", 1)
+    session.log({"own": 1})
+with mlflow.start_run() as later:
+    assert later.info.experiment_id == outer.info.experiment_id
+assert mlflow.get_run(outer.info.run_id).data.metrics == {"own": 1}
+(ours,) = mlflow.search_runs(experiment_names=["trial"], output_format="list")
+assert ours.info.status == "FINISHED" and "topic/loss" in ours.data.metrics
+"""
+
+
+@pytest.mark.slow
+def test_tracking_leaves_the_callers_own_runs_as_they_are(run):
+    pytest.importorskip("mlflow"), pytest.importorskip("wandb")
+    run(["topic"], "[heads.mlp]\nepochs = 2", "--artifacts", "untracked")
+    local = {"MLFLOW_TRACKING_URI": f"sqlite:///{Path('mlflow.db').absolute()}", "WANDB_MODE": "offline"}
+    local |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
+    subprocess.run([sys.executable, "-c", INSIDE_OWN_RUNS], env=os.environ | local, check=True)
+    (own,), (ours,) = (Path(each).glob("offline-run-*/*.wandb") for each in ("wandb", "artifacts/wandb"))
+    assert b"topic/loss" in ours.read_bytes() and b"topic/loss" not in own.read_bytes()
