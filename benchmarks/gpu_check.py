@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -64,22 +65,29 @@ def run_apart(name: str, device: str) -> dict:
         ]
         try:
             done = subprocess.run(
-                command, env=environment, capture_output=True, text=True, timeout=SECONDS_A_PART
+                command, env=environment, capture_output=True, text=True, timeout=SECONDS_A_PART + 30
             )
             error = f"It ended with code {done.returncode}: {done.stderr[-2000:]}"
         except subprocess.TimeoutExpired:
-            error = f"It took over {SECONDS_A_PART} s."
+            error = "It hung."
         result = json.loads(out.read_text()) if out.exists() else {"error": error, "figures": {}}
     return {"passed": not result["error"], "seconds": round(time.perf_counter() - started), **result}
 
 
 def run_here(name: str, device: str, work: Path, out: Path) -> None:
+    def time_out(*_: object) -> None:
+        raise TimeoutError(f"It took over {SECONDS_A_PART} s.")
+
     figures, error = {}, None
+    signal.signal(signal.SIGALRM, time_out)  # so that the figures so far are kept
+    signal.alarm(SECONDS_A_PART)
     try:
         import torch
 
+        if device.startswith("cuda:"):
+            torch.cuda.set_device(device)
         import_module(f"gpu.{name}").check(torch.device(device), work, figures)
-    except Exception:
+    except (Exception, SystemExit):
         error = traceback.format_exc()
     write(out, {"error": error, "figures": figures})
 

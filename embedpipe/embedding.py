@@ -176,5 +176,5 @@ def distinct_texts(texts: Sequence[Text]) -> tuple[list[Text], NDArray[np.int64]
 def cut_message(cut: int, rows: int, max_length: int) -> str:
     return (
         f"{cut:,} of {counted(rows, 'row')} had a text over the encoder's limit of {max_length} tokens. "
-        "Only the start of such a text is read."
+        "The rest of such a text is not read."
     )

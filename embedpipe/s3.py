@@ -108,17 +108,22 @@ def _locate(path: Path) -> tuple[str, str]:
 def _objects(client: Any, path: Path) -> Iterator[tuple[str, str]]:
     """The key and the ETag of the object at `path`, or else of each one under it."""
     bucket, key = _locate(path)
+    denial = None
     try:
         if key:
             yield key, client.head_object(Bucket=bucket, Key=key)["ETag"]
             return
     except client.exceptions.ClientError as error:
-        if error.response["Error"]["Code"] != "404":
+        if (code := error.response["Error"]["Code"]) not in ("403", "404"):
             raise
+        denial = error if code == "403" else None  # a right to "folder/*" does not cover "folder"
     for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key and f"{key}/"):
         for each in page.get("Contents", ()):
             if not each["Key"].endswith("/"):  # some tools mark a folder with an empty object
+                denial = None
                 yield each["Key"], each["ETag"]
+    if denial:
+        raise denial
 
 
 @contextmanager

@@ -194,9 +194,10 @@ def test_a_sentencepiece_tokenizer_names_what_to_install(without_tokenizer, monk
 @pytest.fixture
 def hub(encoder, monkeypatch):
     """A repository with a Dense module, of which a download brings what is there and is asked for."""
-    repository, snapshot = save_sentence_model(encoder, modules.Dense(32, 8)), Path("a" * 40).absolute()
+    repository = save_sentence_model(encoder, modules.Dense(32, 8))
 
     def download(name, revision, allow_patterns, ignore_patterns):
+        snapshot = Path(f"models--{name.replace('/', '--')}", "snapshots", "a" * 40).absolute()
         files = [str(path.relative_to(repository)) for path in repository.rglob("*") if path.is_file()]
         for file in huggingface_hub.utils.filter_repo_objects(files, allow_patterns=allow_patterns):
             (snapshot / file).parent.mkdir(parents=True, exist_ok=True)
@@ -204,6 +205,7 @@ def hub(encoder, monkeypatch):
         return str(snapshot)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "file_exists", Mock(side_effect=ConnectionError))
     return repository
 
 
@@ -224,7 +226,21 @@ def test_a_damaged_pin_is_made_again(hub, content):
     assert json.loads(pin.read_text())["commit"] == "a" * 40
 
 
-@pytest.mark.parametrize(("files", "lacking"), [("model.safetensors", "weights"), ("tok*", "tokenizer")])
+def test_a_copy_that_transformers_left_is_completed_once_the_hub_answers(hub, monkeypatch):
+    shutil.move(hub / "modules.json", ".")
+    assert "has no modules.json" in encode_file("sentence-transformers/tiny", code=2)
+    encode_file("maker/tiny")
+    assert embeddings("out.parquet").shape[1] == 32
+    shutil.move("modules.json", hub)
+    monkeypatch.setattr("embedpipe.encoder.hub._tried", set())  # as in a later process
+    encode_file("maker/tiny")
+    assert embeddings("out.parquet").shape[1] == 8
+
+
+@pytest.mark.parametrize(
+    ("files", "lacking"),
+    [("model.safetensors", "weights"), ("tokenizer.json", "tokenizer"), ("1_Pooling", "config")],
+)
 def test_part_of_a_model_is_not_pinned(hub, files, lacking):
     Path("aside").mkdir()
     for file in list(hub.glob(files)):

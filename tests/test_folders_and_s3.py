@@ -203,9 +203,9 @@ def test_an_object_that_is_replaced_during_its_download_is_not_used(store, on_re
 
 @pytest.mark.xdist_group("s3")
 def test_no_work_is_done_for_a_place_that_may_not_be_written(store, model, data, monkeypatch):
-    client, everything = boto3.Session().client("s3"), ["arn:aws:s3:::public", "arn:aws:s3:::public/*"]
+    client, everything = boto3.Session().client("s3"), ["arn:aws:s3:::public", "arn:aws:s3:::public/in/*"]
     client.create_bucket(Bucket="public")
-    client.upload_file(str(data), "public", "data.csv")
+    client.upload_file(str(data), "public", "in/data.csv")
     rights = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"]}
     policy = {"Version": "2012-10-17", "Statement": [rights | {"Resource": everything}]}
     client.put_bucket_policy(Bucket="public", Policy=json.dumps(policy))
@@ -214,7 +214,7 @@ def test_no_work_is_done_for_a_place_that_may_not_be_written(store, model, data,
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "none")
     assert "AccessDenied" in embedpipe("score", model, data, "--out", "s3://public/out.csv", code=2)
     assert not Path("artifacts").exists()
-    assert embedpipe("score", model, "s3://public/data.csv", "--out", "out.csv")["rows"] == 150
+    assert embedpipe("score", model, "s3://public/in/", "--out", "out.csv")["rows"] == 150
 
 
 @pytest.mark.xdist_group("s3")

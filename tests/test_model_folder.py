@@ -42,6 +42,12 @@ def test_a_newer_format_asks_for_an_upgrade_and_is_not_replaced(model, train, da
     assert "left as it is" in train(data, code=2)
 
 
+def test_a_newer_engine_asks_for_an_upgrade(train, data, monkeypatch):
+    monkeypatch.setattr("embedpipe.pipeline.stages.export.ENGINE_VERSION", 99)
+    train(data)
+    assert "Upgrade embedpipe" in embedpipe("score", "model", data, "--out", "out.csv", code=2)
+
+
 @pytest.mark.parametrize("name", ["thesis.docx", "model.json"])
 def test_a_folder_that_is_not_a_model_is_refused_before_any_work(train, data, name):
     Path("model").mkdir()

@@ -81,7 +81,7 @@ def limited(device: torch.device, room: int) -> Iterator[None]:
         return
     gc.collect()
     torch.cuda.empty_cache()
-    index = device.index or 0
+    index = torch.cuda.current_device()
     total = torch.cuda.get_device_properties(index).total_memory
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved(index) + room) / total, index)
     try:

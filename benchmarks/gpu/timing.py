@@ -39,7 +39,8 @@ def profiled(work: Callable[[], object], device: torch.device) -> dict:
         event.key: event.self_device_time_total if is_gpu else event.self_cpu_time_total
         for event in profiler.key_averages()
     }
-    total, leading = sum(times.values()), sorted(times, key=times.get, reverse=True)[:KERNELS_SHOWN]
+    total = sum(times.values())  # 0 where the machine keeps its card's timings from profilers
+    leading = sorted(filter(times.get, times), key=times.get, reverse=True)[:KERNELS_SHOWN]
     return {
         "busy seconds": total / 1e6,
         "kernels": [{"name": name[:160], "share": round(times[name] / total, 3)} for name in leading],

@@ -42,18 +42,26 @@ class CpuDispatcher:
 class GpuDispatcher:
     """The next batch is packed and queued while the card still works on the last."""
 
+    # One thread queues at a time, so that the card holds one batch's states, and as torch's choice of
+    # attention kernels is a setting of the whole process.
+    _lock = Lock()
+
     def __init__(self, budget: int) -> None:
         self.budget = budget
-        self._lock = Lock()  # so that the card holds one batch's states at a time
 
     def __call__(self, forward: Forward, tokens: Tokens) -> Finished:
-        with self._lock:
-            queued = self._queue(forward, tokens)
-        # A chunk's vectors are small, and fetching them sooner would make this thread wait for the card.
-        for texts, vectors in queued:
-            yield texts, vectors.cpu()
+        if not len(tokens):
+            return
+        with self._lock, needing_memory("encode even one text"):
+            texts, parts = zip(*self._queue(forward, tokens), strict=True)
+            device = parts[0].device
+            vectors = torch.cat(parts).to("cpu", non_blocking=device.type == "cuda")
+            # Waiting for the whole stream would also wait for the chunks that other threads queue next.
+            copied = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+        if copied:
+            copied.synchronize()
+        yield np.concatenate(texts), vectors
 
-    @needing_memory("encode even one text")
     def _queue(self, forward: Forward, tokens: Tokens) -> list[tuple[NDArray[np.int64], Tensor]]:
         waiting, queued = deque(by_length(tokens.lengths, self.budget)), []
         while waiting:

@@ -14,20 +14,40 @@ from embedpipe.privacy import artifact_folder
 from embedpipe.reporting import Reporter
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model"]
-_TOKENIZER_FILES = ["tokenizer*.json", "vocab.*", "*.model"]
+_VOCABULARY_FILES = ["tokenizer.json", "vocab.*", "*.model"]
+_READ_CHARACTERS = "ByT5Tokenizer", "CanineTokenizer"
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
+_tried: set[Path] = set()
 
 
 def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
     """The folder of `model`. A Hub name is downloaded and pinned to its commit on first use."""
-    if folder := locate_offline(model, revision, pins):
+    if _is_folder(model):
+        return Path(model)
+    pin_file = _pin_file(pins, model, revision)
+    pin = _read_pin(pin_file)
+    # A pin that was made offline is checked again, once in each process.
+    if (folder := locate_offline(model, revision, pins)) and (
+        pin.get("is_whole", True) or pin_file in _tried
+    ):
         return folder
-    pin = _pin_file(pins, model, revision)
     reporter.note(f"Fetching {model}")
     with nullcontext() if reporter.draws_bars else _no_bars():
-        folder = _download(model, _read_pin(pin).get("commit", revision))
-    artifact_folder(pins.parent, pins.name)
-    write_json(pin, {"commit": folder.name, "folder": str(folder), "files": files_under(folder)})
+        folder = _download(model, pin.get("commit", revision))
+    _tried.add(pin_file)
+    if not (is_whole := _is_known_whole(folder)):
+        if _repository(folder).startswith("sentence-transformers/"):
+            raise _not_whole(model, folder, "modules.json")
+        reporter.note(f"The Hub does not answer, so the files of {model} that are here are taken for all")
+    pinned = {
+        "commit": folder.name,
+        "folder": str(folder),
+        "files": files_under(folder),
+        "is_whole": is_whole,
+    }
+    if pinned != pin:
+        artifact_folder(pins.parent, pins.name)
+        write_json(pin_file, pinned)
     return folder
 
 
@@ -79,8 +99,35 @@ def _lacks(folder: Path) -> str:
     checkpoint = Checkpoint(folder)
     if checkpoint.folders_without_weights:
         return "weights"
-    has_tokenizer = any(any(checkpoint.transformer.glob(pattern)) for pattern in _TOKENIZER_FILES)
-    return "" if has_tokenizer else "tokenizer"
+    if any(module.kind in ("Pooling", "Dense") and not module.config for module in checkpoint.modules):
+        return "config for one of its modules"
+    has_vocabulary = any(any(checkpoint.transformer.glob(pattern)) for pattern in _VOCABULARY_FILES)
+    needs_none = checkpoint.tokenizer_config.get("tokenizer_class") in _READ_CHARACTERS
+    return "" if has_vocabulary or needs_none else "tokenizer"
+
+
+def _is_known_whole(folder: Path) -> bool:
+    """transformers fetches no modules.json, without which a sentence-transformers model pools wrongly."""
+    from huggingface_hub import file_exists
+
+    if (folder / "modules.json").exists():
+        return True
+    try:
+        return not file_exists(_repository(folder), "modules.json", revision=folder.name)
+    except Exception:  # each way to be offline has an error of its own
+        return False
+
+
+def _repository(snapshot: Path) -> str:
+    """The cache names it like models--OWNER--NAME/snapshots/COMMIT."""
+    return "/".join(snapshot.parent.parent.name.split("--")[1:])
+
+
+def _not_whole(model: str, folder: Path, lacking: str) -> InputError:
+    return InputError(
+        f"The model {model!r} could not be fetched whole: the copy in {folder} has no {lacking}. "
+        "Check the network and HF_HUB_OFFLINE, and that it is a model for transformers."
+    )
 
 
 @contextmanager
@@ -102,10 +149,7 @@ def _download(model: str, revision: str) -> Path:
         places = [each.relative_to(folder) for each in Checkpoint(folder).folders_without_weights]
         _fetch(model, folder.name, [(place / "pytorch_model*.bin").as_posix() for place in places])
     if lacking := _lacks(folder):
-        raise InputError(
-            f"The model {model!r} could not be fetched whole: the copy in {folder} has no {lacking}. "
-            "Check the network and HF_HUB_OFFLINE, and that it is a model for transformers."
-        )
+        raise _not_whole(model, folder, lacking)
     return folder
 
 

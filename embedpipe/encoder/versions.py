@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from embedpipe.encoder.checkpoint import STARTS_AFTER_PADDING, Checkpoint
+from embedpipe.errors import InputError
 
 ENGINE_VERSION = 2  # raise it when a change moves vectors by more than rounding
 
@@ -38,6 +39,8 @@ class _EngineOneCheckpoint(Checkpoint):
 
 
 def stored_checkpoint(folder: Path, engine: int) -> Checkpoint:
+    if engine > ENGINE_VERSION:
+        raise InputError(f"The encoder in {folder} was stored by a later embedpipe. Upgrade embedpipe.")
     return _EngineOneCheckpoint(folder) if engine == 1 else Checkpoint(folder)
 
 

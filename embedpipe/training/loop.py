@@ -156,8 +156,10 @@ class Trainer:
     def _seed(self, seed: int) -> None:
         """`torch.manual_seed` seeds every kind of device, which takes as long as a step of an MLP."""
         torch.default_generator.manual_seed(seed)
-        if self._device.type != "cpu":
-            torch.get_device_module(self._device).manual_seed(seed)
+        if self._device.type == "cuda":
+            torch.cuda.manual_seed_all(seed)
+        elif self._device.type != "cpu":
+            torch.manual_seed(seed)
 
     def _within_memory(self, work: Callable[[], T]) -> T:
         """Start `work` again, in passes of half the size, each time that it runs out of memory."""
