@@ -205,7 +205,7 @@ def hub(encoder, monkeypatch):
         return str(snapshot)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    monkeypatch.setattr(huggingface_hub, "file_exists", Mock(side_effect=ConnectionError))
+    monkeypatch.setattr(huggingface_hub, "model_info", Mock(side_effect=ConnectionError))
     return repository
 
 

@@ -108,14 +108,15 @@ def _lacks(folder: Path) -> str:
 
 def _is_known_whole(folder: Path) -> bool:
     """transformers fetches no modules.json, without which a sentence-transformers model pools wrongly."""
-    from huggingface_hub import file_exists
+    from huggingface_hub import model_info
 
     if (folder / "modules.json").exists():
         return True
     try:
-        return not file_exists(_repository(folder), "modules.json", revision=folder.name)
+        files = model_info(_repository(folder), revision=folder.name, timeout=10).siblings or []
     except Exception:  # each way to be offline has an error of its own
         return False
+    return all(file.rfilename != "modules.json" for file in files)
 
 
 def _repository(snapshot: Path) -> str:
