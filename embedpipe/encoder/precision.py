@@ -19,7 +19,9 @@ _LEAST_MEAN, _LEAST_FIRST_PERCENTILE = 0.995, 0.98  # of the cosines to fp32
 
 def candidates(checkpoint: Checkpoint, device: torch.device) -> list[str]:
     """The precisions that are faster than fp32 here, fastest first."""
-    order = ["int8", fastest_float(device), *["fp16"] * (device.type == "cuda")]
+    order = ["int8", fastest_float(device)]
+    if device.type == "cuda":
+        order.append("fp16")
     if has_matrix_unit(device):
         order.reverse()
     return [name for name in dict.fromkeys(order) if name != "fp32" and _suits(name, checkpoint, device)]

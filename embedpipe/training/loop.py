@@ -174,9 +174,11 @@ class Trainer:
 
     def _finite(self, loss: float) -> float:
         if not np.isfinite(loss):
+            fix = "Lower learning_rate"
+            if self._optimization.precision != "fp32":
+                fix += ", or train in fp32"
             raise InputError(
-                f"Training diverged at step {self.state.step + 1}: the loss is not finite. "
-                f"Lower learning_rate{', or train in fp32' * (self._optimization.precision != 'fp32')}."
+                f"Training diverged at step {self.state.step + 1}: the loss is not finite. {fix}."
             )
         return loss
 
