@@ -67,15 +67,15 @@ def test_a_card_without_flash_attention_gives_the_same_vectors(family, tmp_path,
 
 @pytest.mark.parametrize("error", [0, 0.5])
 def test_flash_attention_is_used_only_if_it_agrees_with_the_plain_kind(monkeypatch, error):
-    def flash(query, key, value, starts, key_starts, longest, *_, **__):
+    def flash(query, key, value, starts, key_starts, longest, longest_key):
         assert starts.dtype == torch.int32
         assert longest == starts.diff().max()
         texts = zip(*(part.split(starts.diff().tolist()) for part in (query, key, value)), strict=True)
         attend = torch.nn.functional.scaled_dot_product_attention
         mixed = [attend(*(x.transpose(0, 1) for x in text)).transpose(0, 1) for text in texts]
-        return [torch.cat(mixed) + error]
+        return torch.cat(mixed) + error
 
-    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", flash)
+    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", flash)
     assert gpu.flash_agrees(torch.float32, CPU, 32, 2) is (not error)
 
 

@@ -24,7 +24,7 @@ LEAST_ACCURACY = 0.98  # without the rule about "not", it would be a half
 def check(device: torch.device, work: Path, figures: dict) -> None:
     folders = {
         family: samples.make_encoder(work / family, samples.SMALL, family, initializer_range=0.1)
-        for family in ("bert", "mpnet")  # flash attention, and padded attention
+        for family in ("bert", "mpnet")  # attention without a bias, and with one
     }
     rows, tuning_rows = samples.labelled_rows(2000, seed=0), samples.labelled_rows(500, seed=1)
     for precision in samples.precisions(device):

@@ -1,6 +1,7 @@
 """The kernels of a CUDA card. A launch costs more than a short text does, so each takes a whole batch."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,23 +15,17 @@ from embedpipe.encoder.tokens import Tokens
 
 class GpuKernels(Kernels):
     def attention(self, qkv: Tensor, batch: Batch, heads: int, bias: Tensor | None) -> Tensor:
-        if can_flash(qkv, heads, bias):
+        if bias is None and flash_agrees(qkv.dtype, qkv.device, qkv.shape[1] // 3, heads):
             return flash_attention(qkv, batch, heads)
         return padded_attention(qkv, batch, heads, bias)
 
 
-def can_flash(qkv: Tensor, heads: int, bias: Tensor | None) -> bool:
-    """It takes no bias, and needs half precision and a card from 2020 or later."""
-    return bias is None and flash_agrees(qkv.dtype, qkv.device, qkv.shape[1] // 3, heads)
+def flash_attention(qkv: Tensor, batch: Batch, heads: int) -> Tensor:
+    """It needs half precision and a card from 2020 or later, and takes no bias and no dropout."""
+    from torch.nn.attention.varlen import varlen_attn
 
-
-def flash_attention(qkv: Tensor, batch: Batch, heads: int, dropout: float = 0.0) -> Tensor:
-    """The operator under torch's `varlen_attn`, which itself offers no dropout."""
     query, key, value = qkv.unflatten(1, (3, heads, -1)).unbind(1)
-    starts, longest = batch.starts, batch.longest
-    mixed, *_ = torch.ops.aten._flash_attention_forward(
-        query, key, value, starts, starts, longest, longest, dropout, is_causal=False, return_debug_mask=False
-    )
+    mixed: Any = varlen_attn(query, key, value, batch.starts, batch.starts, batch.longest, batch.longest)
     return mixed.flatten(1)
 
 
@@ -46,7 +41,7 @@ def flash_agrees(dtype: torch.dtype, device: torch.device, width: int, heads: in
         return torch.allclose(
             flash_attention(qkv, batch, heads), padded_attention(qkv, batch, heads), atol=0.03
         )
-    except (RuntimeError, AttributeError) as error:
+    except RuntimeError as error:
         if is_out_of_memory(error):
             raise
         return False

@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
-from embedpipe.encoder.gpu import can_flash, flash_attention
 from embedpipe.encoder.kernels import Kernels, padded_attention
 from embedpipe.encoder.weights import Affine, Weights
 from embedpipe.training.dropout import Dropout
@@ -30,8 +29,6 @@ class TrainingKernels(Kernels):
         )
 
     def attention(self, qkv: Tensor, batch: Batch, heads: int, bias: Tensor | None) -> Tensor:
-        if qkv.is_cuda and can_flash(qkv, heads, bias):
-            return flash_attention(qkv, batch, heads, self._attention_dropout)
         return padded_attention(qkv.float() if qkv.is_cpu else qkv, batch, heads, bias, self._attend)
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:
