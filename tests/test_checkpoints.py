@@ -22,6 +22,7 @@ from transformers import AutoModel, BertTokenizer, ByT5Tokenizer
 
 from embedpipe.encoder import pretrained
 from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.hub import _hub_answers
 
 MIXED = [*TEXTS, "Old PIE", "herd " * 3000 + "old pie", "herd " * 50 + " " * 9000 + "pie"]
 
@@ -232,7 +233,8 @@ def test_a_copy_that_transformers_left_is_completed_once_the_hub_answers(hub, mo
     encode_file("maker/tiny")
     assert embeddings("out.parquet").shape[1] == 32
     shutil.move("modules.json", hub)
-    monkeypatch.setattr("embedpipe.encoder.hub._tried", set())  # as in a later process
+    monkeypatch.setattr(huggingface_hub, "model_info", Mock())
+    _hub_answers.cache_clear()  # as in a later process
     encode_file("maker/tiny")
     assert embeddings("out.parquet").shape[1] == 8
 

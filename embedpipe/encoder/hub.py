@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,6 @@ _SMALL_FILES = ["*.json", "*.txt", "*.model"]
 _VOCABULARY_FILES = ["tokenizer.json", "vocab.*", "*.model"]
 _READ_CHARACTERS = "ByT5Tokenizer", "CanineTokenizer"
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
-_tried: set[Path] = set()
 
 
 def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
@@ -26,28 +26,21 @@ def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
         return Path(model)
     pin_file = _pin_file(pins, model, revision)
     pin = _read_pin(pin_file)
-    # A pin that was made offline is checked again, once in each process.
-    if (folder := locate_offline(model, revision, pins)) and (
-        pin.get("is_whole", True) or pin_file in _tried
-    ):
+    folder = locate_offline(model, revision, pins)
+    if folder and (pin.get("is_whole", True) or not _hub_answers(folder)):
         return folder
     reporter.note(f"Fetching {model}")
     with nullcontext() if reporter.draws_bars else _no_bars():
         folder = _download(model, pin.get("commit", revision))
-    _tried.add(pin_file)
-    if not (is_whole := _is_known_whole(folder)):
+    # transformers fetches no modules.json, without which a sentence-transformers model pools wrongly.
+    is_whole = (folder / "modules.json").exists() or _hub_answers(folder)
+    if not is_whole:
         if _repository(folder).startswith("sentence-transformers/"):
             raise _not_whole(model, folder, "modules.json")
         reporter.note(f"The Hub does not answer, so the files of {model} that are here are taken for all")
-    pinned = {
-        "commit": folder.name,
-        "folder": str(folder),
-        "files": files_under(folder),
-        "is_whole": is_whole,
-    }
-    if pinned != pin:
-        artifact_folder(pins.parent, pins.name)
-        write_json(pin_file, pinned)
+    artifact_folder(pins.parent, pins.name)
+    files = files_under(folder)
+    write_json(pin_file, {"commit": folder.name, "folder": str(folder), "files": files, "is_whole": is_whole})
     return folder
 
 
@@ -106,17 +99,16 @@ def _lacks(folder: Path) -> str:
     return "" if has_vocabulary or needs_none else "tokenizer"
 
 
-def _is_known_whole(folder: Path) -> bool:
-    """transformers fetches no modules.json, without which a sentence-transformers model pools wrongly."""
+@cache
+def _hub_answers(snapshot: Path) -> bool:
+    """Asked once in a process, as a firewall may let each try time out."""
     from huggingface_hub import model_info
 
-    if (folder / "modules.json").exists():
-        return True
     try:
-        files = model_info(_repository(folder), revision=folder.name, timeout=10).siblings or []
+        model_info(_repository(snapshot), revision=snapshot.name, timeout=10)
     except Exception:  # each way to be offline has an error of its own
         return False
-    return all(file.rfilename != "modules.json" for file in files)
+    return True
 
 
 def _repository(snapshot: Path) -> str:
