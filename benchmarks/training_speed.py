@@ -72,6 +72,12 @@ def theirs(
     return ends
 
 
+def speed(step_ends: list[float]) -> float:
+    """Steps a second, after the first few."""
+    timed = step_ends[UNTIMED_STEPS - 1 :]
+    return (len(timed) - 1) / (timed[-1] - timed[0])
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--encoder", default=MINILM)
@@ -92,9 +98,7 @@ def main() -> None:
             options.device,
         )
         passes = [[contestant(*job) for contestant in (theirs, ours)] for _ in range(2)]
-        peer, own = np.max(
-            [[options.steps / (e[-1] - e[UNTIMED_STEPS - 1]) for e in both] for both in passes], 0
-        )
+        peer, own = np.max([[speed(ends) for ends in both] for both in passes], 0)
         rows.append([str(batch_size), f"{peer:.2f}", f"{own:.2f}", f"{own / peer:.2f}"])
     print_machine()
     print_table([f"{options.encoder}, {precision}: batch size", "Trainer", "embedpipe", "Ratio"], rows)

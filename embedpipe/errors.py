@@ -28,6 +28,11 @@ def require_extra(feature: str, package: str, extra: str) -> None:
         )
 
 
+def first_line(error: Exception) -> str:
+    """A library's error, short enough to quote in a message."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the choices."""
     names = list(known)

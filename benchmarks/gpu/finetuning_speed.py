@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from training_speed import UNTIMED_STEPS, ours, theirs
+from training_speed import UNTIMED_STEPS, ours, speed, theirs
 
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import DTYPES, fastest_float
@@ -67,8 +67,3 @@ def profile(folder: Path, rows: list, precision: str, device: torch.device) -> d
 
     take_steps()  # the first ones allocate
     return {"seconds": timing.seconds(take_steps, device)} | timing.profiled(take_steps, device)
-
-
-def speed(step_ends: list[float]) -> float:
-    timed = step_ends[UNTIMED_STEPS - 1 :]
-    return (len(timed) - 1) / (timed[-1] - timed[0])

@@ -1,6 +1,7 @@
 """What an encoder's folder says about itself, read without loading any weight."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -154,7 +155,7 @@ class Checkpoint:
                 "config.json), which neither embedpipe nor transformers 5 computes. Choose another encoder."
             )
 
-    @property
+    @cached_property
     def sentence_config(self) -> dict[str, Any]:
         return next(filter(None, map(self._settings, _SENTENCE_CONFIGS)), {})
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from embedpipe.encoder.memory import is_out_of_memory, needing_memory
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, first_line
 from embedpipe.reporting import Code
 from embedpipe.runtime import Runtime
 
@@ -52,7 +52,7 @@ def _fault(device: str) -> str:
     except (RuntimeError, AssertionError, ImportError) as error:
         if is_out_of_memory(error):
             raise
-        return str(error).partition("\n")[0].partition(". ")[0]
+        return first_line(error).partition(". ")[0]
     return ""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, first_line
 from embedpipe.files import files_under, read_json, write_json
 from embedpipe.privacy import artifact_folder
 from embedpipe.reporting import Reporter
@@ -162,9 +162,8 @@ def _fetch(model: str, revision: str, wanted: list[str]) -> Path:
         except Exception as error:  # the HTTP client has errors of its own, as for a proxy's refusal
             if getattr(error, "errno", None):  # the disk, not the Hub
                 raise
-            first_line = str(error).partition("\n")[0]
             # The Hub's own errors only repeat the advice below.
-            cause = "" if isinstance(error, OSError) else f" ({type(error).__name__}: {first_line})"
+            cause = "" if isinstance(error, OSError) else f" ({type(error).__name__}: {first_line(error)})"
     raise InputError(
         f"The model {model!r} is not a folder, and could not be fetched from the Hugging Face Hub{cause}. "
         "Check the name, the network, any proxy and, for a private model, HF_TOKEN."

@@ -33,12 +33,11 @@ class Pooling:
         return self.pooler(vectors).float() if self.modes == ["pooler"] else vectors
 
     def _pool(self, mode: str, states: Tensor, batch: Batch) -> Tensor:
-        skipped = (batch.lengths - 1).clamp(max=self.skipped)
-        first, counts = batch.starts[:-1] + skipped, (batch.lengths - skipped)[:, None]
-        if mode in ("cls", "pooler"):
-            return states.index_select(0, first)
         if mode == "lasttoken":
             return states.index_select(0, batch.starts[1:] - 1)
+        skipped = (batch.lengths - 1).clamp(max=self.skipped)
+        if mode in ("cls", "pooler"):
+            return states.index_select(0, batch.starts[:-1] + skipped)
         is_skipped = batch.places < skipped[batch.texts]
         if mode == "max":
             return _reduce(states.masked_fill(is_skipped[:, None], -torch.inf), batch, "max")
@@ -46,8 +45,11 @@ class Pooling:
         if mode == "weightedmean":
             weights = weights * (batch.places + 1)
             return _reduce(states, batch, "sum", weights) / _reduce(weights[:, None], batch, "sum")
-        divisors = {"mean": counts, "mean_sqrt_len_tokens": counts.sqrt()}[mode]
-        return _reduce(states, batch, "sum", weights) / divisors
+        sums, counts = _reduce(states, batch, "sum", weights), (batch.lengths - skipped)[:, None]
+        if mode == "mean":
+            return sums / counts
+        assert mode == "mean_sqrt_len_tokens", mode
+        return sums / counts.sqrt()
 
 
 def _reduce(values: Tensor, batch: Batch, mode: str, weights: Tensor | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from transformers.utils import logging
 
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.weights import not_plain_tensors
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, first_line
 
 
 @contextmanager
@@ -37,20 +37,16 @@ def _loading(folder: Path) -> Iterator[None]:
             yield
     except UnpicklingError:
         raise not_plain_tensors(folder) from None
-    except ImportError as error:
-        raise InputError(
-            f"The model in {folder} needs a package that is not installed ({_cause(error)}). "
-            "Install it, or choose another model."
-        ) from error
     except Exception as error:  # each architecture and tokenizer has errors of its own
-        cause = _cause(error)
+        cause = first_line(error).rstrip(". ")
+        if isinstance(error, ImportError):
+            raise InputError(
+                f"The model in {folder} needs a package that is not installed ({cause}). "
+                "Install it, or choose another model."
+            ) from error
         raise InputError(
             f"The model in {folder} does not load ({cause}). Download or save it again."
         ) from error
-
-
-def _cause(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(". ")
 
 
 def load_whole(kind: Any, checkpoint: Checkpoint) -> Any:

@@ -3,6 +3,7 @@
 A model's heads were fitted on the vectors of one version, so a stored model keeps that version.
 """
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class _EngineOneCheckpoint(Checkpoint):
     def truncation_side(self) -> str:
         return "right"
 
-    @property
+    @cached_property
     def sentence_config(self) -> dict[str, Any]:
         return self._settings("sentence_bert_config.json")
 

@@ -92,6 +92,12 @@ def read_tensors(checkpoint: Checkpoint, folder: Path) -> dict[str, Tensor]:
     return {name: tensor.float() for name, tensor in tensors.items()}
 
 
+def read_transformer(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """The transformer's tensors, under their plain names."""
+    stored = read_tensors(checkpoint, checkpoint.transformer)
+    return {plain_name(name): tensor for name, tensor in stored.items()}
+
+
 def not_plain_tensors(place: Path) -> InputError:
     return InputError(
         f"{place} is damaged, or holds a pickle of more than tensors, which could run code. "
@@ -109,8 +115,7 @@ def check_finite(tensors: Mapping[str, Tensor], folder: Path) -> None:
 
 
 def read_weights(checkpoint: Checkpoint, device: torch.device) -> Weights:
-    stored = read_tensors(checkpoint, checkpoint.transformer)
-    tensors = {plain_name(name): tensor for name, tensor in stored.items()}
+    tensors = read_transformer(checkpoint)
     check_finite(tensors, checkpoint.folder)
     return arrange(tensors, checkpoint, device)
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, first_line
 from embedpipe.tables.table import BYTES_PER_CHUNK, ROWS_PER_CHUNK, Table, name_key
 
 _ROWS_PER_READ = 250  # the size of a compressed row is not known until it is read
@@ -28,7 +28,7 @@ def open_parquet(path: Path, name: str, wanted: Sequence[str]) -> Table:
             ) as file:
                 yield file
         except (pa.ArrowException, OSError) as error:
-            cause = str(error).splitlines()[0]
+            cause = first_line(error)
             raise InputError(f"{name} is a damaged or cut Parquet file ({cause}). Get it again.") from None
 
     def chunks() -> Iterator[pa.Table]:

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModel
 
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.pretrained import hushed
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, first_line
 
 _PARTS_BY_NAME = {
     "attention": re.compile("attention|attn", re.IGNORECASE),
@@ -40,7 +40,7 @@ class Size:
             parts, words = Counter[str](), model.get_input_embeddings().weight
             shape = config.hidden_size, config.num_attention_heads, len(words)
         except Exception as error:  # each architecture has errors of its own
-            cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+            cause = first_line(error)
             raise InputError(
                 f"{folder / 'config.json'} is not that of a text model that transformers knows ({cause})."
             ) from error

@@ -14,7 +14,7 @@ from torch.nn import functional
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.hardware import to_device
 from embedpipe.encoder.tokens import Tokens
-from embedpipe.encoder.weights import plain_name, read_tensors
+from embedpipe.encoder.weights import read_transformer
 from embedpipe.errors import InputError
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.tasks import Examples, Task
@@ -47,8 +47,7 @@ class MaskedTokens(Task):
         self._load_pretrained(backbone)
 
     def _load_pretrained(self, backbone: Backbone) -> None:
-        stored = read_tensors(backbone.checkpoint, backbone.checkpoint.transformer)
-        tensors = {plain_name(name): tensor for name, tensor in stored.items()}
+        tensors = read_transformer(backbone.checkpoint)
         for dense, norm, bias in _PRETRAINED_HEADS:
             if bias in tensors:
                 new_words, usual = len(self.bias) - len(tensors[bias]), float(tensors[bias].median())

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from embedpipe.config.heads import Boosting, Forest, Linear
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, first_line
 from embedpipe.features.blocks import SPARSE, assemble, assemble_sparse, emphasis, is_ordered, predictions_of
 from embedpipe.files import read_json, write_json
 from embedpipe.heads.problem import Fitted, Problem
@@ -82,7 +82,7 @@ def _fit(head: str, settings: Any, problem: Problem) -> Fitted:
             from embedpipe.heads.boosting import fit_boosting
         except OSError as error:
             raise InputError(
-                f"LightGBM does not load ({str(error).splitlines()[0]}). It needs the system's OpenMP: "
+                f"LightGBM does not load ({first_line(error)}). It needs the system's OpenMP: "
                 "`apt-get install libgomp1`, `dnf install libgomp` or `brew install libomp`."
             ) from error
 
