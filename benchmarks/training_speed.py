@@ -15,10 +15,10 @@ from embedpipe.encoder.hardware import fastest_float
 from embedpipe.reporting import Reporter
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.loop import Optimization, Trainer
+from embedpipe.training.objective import Examples
 from embedpipe.training.readers import TextReader
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.supervised import Classification, HeadShape
-from embedpipe.training.tasks import Examples
 
 CLASSES, UNTIMED_STEPS = 5, 3
 Rows = list[tuple[str, int]]

@@ -170,16 +170,16 @@ def drift(folder: Path, other: pd.DataFrame) -> list[list[str]]:
     """In this process, as there are hundreds of files."""
     from embedpipe.model.manifest import SavedTask
     from embedpipe.runtime import Runtime
-    from embedpipe.scoring.columns import Asked
+    from embedpipe.scoring.columns import ScoreOptions
+    from embedpipe.scoring.output_file import OutputFile
     from embedpipe.scoring.score import score_file
-    from embedpipe.scoring.target import Target
     from embedpipe.tables.table import ReadOptions
 
     def fires(rows: pd.DataFrame) -> bool:
         rows.to_csv(file := folder / "sample.csv", index=False)
-        runtime, target = Runtime(folder / "artifacts"), Target(folder / "scored.csv")
+        runtime, target = Runtime(folder / "artifacts"), OutputFile(folder / "scored.csv")
         score_file(
-            SavedTask.open(folder / "model", None), file, ReadOptions(), None, target, Asked(), runtime
+            SavedTask.open(folder / "model", None), file, ReadOptions(), None, target, ScoreOptions(), runtime
         )
         return "drift" in [notice.code for notice in runtime.reporter.warnings]
 

@@ -32,7 +32,7 @@ from embedpipe.runtime import Runtime, cache_root
 from embedpipe.threads import overlapped
 
 if TYPE_CHECKING:
-    from embedpipe.config.settings import Encoder as EncoderSettings
+    from embedpipe.config.settings import EncoderSettings
 
 AUTO_WINDOWS = 8
 _TEXTS_PER_PART = 4_000  # the most work that a kill can lose

@@ -17,7 +17,7 @@ from embedpipe.encoder.int8.kernels import Int8Kernels
 from embedpipe.encoder.int8.tile import IS_SUPPORTED
 from embedpipe.encoder.kernels import Kernels
 from embedpipe.encoder.tokens import Tokens
-from embedpipe.encoder.weights import Affine
+from embedpipe.encoder.weights import LinearWeights
 
 pytestmark = pytest.mark.skipif(not IS_SUPPORTED, reason="needs an x86 CPU with AVX2")
 AVX2 = "+avx,+avx2,+fma"
@@ -34,7 +34,7 @@ def test_each_architecture_stays_near_fp32_on_texts_and_pairs(family, width, tmp
 @given(st.integers(1, 30), st.integers(8, 150), st.integers(1, 150), st.booleans())
 def test_a_linear_layer_of_any_shape_is_near_the_exact_one(tokens, inputs, outputs, gelu):
     torch.manual_seed(0)
-    affine = Affine(torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs))
+    affine = LinearWeights(torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs))
     linear, values = Int8Kernels().linear(affine, gelu), torch.randn(tokens, inputs)
     linear(torch.randn(100, inputs))
     expected = Kernels(torch.float32).linear(affine, gelu)(values)
@@ -44,7 +44,7 @@ def test_a_linear_layer_of_any_shape_is_near_the_exact_one(tokens, inputs, outpu
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_largest_inputs_under_the_largest_weights_do_not_overflow(sign):
     torch.manual_seed(0)
-    affine = Affine(sign * (1 + torch.rand(256, 64) / 5), torch.zeros(256))
+    affine = LinearWeights(sign * (1 + torch.rand(256, 64) / 5), torch.zeros(256))
     linear, values = Int8Kernels().linear(affine), torch.ones(1, 64)
     linear(torch.cat([values, -values]))
     values[0, 0] = 0  # every other input then has the highest code
@@ -53,7 +53,7 @@ def test_the_largest_inputs_under_the_largest_weights_do_not_overflow(sign):
 
 def test_an_outlier_dimension_does_not_drown_the_others():
     torch.manual_seed(0)
-    affine, values = Affine(torch.randn(64, 64) / 8, torch.zeros(64)), torch.randn(200, 64)
+    affine, values = LinearWeights(torch.randn(64, 64) / 8, torch.zeros(64)), torch.randn(200, 64)
     values[:, 7] = 500 + 100 * values[:, 7]
     affine.weight[:, 7] /= 100
     error = Int8Kernels().linear(affine)(values) - functional.linear(values, affine.weight)

@@ -25,7 +25,7 @@ from embedpipe import errors
 from embedpipe.runtime import Runtime
 from embedpipe.scoring import cluster
 from embedpipe.scoring.files import InputFile
-from embedpipe.scoring.work import Source
+from embedpipe.scoring.work import InputColumns
 from embedpipe.tables.frames import frame_table
 
 ON_RAY = "--engine", "ray"
@@ -186,7 +186,7 @@ def test_every_row_keeps_its_place_though_each_crew_cuts_other_pieces(rows, crew
     from embedpipe.scoring.ray_engine import RayEngine
     from embedpipe.scoring.ray_worker import Done, Pieces, unpacked
 
-    source = Source(frame_table(pd.DataFrame({"text": range(rows)}), "rows", ["text"]), [[0]])
+    source = InputColumns(frame_table(pd.DataFrame({"text": range(rows)}), "rows", ["text"]), [[0]])
 
     class Unlucky(RayEngine):
         def _dataset(self, first):

@@ -12,11 +12,11 @@ from support import embedpipe, free_port, labelled_rows, write_csv
 from torch import distributed
 
 from embedpipe.training.loop import Optimization, Trainer
+from embedpipe.training.objective import Examples
+from embedpipe.training.process_group import ProcessGroup
 from embedpipe.training.readers import Cached, CacheReader
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.supervised import HeadShape, supervised
-from embedpipe.training.tasks import Examples
-from embedpipe.training.team import Team
 
 # An odd batch, a last batch of one row, dropout, heads that a step may not use, and a loss over pairs.
 PIPELINE = """
@@ -92,5 +92,5 @@ def test_a_process_with_no_rows_takes_an_fp16_step(monkeypatch):
     rows = Examples([Cached(features, np.arange(2))], np.arange(2.0), np.ones(2))
     task = supervised("task", (rows, rows), CacheReader(features, False), HeadShape(), classes=2)
     settings = Schedule(1, 1, 0), Optimization(0.1, 0, 1, "fp16"), torch.device("cpu")
-    Trainer(None, [task], *settings, Team(rank=1, size=2)).step([("task", np.array([0]))], 1.0)
+    Trainer(None, [task], *settings, ProcessGroup(rank=1, size=2)).step([("task", np.array([0]))], 1.0)
     assert (task.head[0].weight < 0).all()

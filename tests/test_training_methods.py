@@ -33,10 +33,10 @@ from embedpipe.training.backbone import Backbone
 from embedpipe.training.conversion import stored_head
 from embedpipe.training.dropout import Dropout
 from embedpipe.training.loop import Optimization, Trainer
+from embedpipe.training.objective import Examples
 from embedpipe.training.readers import Cached, CacheReader
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.supervised import Classification, HeadShape, Regression, ranking_loss
-from embedpipe.training.tasks import Examples
 from embedpipe.training.unlabelled import MaskedTokens, sentence_pairs
 
 QUICK = 'learning_rate = 0.003\nbatch_size = 8\nprecision = "fp32"\n'

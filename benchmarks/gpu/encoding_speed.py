@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from sentence_transformers import SentenceTransformer
 
-from embedpipe.config.settings import Encoder
+from embedpipe.config.settings import EncoderSettings
 from embedpipe.embedding import CachedEmbedder
 from embedpipe.encoder.hardware import DTYPES
 from embedpipe.runtime import Runtime
@@ -28,7 +28,9 @@ def check(device: torch.device, work: Path, figures: dict) -> None:
     for name, shape in shapes.items():
         folder = samples.make_encoder(work / name, shape)
         runtime = Runtime(work, str(device), use_cache=False)
-        embedder = CachedEmbedder.from_settings(Encoder(model=str(folder), precision=precision), runtime)
+        embedder = CachedEmbedder.from_settings(
+            EncoderSettings(model=str(folder), precision=precision), runtime
+        )
         peer = SentenceTransformer(str(folder), device=str(device), model_kwargs={"dtype": dtype})
         rate = timing.matmul_rate(DTYPES[embedder.spec.precision], device)
         for kind, count in counts.items():

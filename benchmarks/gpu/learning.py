@@ -11,10 +11,10 @@ from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.reporting import Reporter
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.loop import Optimization, Trainer
+from embedpipe.training.objective import Examples
 from embedpipe.training.readers import TextReader
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.supervised import Classification, HeadShape
-from embedpipe.training.tasks import Examples
 from gpu import samples
 
 LARGEST_GRADIENT_ERROR = {"fp32": 1e-4, "bf16": 4e-2, "fp16": 5e-3}

@@ -15,8 +15,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from embedpipe.api.context import PathLike, runtime_for
 from embedpipe.api.pickled_paths import with_paths, without_paths
-from embedpipe.api.surroundings import PathLike, runtime_for
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.files import files_under, pack, preserve, unpack
 from embedpipe.runtime import Runtime

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from embedpipe.api.base import TextEstimator, value_errors
-from embedpipe.api.surroundings import Log, PathLike
+from embedpipe.api.context import Log, PathLike
 from embedpipe.config.heads import Features
 from embedpipe.config.pipeline_file import frozen_encoder, plain
 from embedpipe.config.settings import DEFAULT_ENCODER

@@ -21,7 +21,7 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d
 
 from embedpipe.api.base import ArgumentError, TextEstimator, value_errors
-from embedpipe.api.surroundings import Log, PathLike, as_path, warnings_of
+from embedpipe.api.context import Log, PathLike, as_path, warnings_of
 from embedpipe.config.one_task import max_features_overrides, one_task
 from embedpipe.config.pipeline_file import Override, plain, validate
 from embedpipe.config.settings import DEFAULT_ENCODER

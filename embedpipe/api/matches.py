@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from embedpipe.api.surroundings import PathLike, as_names, as_path, runtime_for, warnings_of
+from embedpipe.api.context import PathLike, as_names, as_path, runtime_for, warnings_of
 from embedpipe.config.pipeline_file import frozen_encoder, plain
 from embedpipe.config.settings import DEFAULT_ENCODER
 from embedpipe.errors import InputError, listing
 from embedpipe.matching.catalogue import Catalogue
-from embedpipe.matching.matcher import Wanted, match_catalogues
+from embedpipe.matching.matcher import MatchOptions, match_catalogues
 from embedpipe.model.manifest import SavedTask
 from embedpipe.reporting import Reporter
 from embedpipe.tables.frames import as_frame, column_of, frame_table, has_columns
@@ -49,7 +49,7 @@ def match(
     frozen = frozen_encoder(
         plain({"model": encoder, "windows": "auto"}), list((settings or {}).items()), "settings"
     )
-    wanted = Wanted(frozen, top_k, saved, threshold, sample, seed)
+    wanted = MatchOptions(frozen, top_k, saved, threshold, sample, seed)
     sides = [(as_frame(frame), text, id) if other is None else _side(frame, text, id)]
     if other is not None:
         sides.append(

@@ -8,16 +8,16 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from embedpipe.api.surroundings import Log, PathLike, as_names, as_path, runtime_for, warnings_of
+from embedpipe.api.context import Log, PathLike, as_names, as_path, runtime_for, warnings_of
 from embedpipe.errors import InputError, counted
 from embedpipe.model.manifest import SavedTask, read_manifest
 from embedpipe.model.predictor import Predictor
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.columns import Asked
+from embedpipe.scoring.columns import ScoreOptions
+from embedpipe.scoring.output_file import free_names
 from embedpipe.scoring.scorer import Scorer, how_to_read
 from embedpipe.scoring.stream import computed
-from embedpipe.scoring.target import free_names
-from embedpipe.scoring.work import LocalEngine, Source
+from embedpipe.scoring.work import InputColumns, LocalEngine
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import for_stream
 from embedpipe.tables.frames import as_frame, frame_table, has_columns
@@ -72,7 +72,7 @@ class Model:
         """
         predictor, reporter = self._predictor(self._task if task is None else task), Log()
         asked, rows = (
-            Asked(top_k, coverage, target_accuracy, explain),
+            ScoreOptions(top_k, coverage, target_accuracy, explain),
             as_frame([frame] if isinstance(frame, str) else frame),
         )
         asked.check(predictor.task, predictor.saved.place)
@@ -118,9 +118,9 @@ def _named_as_in_training(rows: pd.DataFrame, saved: SavedTask) -> pd.DataFrame:
     return rows.set_axis(columns.names[:1], axis=1).reindex(columns=columns.names)
 
 
-def _source(rows: pd.DataFrame, saved: SavedTask, texts: TextColumns | None) -> Source:
+def _source(rows: pd.DataFrame, saved: SavedTask, texts: TextColumns | None) -> InputColumns:
     texts, options = how_to_read(saved.task, texts, ReadOptions(), saved.place)
     if options.no_header and not set(texts.names) <= set(rows.columns):
         rows = rows.set_axis(positions(rows.shape[1]), axis=1)
     table = frame_table(rows, "The frame", [*texts.names, *saved.extra_columns])
-    return Source(table, texts.locate(table), list(map(table.find, saved.extra_columns)))
+    return InputColumns(table, texts.locate(table), list(map(table.find, saved.extra_columns)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from embedpipe.api.surroundings import PathLike, as_path, runtime_for, warnings_of
+from embedpipe.api.context import PathLike, as_path, runtime_for, warnings_of
 from embedpipe.config import pipeline_file
 from embedpipe.gates.replacing import Gates
 from embedpipe.model.install import check_destination

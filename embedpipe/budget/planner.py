@@ -10,7 +10,7 @@ from embedpipe.budget.fetching import fetch
 from embedpipe.budget.speed import training_speed
 from embedpipe.budget.trials import Contest, Plan
 from embedpipe.config.defaults import merged
-from embedpipe.config.settings import DEFAULT_ENCODER, Encoder, Pipeline
+from embedpipe.config.settings import DEFAULT_ENCODER, EncoderSettings, Pipeline
 from embedpipe.errors import counted
 from embedpipe.pipeline.sources import EncoderSource
 from embedpipe.reporting import Code
@@ -38,7 +38,7 @@ _LOADING_COST = 1000  # of the time to encode a row: loading, checking and savin
 @dataclass(frozen=True)
 class _Candidate:
     name: str
-    encoder: Encoder
+    encoder: EncoderSettings
     seconds_a_row: float  # to encode
 
     @property
@@ -50,7 +50,7 @@ class _Candidate:
         return self.encoder.model_dump(exclude_none=True)
 
     def changed(self, **changes: Any) -> "_Candidate":
-        return replace(self, encoder=Encoder.model_validate(merged(self.keys, changes)))
+        return replace(self, encoder=EncoderSettings.model_validate(merged(self.keys, changes)))
 
 
 @dataclass
@@ -126,7 +126,7 @@ class Planner:
         model = MULTILINGUAL if self._is_foreign else LARGER
         if not fetch(model, self.contest.runtime, min(self._seconds - needed + 5, self._seconds / 2)):
             return None
-        return _Candidate("large", Encoder(model=model, windows=main.encoder.windows), seconds_a_row)
+        return _Candidate("large", EncoderSettings(model=model, windows=main.encoder.windows), seconds_a_row)
 
     def _contrastive(self, candidates: list[_Candidate]) -> Iterator[Plan]:
         """So few tuning rows could not show its gain, so it is the favourite."""
@@ -156,7 +156,7 @@ class Planner:
         is_for_us = main.encoder.model == DEFAULT_ENCODER and not self._is_foreign
         if may_fit and is_for_us and fetch(RERANKER, self.contest.runtime, self._seconds / 4):
             yield _Candidate(
-                "reranker", Encoder(model=RERANKER, cross=True, pooling="cls"), main.seconds_a_row
+                "reranker", EncoderSettings(model=RERANKER, cross=True, pooling="cls"), main.seconds_a_row
             )
 
     def _finetuning(self, candidate: _Candidate) -> Iterator[Plan]:

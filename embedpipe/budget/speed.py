@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from embedpipe.config.settings import Encoder
+from embedpipe.config.settings import EncoderSettings
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import choose_device, fastest_float
 from embedpipe.encoder.memory import needing_memory
@@ -20,10 +20,10 @@ from embedpipe.runtime import Runtime
 from embedpipe.tables.extras import extra_features
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.loop import Optimization, Trainer
+from embedpipe.training.objective import Examples
 from embedpipe.training.readers import TextReader
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.supervised import HeadShape, supervised
-from embedpipe.training.tasks import Examples
 
 Sides = Sequence[Sequence[str]]
 _CHARACTERS_SCORED, _ROWS_TOKENISED, _STEPS_TIMED = 30_000, 1000, 5
@@ -41,7 +41,9 @@ def scoring_speed(model: Path, task: str, sides: Sides, runtime: Runtime) -> flo
 
 
 @needing_memory("train")
-def training_speed(folder: Path, encoder: Encoder, sides: Sides, runtime: Runtime, patience: float) -> float:
+def training_speed(
+    folder: Path, encoder: EncoderSettings, sides: Sides, runtime: Runtime, patience: float
+) -> float:
     """Rows a second, from a few real steps. It takes no more of them after `patience` seconds."""
     assert encoder.finetune
     device, checkpoint = choose_device(runtime), Checkpoint(folder)

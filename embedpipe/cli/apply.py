@@ -107,12 +107,12 @@ def score(
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.model.fetching import local_model
         from embedpipe.model.manifest import SavedTask
-        from embedpipe.scoring.columns import Asked
+        from embedpipe.scoring.columns import ScoreOptions
+        from embedpipe.scoring.output_file import OutputFile
         from embedpipe.scoring.score import score_file
-        from embedpipe.scoring.target import Target
 
-        options, asked = reading.options(), Asked(top_k, coverage, target_accuracy, explain)
-        target = Target(out, keep or (), escape_formulas, overwrite)
+        options, asked = reading.options(), ScoreOptions(top_k, coverage, target_accuracy, explain)
+        target = OutputFile(out, keep or (), escape_formulas, overwrite)
         with local_model(model, with_review=explain) as folder:
             saved = SavedTask.open(folder, task)
             done = score_file(
@@ -154,7 +154,7 @@ def encode(
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.config.pipeline_file import frozen_encoder
         from embedpipe.scoring.encode import encode_file
-        from embedpipe.scoring.target import Target
+        from embedpipe.scoring.output_file import OutputFile
         from embedpipe.tables.documents import TextColumns
 
         settings = frozen_encoder(
@@ -162,7 +162,7 @@ def encode(
         )
         columns, target = (
             TextColumns(text, is_pair=False),
-            Target(out, keep or (), escape_formulas, overwrite),
+            OutputFile(out, keep or (), escape_formulas, overwrite),
         )
         done = encode_file(file, reading.options(), columns, settings, target, runtime, engines.ray())
     _show("Encoded", done, out, terminal)

@@ -24,9 +24,9 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
         from embedpipe.model.install import install
         from embedpipe.model.manifest import SavedTask
         from embedpipe.pipeline.runner import Run
-        from embedpipe.scoring.columns import Asked
+        from embedpipe.scoring.columns import ScoreOptions
+        from embedpipe.scoring.output_file import OutputFile
         from embedpipe.scoring.score import score_file
-        from embedpipe.scoring.target import Target
         from embedpipe.tables.table import ReadOptions
 
         task = {"train": str(SAMPLES / "tickets.csv"), "text": "text", "label": "team"}
@@ -43,8 +43,8 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
             SAMPLES / "new-tickets.csv",
             ReadOptions(),
             None,
-            Target(scored),
-            Asked(),
+            OutputFile(scored),
+            ScoreOptions(),
             runtime,
         )
     data = run.summary(model) | {"scored": {"out": str(scored), **asdict(done)}}

@@ -88,12 +88,12 @@ def generate(
         )
     with machine.runtime(terminal) as runtime:
         from embedpipe.scoring.generate import Request, generate_file
-        from embedpipe.scoring.target import Target
+        from embedpipe.scoring.output_file import OutputFile
         from embedpipe.tables.documents import TextColumns
 
         request, texts = Request(model, strategy, max_tokens, samples, seed), list[str]()
         if text and out:
-            options, target = reading.options(), Target(out, (), escape_formulas, overwrite)
+            options, target = reading.options(), OutputFile(out, (), escape_formulas, overwrite)
             keep = texts.extend if terminal.as_json else lambda _: None
             done = generate_file(
                 request, s3.path_or_url(prompt), options, TextColumns(text, False), target, keep, runtime

@@ -70,9 +70,9 @@ def match(
     with machine.runtime(terminal, no_cache) as runtime, ExitStack() as fetched:
         from embedpipe.config.pipeline_file import frozen_encoder
         from embedpipe.matching.files import CatalogueFile, match_files
-        from embedpipe.matching.matcher import Wanted
+        from embedpipe.matching.matcher import MatchOptions
         from embedpipe.model.manifest import SavedTask
-        from embedpipe.scoring.target import Target
+        from embedpipe.scoring.output_file import OutputFile
 
         files = [CatalogueFile(file, reading.options(), text, id_column)]
         if file2:
@@ -82,8 +82,8 @@ def match(
             {"windows": "auto"} | ({"model": encoder} if encoder else {}), overrides or ()
         )
         wanted, target = (
-            Wanted(settings, top_k, saved, threshold, sample, seed),
-            Target(out, (), escape_formulas, overwrite),
+            MatchOptions(settings, top_k, saved, threshold, sample, seed),
+            OutputFile(out, (), escape_formulas, overwrite),
         )
         # A model reads each text many times, so even --no-cache has one, in its temporary folder.
         done = match_files(files, target, wanted, replace(runtime, use_cache=bool(model) or not no_cache))

@@ -58,7 +58,7 @@ def test(
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.gates.requirement import Requirement
         from embedpipe.gates.result import enforce
-        from embedpipe.scoring.examination import Candidate, Paper, examine
+        from embedpipe.scoring.holdout import Candidate, Paper, examine
 
         paper = Paper(
             on, reading.options(), texts.columns(), label or (), where_values(where), notation.conventions()

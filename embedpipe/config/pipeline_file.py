@@ -13,13 +13,13 @@ from pydantic import ValidationError
 from embedpipe.config import local_paths
 from embedpipe.config.defaults import with_default_ensemble
 from embedpipe.config.section import Section
-from embedpipe.config.settings import FORMAT, Encoder, Pipeline
+from embedpipe.config.settings import FORMAT, EncoderSettings, Pipeline
 from embedpipe.config.task import Augment
 from embedpipe.errors import InputError, suggest
 from embedpipe.review import Review, review_folder
 
 Settings = TypeVar("Settings", bound=Section)
-Named = TypeVar("Named", Encoder, Augment)
+Named = TypeVar("Named", EncoderSettings, Augment)
 Override = str | tuple[str, Any]  # KEY=VALUE as it is typed, or a key and its value
 
 
@@ -67,9 +67,11 @@ def validate(
     return pipeline.model_copy(update={"data_dir": data_dir, "encoders": encoders, "tasks": tasks})
 
 
-def frozen_encoder(keys: dict[str, Any], overrides: Sequence[Override], origin: str = "--set") -> Encoder:
+def frozen_encoder(
+    keys: dict[str, Any], overrides: Sequence[Override], origin: str = "--set"
+) -> EncoderSettings:
     """One encoder's settings, outside any pipeline."""
-    encoder = checked(Encoder, _overridden(overrides, dict(keys)), origin)
+    encoder = checked(EncoderSettings, _overridden(overrides, dict(keys)), origin)
     if encoder.finetune or encoder.adapt or encoder.cross:
         raise InputError(
             f"{origin}: finetune, adapt and cross are for pipelines. Train a model, and use its encoder."

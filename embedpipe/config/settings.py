@@ -23,7 +23,7 @@ DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _E5 = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?", re.IGNORECASE)
 
 
-class Encoder(Section):
+class EncoderSettings(Section):
     """It stays frozen unless it has a table `adapt` or `finetune`."""
 
     model: Annotated[str, Field(min_length=1)] = DEFAULT_ENCODER
@@ -63,7 +63,7 @@ class Pipeline(Section):
     data_dir: str = "."
     """where the tasks' files are, relative to this file"""
     tasks: Annotated[dict[Name, Task], Field(min_length=1)]
-    encoders: dict[Name, Encoder] = Field(default={"main": {}}, validate_default=True, min_length=1)  # type: ignore
+    encoders: dict[Name, EncoderSettings] = Field(default={"main": {}}, validate_default=True, min_length=1)  # type: ignore
     features: Features = Field(default_factory=Features)
     heads: Heads = Field(default_factory=Heads)
     stacking: Annotated[Stacking | None, Switchable] = None

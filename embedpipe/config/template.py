@@ -7,7 +7,7 @@ import tomli_w
 from embedpipe.config.heads import Features, Heads, Stacking
 from embedpipe.config.meanings import inner_section, meanings
 from embedpipe.config.section import Section
-from embedpipe.config.settings import Encoder, Pipeline
+from embedpipe.config.settings import EncoderSettings, Pipeline
 from embedpipe.config.task import Task
 
 _ALWAYS_SHOWN = {"kind", "metric", "extra", "valid", "corrections", "group", "time"}
@@ -30,7 +30,7 @@ def commented(pipeline: Pipeline) -> str:
         shown = {key: value for key, value in task.items() if key in changed[name] or key in _ALWAYS_SHOWN}
         parts.append(_table(f"tasks.{name}", Task, shown))
     for name, encoder in settings["encoders"].items():
-        parts.append(_table(f"encoders.{name}", Encoder, encoder))
+        parts.append(_table(f"encoders.{name}", EncoderSettings, encoder))
         parts.append("" if "finetune" in encoder else _FINETUNE.format(name=name))
     parts.append(_table("features", Features, settings["features"]))
     parts.append(

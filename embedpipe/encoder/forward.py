@@ -9,17 +9,17 @@ from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.kernels import Kernels, Linear
-from embedpipe.encoder.weights import Affine, Weights
+from embedpipe.encoder.weights import LinearWeights, Weights
 
 
 @dataclass(frozen=True)
 class _Layer:
     qkv: Linear
     attention_out: Linear
-    attention_norm: Affine
+    attention_norm: LinearWeights
     up: Linear
     down: Linear
-    out_norm: Affine
+    out_norm: LinearWeights
 
 
 class PackedTransformer:

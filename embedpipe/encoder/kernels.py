@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.hardware import attention_without_cudnn
-from embedpipe.encoder.weights import Affine, Weights
+from embedpipe.encoder.weights import LinearWeights, Weights
 
 Linear = Callable[[Tensor], Tensor]
 
@@ -22,7 +22,7 @@ class Kernels:
     def embed(self, weights: Weights, ids: Tensor, context: Tensor) -> Tensor:
         return self.add_norm(weights.words.index_select(0, ids), context, weights.norm, weights.epsilon)
 
-    def linear(self, affine: Affine, gelu: bool = False) -> Linear:
+    def linear(self, affine: LinearWeights, gelu: bool = False) -> Linear:
         weight, bias = affine.weight.to(self.dtype), affine.bias.to(self.dtype)
 
         def apply(inputs: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class Kernels:
             group.view(mixed).copy_(attended.transpose(1, 2))
         return mixed.flatten(1)
 
-    def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:
+    def add_norm(self, update: Tensor, residual: Tensor, norm: LinearWeights, epsilon: float) -> Tensor:
         """The norm of the sum. It may overwrite `update`."""
         return functional.layer_norm(residual + update, norm.weight.shape, norm.weight, norm.bias, epsilon)
 

@@ -34,7 +34,7 @@ _LAYER_NAMES = {
 
 
 @dataclass(frozen=True)
-class Affine:
+class LinearWeights:
     """The weight and bias of a linear map or of a layer norm."""
 
     weight: Tensor
@@ -43,12 +43,12 @@ class Affine:
 
 @dataclass(frozen=True)
 class LayerWeights:
-    qkv: Affine
-    attention_out: Affine
-    attention_norm: Affine
-    up: Affine
-    down: Affine
-    out_norm: Affine
+    qkv: LinearWeights
+    attention_out: LinearWeights
+    attention_norm: LinearWeights
+    up: LinearWeights
+    down: LinearWeights
+    out_norm: LinearWeights
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Weights:
     words: Tensor
     positions: Tensor
     types: Tensor | None
-    norm: Affine
+    norm: LinearWeights
     layers: list[LayerWeights]
-    pooler: Affine | None
+    pooler: LinearWeights | None
     distance_bias: Tensor | None  # MPNet's: buckets, heads
     heads: int
     epsilon: float
@@ -132,13 +132,13 @@ def arrange(tensors: Mapping[str, Tensor], checkpoint: Checkpoint, device: torch
     def optional(name: str) -> Tensor | None:
         return tensor(name) if name in tensors else None
 
-    def affine(name: str) -> Affine:
-        return Affine(tensor(f"{name}.weight"), tensor(f"{name}.bias"))
+    def affine(name: str) -> LinearWeights:
+        return LinearWeights(tensor(f"{name}.weight"), tensor(f"{name}.bias"))
 
     def layer(index: int) -> LayerWeights:
         stack, names = _LAYER_NAMES[config["model_type"]]
         parts = [affine(f"{stack}.{index}.{name}") for name in names]
-        qkv = Affine(torch.cat([p.weight for p in parts[:3]]), torch.cat([p.bias for p in parts[:3]]))
+        qkv = LinearWeights(torch.cat([p.weight for p in parts[:3]]), torch.cat([p.bias for p in parts[:3]]))
         return LayerWeights(qkv, *parts[3:])
 
     return Weights(

@@ -14,7 +14,7 @@ from embedpipe.pipeline.runner import Run
 from embedpipe.pipeline.task_files import conventions_of, open_task_tables
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.examination import Candidate
+from embedpipe.scoring.holdout import Candidate
 from embedpipe.tables import multilabel
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.folder import in_memory

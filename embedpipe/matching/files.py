@@ -6,11 +6,11 @@ from pathlib import Path
 
 from embedpipe.errors import counted, listing
 from embedpipe.matching.catalogue import Catalogue
-from embedpipe.matching.matcher import Matched, Wanted, match_catalogues
+from embedpipe.matching.matcher import Matched, MatchOptions, match_catalogues
 from embedpipe.matching.pairs import LABEL
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.target import Target
+from embedpipe.scoring.output_file import OutputFile
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.table import ReadOptions, Table, cells
@@ -46,7 +46,9 @@ _MATCHED = OutputKind(
 )
 
 
-def match_files(files: Sequence[CatalogueFile], target: Target, wanted: Wanted, runtime: Runtime) -> Matched:
+def match_files(
+    files: Sequence[CatalogueFile], target: OutputFile, wanted: MatchOptions, runtime: Runtime
+) -> Matched:
     checked = target.checked(_MATCHED, *(file.path for file in files))
     catalogues = [file.read(runtime.reporter) for file in files]
     runtime = replace(runtime, umask=checked.umask(runtime.artifacts))

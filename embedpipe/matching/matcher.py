@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.cache.parts import KEY, Entries
-from embedpipe.config.settings import Encoder
+from embedpipe.config.settings import EncoderSettings
 from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, cut_message
 from embedpipe.errors import InputError
 from embedpipe.matching.catalogue import NONE, Catalogue
 from embedpipe.matching.exact import Nearest, Places
 from embedpipe.matching.groups import centres
-from embedpipe.matching.judge import Judge, check_can_judge
 from embedpipe.matching.pairs import Pairs
+from embedpipe.matching.reranker import Reranker, check_can_rerank
 from embedpipe.matching.search import check_can_search, find_nearest
 from embedpipe.matching.similarity import as_points, scores_of
 from embedpipe.model.manifest import SavedTask
@@ -31,8 +31,8 @@ _DIGITS = 5  # of a score; float32 has little more after a sum, and equal texts 
 
 
 @dataclass(frozen=True)
-class Wanted:
-    encoder: Encoder
+class MatchOptions:
+    encoder: EncoderSettings
     top_k: int = 10
     model: SavedTask | None = None
     threshold: float | None = None
@@ -47,7 +47,7 @@ class Wanted:
         if self.seed < 0:
             raise InputError(f"--seed is {self.seed}. Give 0 or more.")
         if self.model:
-            check_can_judge(self.model)
+            check_can_rerank(self.model)
         most = math.inf if self.model and self.model.task.kind == "regress" else 1
         if self.threshold is not None and not self.threshold <= most:
             raise InputError(
@@ -63,7 +63,7 @@ class Matched:
     recall: float | None  # of an index, on a sample; exact search has none
 
 
-def match_catalogues(left: Catalogue, right: Catalogue, wanted: Wanted, runtime: Runtime) -> Matched:
+def match_catalogues(left: Catalogue, right: Catalogue, wanted: MatchOptions, runtime: Runtime) -> Matched:
     """For duplicates in one catalogue, give it as both."""
     for catalogue in left, right:
         if not catalogue.texts:
@@ -73,9 +73,9 @@ def match_catalogues(left: Catalogue, right: Catalogue, wanted: Wanted, runtime:
 
 
 class _Matcher:
-    def __init__(self, left: Catalogue, right: Catalogue, wanted: Wanted, runtime: Runtime) -> None:
+    def __init__(self, left: Catalogue, right: Catalogue, wanted: MatchOptions, runtime: Runtime) -> None:
         self._left, self._right, self._wanted, self._runtime = left, right, wanted, runtime
-        self._judge = Judge(wanted.model, runtime) if wanted.model else None
+        self._judge = Reranker(wanted.model, runtime) if wanted.model else None
         self._embedder = CachedEmbedder.from_settings(wanted.encoder, runtime)
         self._windowed: CachedEmbedder | None = None
 

@@ -14,9 +14,9 @@ from embedpipe.files import link_or_copy, write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.reporting import Code
 from embedpipe.training.loop import Optimization, Trainer, default_learning_rate
+from embedpipe.training.objective import Objective
+from embedpipe.training.process_group import ProcessGroup
 from embedpipe.training.schedule import Schedule
-from embedpipe.training.tasks import Task
-from embedpipe.training.team import Team
 from embedpipe.training.tracking import TrackedRun, tracked
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def begin(job: Job) -> torch.device:
 
 @needing_memory("train")
 def train(
-    job: Job, stage: str, settings: Loop, backbone: Any, tasks: Sequence[Task], device: torch.device
+    job: Job, stage: str, settings: Loop, backbone: Any, tasks: Sequence[Objective], device: torch.device
 ) -> None:
     """`settings` has no `auto` left."""
     keys, reporter = (
@@ -45,14 +45,14 @@ def train(
         return kind(**{field.name: keys[field.name] for field in fields(kind) if field.name in keys})
 
     optimization, name = given(Optimization), f"{stage}.{job.name}"
-    team = Team.current() if backbone else Team()
+    group = ProcessGroup.current() if backbone else ProcessGroup()
     reporter.note(
         f"Training {name} on {device.type} in {optimization.precision}, "
-        f"at a rate of {optimization.learning_rate:.2g}" + f", in {team.size} processes" * (team.size > 1)
+        f"at a rate of {optimization.learning_rate:.2g}" + f", in {group.size} processes" * (group.size > 1)
     )
-    trainer = Trainer(backbone, tasks, given(Schedule), optimization, device, team)
+    trainer = Trainer(backbone, tasks, given(Schedule), optimization, device, group)
     # The other processes of a team only read the scratch folder, and their own output is thrown away.
-    save_file, steps = job.scratch / _SAVE_FILE, (job.out if team.rank else job.scratch) / "steps.jsonl"
+    save_file, steps = job.scratch / _SAVE_FILE, (job.out if group.rank else job.scratch) / "steps.jsonl"
     trainer.state.restore(save_file)
     if trainer.state.step:
         reporter.note(f"Resuming at step {trainer.state.step:,}")

@@ -44,7 +44,7 @@ SCORED = OutputKind(
 
 
 @dataclass(frozen=True)
-class Asked:
+class ScoreOptions:
     """What is wanted beside the prediction."""
 
     top_k: int | None = None
@@ -76,7 +76,7 @@ class Predictions:
     least_confidence: float | None  # of the rows that need no review
 
     @classmethod
-    def plan(cls, asked: Asked, predictor: Predictor, reporter: Reporter) -> "Predictions":
+    def plan(cls, asked: ScoreOptions, predictor: Predictor, reporter: Reporter) -> "Predictions":
         task, folder, margin, least = predictor.task, predictor.saved.folder, None, None
         if asked.coverage or asked.target_accuracy:
             record = predictor.track_record

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from embedpipe.config.settings import Encoder
+from embedpipe.config.settings import EncoderSettings
 from embedpipe.embedding import CachedEmbedder, Pending
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.errors import InputError
@@ -14,9 +14,9 @@ from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.engines import OnRay, engines
 from embedpipe.scoring.files import open_input
+from embedpipe.scoring.output_file import OutputFile
 from embedpipe.scoring.stream import Streamed, stream
-from embedpipe.scoring.target import Target
-from embedpipe.scoring.work import Cargo, Cells, Columns, Values, Work
+from embedpipe.scoring.work import Cells, Columns, ModelBundle, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.table import ReadOptions
@@ -55,8 +55,8 @@ def encode_file(
     file: Path,
     options: ReadOptions,
     texts: TextColumns,
-    encoder: Encoder,
-    target: Target,
+    encoder: EncoderSettings,
+    target: OutputFile,
     runtime: Runtime,
     ray: OnRay | None = None,
 ) -> Streamed:
@@ -74,8 +74,8 @@ def encode_file(
                 CachedEmbedder(name, Checkpoint(folder), digests, spec, runtime, fills_cache=False)
             )
 
-        work, cargo = (
+        work, bundle = (
             Encoding(embedder),
-            Cargo({name: embedder.checkpoint.folder / name for name in digests}, load),
+            ModelBundle({name: embedder.checkpoint.folder / name for name in digests}, load),
         )
-        return stream(opened, checked, work, start(opened.source, work, cargo), runtime)
+        return stream(opened, checked, work, start(opened.source, work, bundle), runtime)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from embedpipe.errors import require_extra
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.work import Cargo, Engine, LocalEngine, Source, Work
+from embedpipe.scoring.work import Engine, InputColumns, LocalEngine, ModelBundle, Work
 
-StartEngine = Callable[[Source, Work, Cargo], Engine]
+StartEngine = Callable[[InputColumns, Work, ModelBundle], Engine]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class OnRay:
 @contextmanager
 def engines(ray: OnRay | None, runtime: Runtime) -> Iterator[StartEngine]:
     if not ray:
-        yield lambda source, work, cargo: LocalEngine(work)
+        yield lambda source, work, bundle: LocalEngine(work)
         return
     require_extra("--engine ray", package="ray", extra="ray")
     from embedpipe.scoring.cluster import joined
@@ -27,4 +27,4 @@ def engines(ray: OnRay | None, runtime: Runtime) -> Iterator[StartEngine]:
     with joined(ray.address, runtime), ExitStack() as started:
         from embedpipe.scoring.ray_engine import RayEngine
 
-        yield lambda source, work, cargo: started.enter_context(closing(RayEngine(source, cargo, runtime)))
+        yield lambda source, work, bundle: started.enter_context(closing(RayEngine(source, bundle, runtime)))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from embedpipe.errors import counted, listing
 from embedpipe.reporting import Reporter
-from embedpipe.scoring.target import Target
-from embedpipe.scoring.work import Source
+from embedpipe.scoring.output_file import OutputFile
+from embedpipe.scoring.work import InputColumns
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.folder import digest_of
 from embedpipe.tables.reading import open_table, rereadable_file
@@ -19,7 +19,7 @@ from embedpipe.tables.table import ReadOptions
 class InputFile:
     path: Path  # a file, or a folder of them
     digest: str
-    source: Source
+    source: InputColumns
     reading: object  # what decides which texts its bytes become
 
     def has_changed(self) -> bool:
@@ -31,7 +31,7 @@ def open_input(
     file: Path,
     options: ReadOptions,
     texts: TextColumns,
-    target: Target,
+    target: OutputFile,
     reporter: Reporter,
     extras: Sequence[str] = (),
 ) -> Iterator[InputFile]:
@@ -41,7 +41,7 @@ def open_input(
             path.absolute(), name, options, texts.names, reporter
         )  # Ray reads it from elsewhere
         target.kept_columns(table)
-        source = Source(table, texts.locate(table), list(map(table.find, extras)))
+        source = InputColumns(table, texts.locate(table), list(map(table.find, extras)))
         names = listing(table.schema.names[column] for side in source.sides for column in side)
         header = ", no header" * options.no_header
         reporter.note(f"{table.name}: {table.form}{header}; {counted(table.rows, 'row')}; texts from {names}")

@@ -15,8 +15,8 @@ from embedpipe.encoder.hardware import choose_device
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.files import open_input
+from embedpipe.scoring.output_file import OutputFile
 from embedpipe.scoring.stream import Streamed, stream
-from embedpipe.scoring.target import Target
 from embedpipe.scoring.work import Cells, Columns, LocalEngine, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.earlier_output import OutputKind
@@ -93,7 +93,7 @@ def generate_file(
     file: Path,
     options: ReadOptions,
     prompts: TextColumns,
-    target: Target,
+    target: OutputFile,
     keep: Callable[[list[str]], None],
     runtime: Runtime,
 ) -> Streamed:

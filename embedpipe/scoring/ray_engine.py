@@ -15,8 +15,8 @@ from embedpipe import __version__
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.ray_worker import Actor, Done, Pieces, Place, Shipment, unpacked
-from embedpipe.scoring.work import Cargo, Cells, Source, Values
+from embedpipe.scoring.ray_worker import Actor, ActorConfig, Done, Pieces, Place, unpacked
+from embedpipe.scoring.work import Cells, InputColumns, ModelBundle, Values
 from embedpipe.tables.table import ROWS_PER_CHUNK
 
 _PIECES_AN_ACTOR, _LEAST_PIECE = 16, 64  # with fewer, most actors would wait for the last piece
@@ -54,8 +54,8 @@ class ActorPool:
 class RayEngine:
     chunks_at_once = 1
 
-    def __init__(self, source: Source, cargo: Cargo, runtime: Runtime) -> None:
-        self._source, self._cargo, self._runtime = source, cargo, runtime
+    def __init__(self, source: InputColumns, bundle: ModelBundle, runtime: Runtime) -> None:
+        self._source, self._cargo, self._runtime = source, bundle, runtime
         self._results: Generator[Done, None, None] | None = None
         self.encoded, self.started, self._has_results = 0, time.perf_counter(), False
 
@@ -117,22 +117,22 @@ class RayEngine:
         self.encoded += done.encoded
 
     def _dataset(self, first: Place) -> Iterator[Done]:
-        cargo, rows = self._cargo, self._source.table.rows
+        bundle, rows = self._cargo, self._source.table.rows
         pool = ActorPool.of(
             [node["Resources"] for node in ray.nodes() if node["Alive"]], self._runtime.device
         )
         size = min(max(rows // (_PIECES_AN_ACTOR * pool.actors), _LEAST_PIECE), ROWS_PER_CHUNK)
         actors = min(pool.actors, -(-rows // size))
         self._runtime.reporter.note(f"Loading the model in {counted(actors, 'actor')}")
-        files = ray.put({name: path.read_bytes() for name, path in cargo.files.items()})
-        shipment = Shipment(
-            files, cargo.load, __version__, max(1, pool.cores), "auto" if pool.gpus else "cpu"
+        files = ray.put({name: path.read_bytes() for name, path in bundle.files.items()})
+        config = ActorConfig(
+            files, bundle.load, __version__, max(1, pool.cores), "auto" if pool.gpus else "cpu"
         )
         _configure(DataContext.get_current())
         pieces = read_datasource(Pieces(self._source, first, size), override_num_blocks=1, num_cpus=0)
         results = pieces.map_batches(
             Actor,
-            fn_constructor_args=[shipment],
+            fn_constructor_args=[config],
             compute=ActorPoolStrategy(size=actors),
             batch_size=1,
             batch_format="pyarrow",

@@ -19,7 +19,7 @@ from embedpipe.errors import InputError
 from embedpipe.files import unpack
 from embedpipe.reporting import Code, Notice
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.work import CARGO_FOLDER, Cells, Source, Values, Work
+from embedpipe.scoring.work import BUNDLE_FOLDER, Cells, InputColumns, Values, Work
 
 Place = tuple[int, int]  # a chunk's number, and a row of it
 
@@ -49,7 +49,7 @@ def unpacked(batch: pa.Table) -> Any:
 class Pieces(Datasource):  # type: ignore[misc]
     """One task on the driver's node reads the table again, as fast as the actors take its pieces."""
 
-    def __init__(self, source: Source, first: Place, size: int) -> None:
+    def __init__(self, source: InputColumns, first: Place, size: int) -> None:
         super().__init__()
         self._source, self._first, self._size = source, first, size
 
@@ -74,7 +74,7 @@ class Pieces(Datasource):  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
-class Shipment:
+class ActorConfig:
     files: Any  # a reference to their contents, in the cluster's object store
     load: Callable[[Path, Runtime], Work]
     version: str
@@ -83,18 +83,18 @@ class Shipment:
 
 
 class Actor:
-    def __init__(self, shipment: Shipment) -> None:
-        os.environ["RAYON_NUM_THREADS"] = str(shipment.threads)  # the tokenizer's
+    def __init__(self, config: ActorConfig) -> None:
+        os.environ["RAYON_NUM_THREADS"] = str(config.threads)  # the tokenizer's
         self._error = ""
         with TemporaryDirectory(prefix="embedpipe-") as folder:
-            self._runtime = Runtime(Path(folder), shipment.device, shipment.threads, use_cache=False)
+            self._runtime = Runtime(Path(folder), config.device, config.threads, use_cache=False)
             try:
-                if shipment.version != __version__:
+                if config.version != __version__:
                     raise InputError(
-                        f"It has embedpipe {__version__}. Install {shipment.version} on every node."
+                        f"It has embedpipe {__version__}. Install {config.version} on every node."
                     )
-                self._work = shipment.load(
-                    unpack(ray.get(shipment.files), Path(folder, CARGO_FOLDER)), self._runtime
+                self._work = config.load(
+                    unpack(ray.get(config.files), Path(folder, BUNDLE_FOLDER)), self._runtime
                 )
             except InputError as error:
                 self._error = str(error)

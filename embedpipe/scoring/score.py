@@ -8,13 +8,13 @@ from embedpipe.model.manifest import MANIFEST, PIPELINE, SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.review import REVIEW_SUFFIX, training_rows_file
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.columns import SCORED, Asked
+from embedpipe.scoring.columns import SCORED, ScoreOptions
 from embedpipe.scoring.engines import OnRay, engines
 from embedpipe.scoring.files import open_input
+from embedpipe.scoring.output_file import OutputFile
 from embedpipe.scoring.scorer import Scorer, how_to_read
 from embedpipe.scoring.stream import Streamed, stream
-from embedpipe.scoring.target import Target
-from embedpipe.scoring.work import CARGO_FOLDER, Cargo
+from embedpipe.scoring.work import BUNDLE_FOLDER, ModelBundle
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import for_stream
 from embedpipe.tables.folder import files_of
@@ -26,8 +26,8 @@ def score_file(
     file: Path,
     options: ReadOptions,
     texts: TextColumns | None,
-    target: Target,
-    asked: Asked,
+    target: OutputFile,
+    asked: ScoreOptions,
     runtime: Runtime,
     ray: OnRay | None = None,
     conventions: Conventions | None = None,
@@ -40,7 +40,7 @@ def score_file(
     files = {name: saved.folder / name for name in (MANIFEST, *saved.manifest.files)}
     if asked.explain and (training_rows := saved.training_rows()):
         checked.sources = [file, training_rows]  # the output quotes them
-        files[f"../{CARGO_FOLDER}{REVIEW_SUFFIX}/{training_rows_file(saved.name)}"] = training_rows
+        files[f"../{BUNDLE_FOLDER}{REVIEW_SUFFIX}/{training_rows_file(saved.name)}"] = training_rows
 
     with open_input(file, options, texts, target, runtime.reporter, saved.extra_columns) as opened:
         extras = for_stream(saved.task.extras, opened.source.table, conventions or Conventions())
@@ -50,7 +50,9 @@ def score_file(
 
         with engines(ray, runtime) as start:
             scorer = load(saved.folder, runtime)
-            return stream(opened, checked, scorer, start(opened.source, scorer, Cargo(files, load)), runtime)
+            return stream(
+                opened, checked, scorer, start(opened.source, scorer, ModelBundle(files, load)), runtime
+            )
 
 
 def _refuse_training_file(saved: SavedTask, out: Path) -> None:

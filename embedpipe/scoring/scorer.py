@@ -11,7 +11,7 @@ from embedpipe.model.key_words import key_words
 from embedpipe.model.manifest import StoredTask
 from embedpipe.model.predictor import PendingRows, Predictor
 from embedpipe.reporting import Advance, Code, Reporter
-from embedpipe.scoring.columns import Asked, Predictions, explanations
+from embedpipe.scoring.columns import Predictions, ScoreOptions, explanations
 from embedpipe.scoring.work import Cells, Columns, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import ExtraColumn, Features, UnreadableCells, extra_features
@@ -45,7 +45,7 @@ class Scorer(Work):
     label, empty_rows_get = "Scoring", "an empty prediction"
 
     def __init__(
-        self, predictor: Predictor, extras: Sequence[ExtraColumn], asked: Asked, reporter: Reporter
+        self, predictor: Predictor, extras: Sequence[ExtraColumn], asked: ScoreOptions, reporter: Reporter
     ) -> None:
         """`extras` are the model's extra columns, as they read this table."""
         self._predictor, self._reporter, self.embedders = (

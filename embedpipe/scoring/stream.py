@@ -16,8 +16,8 @@ from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.files import InputFile
 from embedpipe.scoring.journal import Journal
-from embedpipe.scoring.target import CheckedTarget
-from embedpipe.scoring.work import Cells, Engine, Source, Values, Work
+from embedpipe.scoring.output_file import CheckedOutputFile
+from embedpipe.scoring.work import Cells, Engine, InputColumns, Values, Work
 from embedpipe.tables.writing import table_writer
 from embedpipe.threads import overlapped
 
@@ -31,7 +31,9 @@ class Streamed:
     seconds: float
 
 
-def stream(file: InputFile, checked: CheckedTarget, work: Work, engine: Engine, runtime: Runtime) -> Streamed:
+def stream(
+    file: InputFile, checked: CheckedOutputFile, work: Work, engine: Engine, runtime: Runtime
+) -> Streamed:
     """Reading and tokenising, encoding and writing overlap, in threads."""
     table, target, reporter = file.source.table, checked.target, runtime.reporter
     kept = target.kept_columns(table)
@@ -61,7 +63,7 @@ def stream(file: InputFile, checked: CheckedTarget, work: Work, engine: Engine, 
 
 
 def computed(
-    source: Source, work: Work, engine: Engine, reporter: Reporter, journal: Journal | None = None
+    source: InputColumns, work: Work, engine: Engine, reporter: Reporter, journal: Journal | None = None
 ) -> Generator[tuple[pa.Table, Values], None, None]:
     """Each chunk with its values. The warnings about the whole table follow the last."""
     table, empty_rows, cut_rows = source.table, 0, 0
@@ -93,7 +95,12 @@ class _Prepared:
 
 
 def _finished(
-    source: Source, work: Work, engine: Engine, reporter: Reporter, journal: Journal | None, advance: Advance
+    source: InputColumns,
+    work: Work,
+    engine: Engine,
+    reporter: Reporter,
+    journal: Journal | None,
+    advance: Advance,
 ) -> Generator[tuple[pa.Table, Cells, Values], None, None]:
     table = source.table
 

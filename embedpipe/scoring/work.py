@@ -18,7 +18,7 @@ from embedpipe.tables.table import Table
 
 Values = dict[str, NDArray[Any]]  # each has a row for each row of a chunk; "cut" marks texts that were cut
 Columns = dict[str, pa.Array]
-CARGO_FOLDER = "model"  # the name of the copy on another machine
+BUNDLE_FOLDER = "model"  # the name of the copy on another machine
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Source:
+class InputColumns:
     table: Table
     sides: list[list[int]]
     extras: Sequence[int] = ()
@@ -83,7 +83,7 @@ class Work(ABC):
 
 
 @dataclass(frozen=True)
-class Cargo:
+class ModelBundle:
     """What another machine needs to do a piece of work."""
 
     files: Mapping[str, Path]  # by their paths from one folder

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder.hardware import to_device
+from embedpipe.training.objective import Examples
 from embedpipe.training.readers import Reader
 from embedpipe.training.supervised import Classification, HeadShape
-from embedpipe.training.tasks import Examples
 
 _FEW_ROWS_A_CLASS = 64
 _LEAST_PAIRS = 160  # in an epoch; fewer would be too few steps to move an encoder

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.kernels import Kernels, padded_attention
-from embedpipe.encoder.weights import Affine, Weights
+from embedpipe.encoder.weights import LinearWeights, Weights
 from embedpipe.training.dropout import Dropout
 
 
@@ -31,7 +31,7 @@ class TrainingKernels(Kernels):
     def attention(self, qkv: Tensor, batch: Batch, heads: int, bias: Tensor | None) -> Tensor:
         return padded_attention(qkv.float() if qkv.is_cpu else qkv, batch, heads, bias, self._attend)
 
-    def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:
+    def add_norm(self, update: Tensor, residual: Tensor, norm: LinearWeights, epsilon: float) -> Tensor:
         return super().add_norm(self._dropout.of_states(update, self._state_dropout), residual, norm, epsilon)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:

@@ -15,10 +15,10 @@ from embedpipe.encoder.batches import by_length
 from embedpipe.encoder.memory import is_out_of_memory
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
+from embedpipe.training.objective import Examples, Objective
+from embedpipe.training.process_group import ProcessGroup
 from embedpipe.training.schedule import History, Schedule, Step
 from embedpipe.training.state import TrainingState
-from embedpipe.training.tasks import Examples, Task
-from embedpipe.training.team import Team
 
 SECONDS_BETWEEN_SAVES = 120.0
 # A batch of long texts goes through in parts, which bounds memory.
@@ -58,13 +58,13 @@ class Trainer:
     def __init__(
         self,
         backbone: nn.Module | None,
-        tasks: Sequence[Task],
+        tasks: Sequence[Objective],
         schedule: Schedule,
         optimization: Optimization,
         device: torch.device,
-        team: Team | None = None,
+        group: ProcessGroup | None = None,
     ) -> None:
-        self._team = team or Team()
+        self._team = group or ProcessGroup()
         self._backbone, self._tasks = backbone, {task.name: task for task in tasks}
         self._schedule, self._optimization = schedule, optimization
         self._device = device
@@ -182,7 +182,7 @@ class Trainer:
             )
         return loss
 
-    def _passes(self, task: Task, examples: Examples) -> Iterator[tuple[Any, Tensor, Tensor]]:
+    def _passes(self, task: Objective, examples: Examples) -> Iterator[tuple[Any, Tensor, Tensor]]:
         lengths = examples.lengths
         for rows in by_length(lengths, self.tokens_per_pass):
             self._last_pass = lengths[rows]
@@ -218,7 +218,7 @@ class Trainer:
                 state.best_weights |= state.weights(prefix)
         return record
 
-    def _assess(self, task: Task) -> dict[str, Any]:
+    def _assess(self, task: Objective) -> dict[str, Any]:
         def passes() -> list[tuple[Any, Tensor, Tensor]]:
             self._seed(self._schedule.seed)  # every epoch is asked for the same masked tokens
             return list(self._passes(task, task.tuning))

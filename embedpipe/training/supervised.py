@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from embedpipe.encoder.hardware import to_device
+from embedpipe.training.objective import Examples, Objective
 from embedpipe.training.readers import Reader
-from embedpipe.training.tasks import Examples, Task
 
 _RANKING_SHARPNESS = 20
 _LABEL_THRESHOLD = 0.3  # about where F1 peaks; it only ranks the epochs
@@ -38,7 +38,7 @@ class HeadShape:
         return nn.Sequential(*linears[:-1], *between, last)
 
 
-class Supervised(Task):
+class Supervised(Objective):
     def __init__(
         self, name: str, rows: tuple[Examples, Examples], reader: Reader, head: nn.Sequential
     ) -> None:

@@ -17,7 +17,7 @@ from embedpipe.encoder.tokens import Tokens
 from embedpipe.encoder.weights import read_transformer
 from embedpipe.errors import InputError
 from embedpipe.training.backbone import Backbone
-from embedpipe.training.tasks import Examples, Task
+from embedpipe.training.objective import Examples, Objective
 
 # Where checkpoints keep the head of their pretraining: its linear layer, its norm and its bias.
 _PRETRAINED_HEADS = (
@@ -28,7 +28,7 @@ _PRETRAINED_HEADS = (
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\s.!?])|(?<=。)(?=\S)")
 
 
-class MaskedTokens(Task):
+class MaskedTokens(Objective):
     metric = "accuracy"
 
     def __init__(self, rows: tuple[Examples, Examples], backbone: Backbone, share: float) -> None:

@@ -14,7 +14,7 @@ from embedpipe.encoder.int8.attention import attend
 from embedpipe.encoder.int8.linear import Int8Linear
 from embedpipe.encoder.int8.simd import LANES, fma, load, splat, store, total
 from embedpipe.encoder.kernels import Kernels, Linear
-from embedpipe.encoder.weights import Affine
+from embedpipe.encoder.weights import LinearWeights
 
 _NO_BIAS = np.empty((0, 0, 0), np.float32)
 
@@ -23,7 +23,7 @@ class Int8Kernels(Kernels):
     def __init__(self) -> None:
         super().__init__(torch.float32)
 
-    def linear(self, affine: Affine, gelu: bool = False) -> Linear:
+    def linear(self, affine: LinearWeights, gelu: bool = False) -> Linear:
         return Int8Linear(affine, gelu)
 
     def attention(self, qkv: Tensor, batch: Batch, heads: int, bias: Tensor | None) -> Tensor:
@@ -32,7 +32,7 @@ class Int8Kernels(Kernels):
         by_key = _NO_BIAS if bias is None else functional.pad(bias.mT, (0, LANES)).contiguous().numpy()
         return torch.from_numpy(attend(qkv.numpy(), batch.lengths.numpy(), heads, by_key))
 
-    def add_norm(self, update: Tensor, residual: Tensor, norm: Affine, epsilon: float) -> Tensor:
+    def add_norm(self, update: Tensor, residual: Tensor, norm: LinearWeights, epsilon: float) -> Tensor:
         if update.shape[1] % LANES:
             return super().add_norm(update, residual, norm, epsilon)
         _add_norm(update.numpy(), residual.numpy(), norm.weight.numpy(), norm.bias.numpy(), epsilon)

@@ -29,7 +29,7 @@ from embedpipe.encoder.int8.tile import (
     STEPS_PER_WIDENING,
     multiply_tile,
 )
-from embedpipe.encoder.weights import Affine
+from embedpipe.encoder.weights import LinearWeights
 
 # The normal distribution function is 1/2 + x * P(x * x) within 4 of zero, to 2e-4.
 _NORMAL = (
@@ -55,15 +55,15 @@ class _Quantized(NamedTuple):
 class Int8Linear:
     """It is calibrated on the first batch that it sees, which must always be the same one."""
 
-    def __init__(self, affine: Affine, gelu: bool) -> None:
-        self._layer: Affine | _Quantized = affine
+    def __init__(self, affine: LinearWeights, gelu: bool) -> None:
+        self._layer: LinearWeights | _Quantized = affine
         self._outputs, self._gelu = len(affine.bias), gelu
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if inputs.shape[1] % LANES:
             inputs = functional.pad(inputs, (0, -inputs.shape[1] % LANES))
         values = np.ascontiguousarray(inputs.numpy())
-        if isinstance(self._layer, Affine):
+        if isinstance(self._layer, LinearWeights):
             self._layer = _quantize(self._layer, values)
         outputs = _linear(values, *self._layer, self._gelu)
         return torch.from_numpy(
@@ -71,7 +71,7 @@ class Int8Linear:
         )
 
 
-def _quantize(affine: Affine, sample: NDArray[np.float32]) -> _Quantized:
+def _quantize(affine: LinearWeights, sample: NDArray[np.float32]) -> _Quantized:
     """Centre each input, and move half of a wide input's range into its weights (as SmoothQuant does).
 
     BERT has a few inputs that are far larger than the rest, and they would take all 256 levels.

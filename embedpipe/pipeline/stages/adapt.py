@@ -19,9 +19,9 @@ from embedpipe.reporting import Reporter
 from embedpipe.tables.documents import TextColumns, read_sides
 from embedpipe.tables.reading import open_table
 from embedpipe.tables.table import ReadOptions
+from embedpipe.training.objective import Examples, Objective
 from embedpipe.training.readers import TextReader
 from embedpipe.training.supervised import Classification, HeadShape
-from embedpipe.training.tasks import Examples, Task
 from embedpipe.training.unlabelled import MaskedTokens, sentence_pairs
 
 _TUNING_SHARE, _MOST_TUNING_ROWS = 0.05, 2000
@@ -49,7 +49,7 @@ def build(job: Job) -> None:
         is_tuning = np.random.default_rng(seed).permutation(len(inputs)) < tuning_rows
         return Examples([backbone.tokenize(inputs)], targets, np.ones(len(inputs))).split(is_tuning)
 
-    tasks: list[Task] = [MaskedTokens(rows(texts, np.zeros(len(texts))), backbone, settings.mask_share)]
+    tasks: list[Objective] = [MaskedTokens(rows(texts, np.zeros(len(texts))), backbone, settings.mask_share)]
     if settings.next_sentence:
         reader = TextReader(["joint"], backbone.width, backbone.checkpoint.normalizes)
         tasks.append(

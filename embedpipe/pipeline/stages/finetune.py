@@ -16,9 +16,9 @@ from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.training.backbone import Backbone
 from embedpipe.training.contrastive import Contrastive, is_contrastive
 from embedpipe.training.conversion import stored_head
+from embedpipe.training.objective import Examples
 from embedpipe.training.readers import TextReader
 from embedpipe.training.supervised import HeadShape, Supervised, correlation, supervised
-from embedpipe.training.tasks import Examples
 
 _ROWS_FOR_DIRECTION = 128
 

@@ -13,9 +13,9 @@ from embedpipe.pipeline.stages.fit import load_problem, save_fitted
 from embedpipe.pipeline.training import begin, train
 from embedpipe.reporting import Advance, Reporter
 from embedpipe.training.conversion import mean_network, stored_head
+from embedpipe.training.objective import Examples
 from embedpipe.training.readers import Cached, CacheReader
 from embedpipe.training.supervised import HeadShape, Supervised, supervised
-from embedpipe.training.tasks import Examples
 
 
 def build(job: Job) -> None:

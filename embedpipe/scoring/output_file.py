@@ -25,13 +25,13 @@ from embedpipe.tables.writing import format_of
 
 
 @dataclass(frozen=True)
-class Target:
+class OutputFile:
     path: Path
     keep: Sequence[str] = ()
     escape_formulas: bool = True
     overwrite: bool = False
 
-    def checked(self, kind: OutputKind, *inputs: Path) -> "CheckedTarget":
+    def checked(self, kind: OutputKind, *inputs: Path) -> "CheckedOutputFile":
         """Refuse, before any work starts, a place where the output would destroy something."""
         format_of(self.path)
         out = s3.shown(self.path)
@@ -48,7 +48,7 @@ class Target:
             s3.check_writable(self.path)
         else:
             s3.refuse_url(self.path)
-        checked = CheckedTarget(self, kind, inputs)
+        checked = CheckedOutputFile(self, kind, inputs)
         checked.check_replaceable()
         return checked
 
@@ -65,8 +65,8 @@ class Target:
 
 
 @dataclass
-class CheckedTarget:
-    target: Target
+class CheckedOutputFile:
+    target: OutputFile
     kind: OutputKind
     sources: Sequence[Path]  # of the texts that it will hold, as the user named them
     _replaceable: tuple[int, int] | None = field(default=None, init=False)  # the file's size and time then

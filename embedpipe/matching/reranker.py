@@ -15,7 +15,7 @@ from embedpipe.tables.labels import YES, label_key
 _MATCH, _TEXTS_TRIED = {*YES, "match", "duplicate", "same"}, 50
 
 
-def check_can_judge(saved: SavedTask) -> None:
+def check_can_rerank(saved: SavedTask) -> None:
     if not saved.task.columns.is_pair:
         raise InputError(f"{saved.place} reads single texts. For --model, train one with --pair.")
     if saved.task.kind == "multilabel" or saved.extra_columns:
@@ -25,7 +25,7 @@ def check_can_judge(saved: SavedTask) -> None:
         )
 
 
-class Judge:
+class Reranker:
     """A number's prediction, or the probability of the class that means a match."""
 
     def __init__(self, saved: SavedTask, runtime: Runtime) -> None:

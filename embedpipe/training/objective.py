@@ -43,7 +43,7 @@ class Examples:
         return self.take(np.flatnonzero(~is_tuning)), self.take(np.flatnonzero(is_tuning))
 
 
-class Task(nn.Module):
+class Objective(nn.Module):
     metric: str
 
     def __init__(self, name: str, fit: Examples, tuning: Examples) -> None:

@@ -14,12 +14,12 @@ from torch import Tensor, distributed, nn
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def current(cls) -> "Team":
+    def current(cls) -> "ProcessGroup":
         return (
             cls(distributed.get_rank(), distributed.get_world_size())
             if distributed.is_initialized()
