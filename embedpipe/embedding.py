@@ -1,4 +1,7 @@
-"""Texts to vectors: each distinct text once, from the cache if it is there, else through the encoder."""
+"""Texts to vectors: each distinct text once, from the cache if it is there, else through the encoder.
+
+The modules that import torch are imported late, when an encoder is loaded.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,10 +21,7 @@ from embedpipe.cache.vectors import VectorCache
 from embedpipe.digests import digest_files, digest_value
 from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
-from embedpipe.encoder.engine import Encoder
-from embedpipe.encoder.hardware import choose_device, is_emulated
 from embedpipe.encoder.language import foreign_share, is_english
-from embedpipe.encoder.precision import candidates, load_encoder
 from embedpipe.encoder.tokens import Tokens
 from embedpipe.encoder.versions import ENGINE_VERSION, earliest_engine
 from embedpipe.errors import counted
@@ -33,6 +33,7 @@ from embedpipe.threads import overlapped
 
 if TYPE_CHECKING:
     from embedpipe.config.settings import EncoderSettings
+    from embedpipe.encoder.engine import Encoder
 
 AUTO_WINDOWS = 8
 _TEXTS_PER_PART = 4_000  # the most work that a kill can lose
@@ -60,22 +61,29 @@ class CachedEmbedder:
         fills_cache: bool,
     ) -> None:
         self._encoder = _load(checkpoint, digests, spec, runtime)
-        self.name, self.checkpoint, self.digests, spec = name, checkpoint, dict(digests), self._encoder.spec
-        self.spec, self.width, self.encoded = spec, self._encoder.width, 0
+        self.name = name
+        self.checkpoint = checkpoint
+        self.digests = dict(digests)
+        self.spec = self._encoder.spec  # with the precision that it really runs in
+        self.width = self._encoder.width
+        self.encoded = 0  # texts that the cache did not have
         self._counting = Lock()
         # On a CPU, one chunk fills every core. A card would wait while one thread tokenises or runs heads.
         is_on_gpu = self._encoder.device.type == "cuda"
         self.chunks_at_once = min(_CHUNKS_AT_ONCE_ON_GPU, runtime.threads) if is_on_gpu else 1
         self._is_english = is_english(checkpoint, self._encoder.tokenize)
-        self._cache, self._fills_cache = None, fills_cache
-        if runtime.use_cache:
-            engine = earliest_engine(checkpoint, self._encoder.tokenize.cuts_left)
-            folder = cache_root(runtime.artifacts) / digest_value([dict(digests), spec.identity, engine])
-            if fills_cache and (not folder.exists() or os.access(folder, os.W_OK)):
+        self._fills_cache = fills_cache
+        self._cache = self._open_cache(runtime) if runtime.use_cache else None
+
+    def _open_cache(self, runtime: Runtime) -> VectorCache:
+        engine = earliest_engine(self.checkpoint, self._encoder.tokenize.cuts_left)
+        folder = cache_root(runtime.artifacts) / digest_value([self.digests, self.spec.identity, engine])
+        if self._fills_cache:
+            if not folder.exists() or os.access(folder, os.W_OK):
                 artifact_folder(runtime.artifacts, folder.parent.name, folder.name)
-            if fills_cache and not (folder / DESCRIPTION).exists():
-                write_json(folder / DESCRIPTION, {"encoder": name, **spec.identity})
-            self._cache = VectorCache(folder, self.width, runtime.reporter, runtime.umask)
+            if not (folder / DESCRIPTION).exists():
+                write_json(folder / DESCRIPTION, {"encoder": self.name, **self.spec.identity})
+        return VectorCache(folder, self.width, runtime.reporter, runtime.umask)
 
     @classmethod
     def from_settings(cls, settings: "EncoderSettings", runtime: Runtime) -> "CachedEmbedder":
@@ -112,7 +120,8 @@ class CachedEmbedder:
 
     def finish(self, pending: Pending, advance: Advance = lambda texts: None) -> Entries:
         """An entry for each text of the chunk, in order."""
-        entries, missing = pending.entries, pending.missing
+        entries = pending.entries
+        missing = pending.missing
         advance(len(pending.entry_of_text) - len(missing))
         entries.vectors[missing] = self._encoder.encode(pending.tokens, advance)
         entries.cut[missing] = pending.tokens.cut
@@ -142,23 +151,28 @@ class CachedEmbedder:
 
 
 def stored_spec(spec: EncoderSpec, runtime: Runtime) -> EncoderSpec:
-    """How to run a stored encoder here. fp32 gives what a half precision does, but for its rounding."""
+    """How to run a stored encoder here. A half precision that this machine lacks is replaced by fp32."""
+    from embedpipe.encoder.hardware import choose_device, is_emulated
+
     return replace(spec, precision="fp32") if is_emulated(spec.precision, choose_device(runtime)) else spec
 
 
-def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec, runtime: Runtime) -> Encoder:
+def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec, runtime: Runtime) -> "Encoder":
     """Trying the precisions takes a second or more, so the choice is remembered."""
+    from embedpipe.encoder.hardware import choose_device
+    from embedpipe.encoder.precision import candidates, load_encoder
+
     device = choose_device(runtime)
     if spec.precision != "auto":
         return load_encoder(checkpoint, spec, device, runtime.reporter)
-    question = [dict(digests), spec.identity, ENGINE_VERSION, device.type, candidates(checkpoint, device)]
-    answer = runtime.artifacts / "precisions" / f"{digest_value(question)}.json"
+    key = [dict(digests), spec.identity, ENGINE_VERSION, device.type, candidates(checkpoint, device)]
+    choice_file = runtime.artifacts / "precisions" / f"{digest_value(key)}.json"
     with suppress(FileNotFoundError, ValueError):
-        spec = replace(spec, precision=read_json(answer))
+        spec = replace(spec, precision=read_json(choice_file))
     encoder = load_encoder(checkpoint, spec, device, runtime.reporter)
     if spec.precision == "auto":
-        artifact_folder(runtime.artifacts, answer.parent.name)
-        write_json(answer, encoder.spec.precision)
+        artifact_folder(runtime.artifacts, choice_file.parent.name)
+        write_json(choice_file, encoder.spec.precision)
     return encoder
 
 
@@ -167,14 +181,14 @@ def chunks_at_once(embedders: Iterable[CachedEmbedder]) -> int:
 
 
 def distinct_texts(texts: Sequence[Text]) -> tuple[list[Text], NDArray[np.int64]]:
-    """The distinct texts in order of appearance, and the place of each text among them."""
-    places: dict[Text, int] = {}
-    place_of_text = np.array([places.setdefault(text, len(places)) for text in texts], np.int64)
-    return list(places), place_of_text
+    """The distinct texts in order of appearance, and the index of each text among them."""
+    indices: dict[Text, int] = {}
+    index_of_text = np.array([indices.setdefault(text, len(indices)) for text in texts], np.int64)
+    return list(indices), index_of_text
 
 
 def cut_message(cut: int, rows: int, max_length: int) -> str:
     return (
         f"{cut:,} of {counted(rows, 'row')} had a text over the encoder's limit of {max_length} tokens. "
-        "The rest of such a text is not read."
+        "Such a text is truncated."
     )

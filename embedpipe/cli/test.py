@@ -1,10 +1,10 @@
 """`test`: saved models on a labelled file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -25,13 +25,14 @@ from embedpipe.errors import counted
 
 if TYPE_CHECKING:
     from embedpipe.evaluation.comparison import Comparison
+    from embedpipe.evaluation.evaluation import Evaluation
 
 
 def test(
     models: Annotated[
-        list[Path], Argument(metavar="MODEL_DIR...", help="The others are compared with the first.")
+        list[Path], Argument(metavar="MODEL_DIR...", help="Model folders. Each is compared with the first.")
     ],
-    on: Annotated[Path, Option(metavar="FILE", help="A labelled file.")],
+    on: Annotated[Path, Option(metavar="FILE", help="The labelled file to test on.")],
     texts: Texts,
     reading: Reading,
     notation: Notation,
@@ -39,10 +40,10 @@ def test(
     terminal: Terminal,
     task: TaskName = None,
     label: Annotated[
-        list[str] | None, Option(metavar="COL", help="The true labels.", show_default="as in training")
+        list[str] | None, Option(metavar="COL", help="The column of true labels.", show_default="as in training")
     ] = None,
     metric: Annotated[
-        str, Option(metavar="M", help="To compare by.", show_default="the first model's aim")
+        str, Option(metavar="M", help="The metric to compare the models by.", show_default="that of the first model")
     ] = "",
     require: Annotated[
         list[str] | None,
@@ -58,51 +59,56 @@ def test(
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.gates.requirement import Requirement
         from embedpipe.gates.result import enforce
-        from embedpipe.scoring.holdout import Candidate, Paper, examine
+        from embedpipe.scoring.holdout import Candidate, HoldoutFile, evaluate_models
 
-        paper = Paper(
+        file = HoldoutFile(
             on, reading.options(), texts.columns(), label or (), where_values(where), notation.conventions()
         )
         candidates = [Candidate.open(folder, task) for folder in models]
         requirements = list(map(Requirement.parse, require or ()))
-        for requirement, each in product(requirements, candidates):
-            requirement.check_possible(each.task.kind, len(each.task.classes), each.name)
-        answers, seen = examine(candidates, paper, metric_name(metric), runtime)
-    named = list(zip(map(str, models), answers, strict=True))
-    comparisons = [(name, each.against(answers[0])) for name, each in named[1:]]
+        for requirement, candidate in product(requirements, candidates):
+            requirement.check_possible(candidate.task.target, candidate.name)
+        evaluations, seen = evaluate_models(candidates, file, metric_name(metric), runtime)
+    named = list(zip(map(str, models), evaluations, strict=True))
+    first_name, first = named[0]
+    comparisons = [(name, evaluation.compare(first)) for name, evaluation in named[1:]]
     data = {
         "models": [
             {
                 "model": name,
-                "rows": len(each.truths),
+                "rows": len(evaluation),
                 "seen": seen,
-                "metrics": each.metrics,
-                "intervals": each.intervals,
+                "metrics": evaluation.metrics,
+                "intervals": evaluation.intervals,
             }
-            for name, each in named
+            for name, evaluation in named
         ],
         "comparisons": [
-            {"model": name, "against": named[0][0], **asdict(each)} for name, each in comparisons
+            {"model": name, "against": first_name, **asdict(comparison)} for name, comparison in comparisons
         ],
     }
     results = [
-        requirement.judge(each, name, model=name) for name, each in named for requirement in requirements
+        requirement.check(evaluation, name, model=name)
+        for name, evaluation in named
+        for requirement in requirements
     ]
-    if not terminal.as_json:  # a failed gate's JSON comes with its error
-        terminal.result(data, _lines(data, comparisons))
-    judged = enforce(results, data)
+    if not terminal.as_json:  # with --json, a failed gate prints the data along with its error
+        terminal.result(data, _lines(named, seen, comparisons))
+    gates = enforce(results, data)
     if terminal.as_json:
-        terminal.result(judged, [])
+        terminal.result({**data, "gates": gates}, [])
 
 
-def _lines(data: Mapping[str, Any], comparisons: list[tuple[str, "Comparison"]]) -> Iterator[str]:
-    first = data["models"][0]
-    yield f"{counted(first['rows'], 'row')} tested, {first['seen']:,} left out as trained on; 95% intervals"
-    rows = [
-        [model["model"], *with_intervals(model["metrics"], model["intervals"])] for model in data["models"]
-    ]
-    yield from aligned([["", *first["metrics"]], *rows])
-    for name, each in comparisons:
-        verdict = "better than" if each.gain > 0 else "worse than"
-        verdict = verdict if each.is_clear else "not clearly different from"
-        yield f"{name} is {verdict} {first['model']}: its gain in {each.metric} is {each}"
+def _lines(
+    named: list[tuple[str, "Evaluation"]], seen: int, comparisons: list[tuple[str, "Comparison"]]
+) -> Iterator[str]:
+    first_name, first = named[0]
+    yield f"{counted(len(first), 'row')} tested, {seen:,} left out as trained on; 95% intervals"
+    rows = [[name, *with_intervals(evaluation.metrics, evaluation.intervals)] for name, evaluation in named]
+    yield from aligned([["", *first.metrics], *rows])
+    for name, comparison in comparisons:
+        if not comparison.is_significant:
+            verdict = "not clearly different from"
+        else:
+            verdict = "better than" if comparison.gain > 0 else "worse than"
+        yield f"{name} is {verdict} {first_name}: its gain in {comparison.metric} is {comparison}"

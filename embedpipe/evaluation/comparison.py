@@ -1,4 +1,7 @@
-"""Paired tests of two models. Each interval leaves out 0 exactly when its p-value is below 0.05."""
+"""Paired tests of two models. Each interval excludes 0 exactly when its p-value is below 0.05.
+
+SciPy is imported late, because `--help` and a cached run never need it.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Interval = list[float]
-_LEVEL = 0.05
-_GRID = (np.arange(400) + 0.5) / 400
-_HALVINGS = 40
+
+_ALPHA = 0.05
+_QUANTILES = (np.arange(400) + 0.5) / 400
+_BISECTIONS = 40
 
 
 @dataclass(frozen=True)
@@ -20,28 +24,27 @@ class Comparison:
     p_value: float
 
     @property
-    def is_clear(self) -> bool:
-        return self.p_value < _LEVEL
+    def is_significant(self) -> bool:
+        return self.p_value < _ALPHA
 
     @property
-    def is_clear_gain(self) -> bool:
-        return self.is_clear and self.gain > 0
+    def is_significant_gain(self) -> bool:
+        return self.is_significant and self.gain > 0
 
     def __str__(self) -> str:
-        return "{:+.4f} (95% interval {:+.4f} to {:+.4f}, p = {:.3f})".format(
-            self.gain, *self.interval, self.p_value
-        )
+        low, high = self.interval
+        return f"{self.gain:+.4f} (95% interval {low:+.4f} to {high:+.4f}, p = {self.p_value:.3f})"
 
 
 def mcnemar(wins: int, losses: int, rows: int) -> tuple[Interval, float]:
-    """The exact test, on the rows that only one of the two models has right, and its interval."""
-    from scipy.special import bdtr  # `--help` and a cached run never need SciPy
+    """McNemar's exact test, on the rows that only one of the two models gets right."""
+    from scipy.stats import binomtest
 
-    p_value = min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
-    return [_least_gain(wins, losses, rows), 0.0 - _least_gain(losses, wins, rows)], p_value
+    p_value = float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
+    return [_lowest_gain(wins, losses, rows), 0.0 - _lowest_gain(losses, wins, rows)], p_value
 
 
-def _least_gain(wins: int, losses: int, rows: int) -> float:
+def _lowest_gain(wins: int, losses: int, rows: int) -> float:
     """The lower limit of the gain in accuracy.
 
     The shares of wins, losses and ties follow a Dirichlet distribution of their counts, with one more loss.
@@ -50,7 +53,7 @@ def _least_gain(wins: int, losses: int, rows: int) -> float:
     from scipy.special import betainc, betaincinv
 
     ties = rows - wins - losses
-    discordant_shares = betaincinv(wins + losses + 1, ties, _GRID) if ties else np.ones(1)
+    discordant_shares = betaincinv(wins + losses + 1, ties, _QUANTILES) if ties else np.ones(1)
 
     def probability_below(gain: float) -> float:
         winning_shares = (1 + gain / discordant_shares) / 2
@@ -58,20 +61,24 @@ def _least_gain(wins: int, losses: int, rows: int) -> float:
             return float(np.mean(winning_shares >= 0))
         return float(betainc(wins, losses + 1, winning_shares.clip(0, 1)).mean())
 
+    # With no wins the probability is a step function, which may have no root for a solver to find.
     low, high = -1.0, 1.0
-    for _ in range(_HALVINGS):
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        low, high = (middle, high) if probability_below(middle) < _LEVEL / 2 else (low, middle)
+        if probability_below(middle) < _ALPHA / 2:
+            low = middle
+        else:
+            high = middle
     return low
 
 
-def bootstrap(gains: NDArray[np.float64], rows: int) -> tuple[Interval, float]:
-    """From the gain on each resample of so many independent rows."""
+def paired_bootstrap(gains: NDArray[np.float64], rows: int) -> tuple[Interval, float]:
+    """The test from the gain on each resample of this many independent rows."""
     rarer_side = int(min(np.sum(gains <= 0), np.sum(gains >= 0)))
-    coin_tosses = 0.5**rows  # n rows can show no more than n tosses of a coin
-    p_value = min(1.0, 2 * max((rarer_side + 1) / (len(gains) + 1), coin_tosses))
-    outside = math.ceil((len(gains) + 1) * _LEVEL / 2) - 2  # the most on one side of 0 that still pass
+    min_one_sided_p = 0.5**rows  # n rows can show no more than n tosses of a coin
+    p_value = min(1.0, 2 * max((rarer_side + 1) / (len(gains) + 1), min_one_sided_p))
+    outside = math.ceil((len(gains) + 1) * _ALPHA / 2) - 2  # the most gains past 0 that are still significant
     low, high = np.sort(gains)[[outside, -1 - outside]].tolist()
-    if 2 * coin_tosses >= _LEVEL:
+    if 2 * min_one_sided_p >= _ALPHA:
         low, high = min(low, 0), max(high, 0)
-    return [low + 0.0, high + 0.0], p_value  # no -0.0
+    return [low + 0.0, high + 0.0], p_value  # adding 0.0 turns -0.0 into 0.0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from embedpipe.evaluation.templates import template
+from embedpipe.evaluation.report.templates import template
 
 
 @dataclass(frozen=True)

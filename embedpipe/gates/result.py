@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from embedpipe.errors import GateError
+
+GateJson = Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -12,15 +13,15 @@ class GateResult:
     gate: str
     holds: bool
     message: str
-    figures: Mapping[str, Any] = field(default_factory=dict)
+    figures: GateJson = field(default_factory=dict)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> GateJson:
         return {"gate": self.gate, "holds": self.holds, **self.figures}
 
 
-def enforce(results: Sequence[GateResult], data: Mapping[str, Any], ending: str = "") -> dict[str, Any]:
-    """`data` with the gates' figures. If one does not hold, the error carries the same."""
-    data = {**data, "gates": [result.as_json() for result in results]}
+def enforce(results: Sequence[GateResult], data: GateJson, consequence: str = "") -> list[GateJson]:
+    """Return the gates' part of the JSON. If one fails, raise an error that carries it beside `data`."""
+    gates = [result.as_json() for result in results]
     if failures := [result.message for result in results if not result.holds]:
-        raise GateError(" ".join([*failures, ending]).strip(), data)
-    return data
+        raise GateError(" ".join([*failures, consequence]).strip(), {**data, "gates": gates})
+    return gates

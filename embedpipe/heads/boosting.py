@@ -4,53 +4,69 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import lightgbm
 import numpy as np
 
 from embedpipe.config.heads import Boosting
+from embedpipe.errors import InputError, first_line
+from embedpipe.heads.link import OutputShape
 from embedpipe.heads.problem import Fitted, Problem
 from embedpipe.heads.stored import Head
 from embedpipe.heads.trees import Tree, Trees
 
+try:
+    import lightgbm
+except OSError as error:
+    raise InputError(
+        f"LightGBM does not load ({first_line(error)}). It needs the system's OpenMP: "
+        "`apt-get install libgomp1`, `dnf install libgomp` or `brew install libomp`."
+    ) from error
+
 _PATIENCE = 30
-_ROUNDS_WITHOUT_TUNING = 100
+_ROUNDS_WITHOUT_FOLDS = 100
+_BINARY = OutputShape("softmax", 2)
 
 
-def fit_boosting(problem: Problem, settings: Boosting) -> Fitted:
-    if problem.link == "sigmoid":  # a booster for each label
-        parts = [replace(problem, targets=flags.astype(float), classes=2) for flags in problem.targets.T]
+def fit(problem: Problem, settings: Boosting) -> Fitted:
+    if problem.output.link == "sigmoid":  # LightGBM needs a booster for each output
+        parts = [replace(problem, y=column.astype(np.int64), output=_BINARY) for column in problem.y.T]
     else:
         parts = [problem]
-    by_fit = zip(*(boost(part, settings) for part in parts), strict=True)
-    head, *by_fold = (convert(boosters, problem) for boosters in by_fit)
+    boosters_by_fit = zip(*(boost(part, settings) for part in parts), strict=True)
+    head, *by_fold = (convert(boosters, problem) for boosters in boosters_by_fit)
     return Fitted(head, by_fold)
 
 
 def boost(problem: Problem, settings: Boosting) -> list[lightgbm.Booster]:
-    """The booster of all rows, then each fold's. The folds find the number of rounds."""
+    """The booster of all rows, then that of each fold. Cross-validation finds the number of rounds."""
     parameters = parameters_for(problem, settings)
-    rows = lightgbm.Dataset(problem.features, problem.targets, weight=problem.weights, params=parameters)
+    rows = lightgbm.Dataset(problem.features, problem.y, weight=problem.weights, params=parameters)
     if not problem.splits:
-        return [lightgbm.train(parameters, rows, min(settings.trees, _ROUNDS_WITHOUT_TUNING))]
+        return [lightgbm.train(parameters, rows, min(settings.trees, _ROUNDS_WITHOUT_FOLDS))]
     stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
-    trial: Any = lightgbm.cv(
+    results: Any = lightgbm.cv(
         parameters, rows, settings.trees, problem.splits, callbacks=[stopping], return_cvbooster=True
     )
-    return [lightgbm.train(parameters, rows, trial["cvbooster"].best_iteration), *trial["cvbooster"].boosters]
+    folds = results["cvbooster"]
+    return [lightgbm.train(parameters, rows, folds.best_iteration), *folds.boosters]
 
 
-def parameters_for(problem: Problem, settings: Boosting) -> dict[str, Any]:
-    rows = len(problem.targets)
-    objective = {0: "regression", 2: "binary"}.get(problem.classes, "multiclass")
-    # LightGBM's own 20 rows a leaf would leave a small file with no split at all.
-    min_leaf = min(20, max(1, rows // (5 * max(problem.classes, 2))))
+def parameters_for(problem: Problem, settings: Boosting) -> dict[str, str | float]:
+    rows = len(problem)
+    if problem.output.link == "identity":
+        objective = "regression"
+    elif problem.output == _BINARY:
+        objective = "binary"
+    else:
+        objective = "multiclass"
+    # LightGBM's default of 20 rows a leaf would leave a small file with no split at all.
+    auto_min_leaf = min(20, max(1, rows // (5 * max(problem.output.size, 2))))
     return {
         "objective": objective,
-        "num_class": problem.classes if objective == "multiclass" else 1,
+        "num_class": problem.output.size if objective == "multiclass" else 1,
         "learning_rate": settings.learning_rate,
         "num_leaves": settings.leaves,
         "max_depth": -1 if settings.max_depth == "none" else settings.max_depth,
-        "min_data_in_leaf": min_leaf if settings.min_leaf == "auto" else settings.min_leaf,
+        "min_data_in_leaf": auto_min_leaf if settings.min_leaf == "auto" else settings.min_leaf,
         "feature_fraction_bynode": problem.features_per_split(settings.max_features) / problem.width,
         "bagging_fraction": settings.subsample if rows * settings.subsample >= 20 else 1.0,
         "bagging_freq": 1,
@@ -68,12 +84,16 @@ def parameters_for(problem: Problem, settings: Boosting) -> dict[str, Any]:
 
 def convert(boosters: Sequence[lightgbm.Booster], problem: Problem) -> Head:
     trees = []
-    for label, booster in enumerate(boosters):
-        for index, tree in enumerate(_trees(booster)):
-            # Of two classes, LightGBM's one score is the second's logit against zero.
-            output = 1 if problem.classes == 2 else index % max(problem.classes, 1)
-            trees.append(replace(tree, first_output=label if problem.link == "sigmoid" else output))
-    return Head(Trees.join(trees), np.zeros(problem.classes or 1), problem.width, problem.link)
+    for booster_index, booster in enumerate(boosters):
+        for tree_index, tree in enumerate(_trees(booster)):
+            if problem.output.link == "sigmoid":
+                output = booster_index
+            elif problem.output == _BINARY:
+                output = 1  # LightGBM's one score is the logit of the second class
+            else:
+                output = tree_index % problem.output.size
+            trees.append(replace(tree, first_output=output))
+    return Head(Trees.join(trees), np.zeros(problem.output.size), problem.width, problem.output.link)
 
 
 def _trees(booster: lightgbm.Booster) -> Iterator[Tree]:

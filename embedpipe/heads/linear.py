@@ -8,175 +8,207 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+from threadpoolctl import threadpool_limits
 
 from embedpipe.config.heads import Linear
 from embedpipe.heads.lbfgs import Point, minimize
-from embedpipe.heads.problem import Fitted, Problem, Rows
-from embedpipe.heads.stored import Affine, Head, sigmoid
+from embedpipe.heads.link import OutputShape, sigmoid
+from embedpipe.heads.problem import Fitted, Indices, Problem
+from embedpipe.heads.stored import Affine, Head
 
-_PENALTY_WITHOUT_TUNING = 0.1
-_PENALTIES_TRIED, _LEAST_GAIN, _LEAST_GAIN_A_ROW = 10, 0.005, 0.001
-_ROWS_TO_JUDGE = 1000  # held out, to pick the penalty
-_FEW_ROWS_A_CLASS, _FEW_ROWS = 32, 2500
-_SMALL = 100_000  # multiplications in a pass over the rows; below it, an exact fit costs nothing
-
+_PENALTY_WITHOUT_FOLDS = 0.1
+_MAX_PENALTIES_TRIED = 10
+_MIN_RELATIVE_GAIN = 0.005  # in held-out loss; the search for a penalty stops below both of these
+_MIN_GAIN_PER_ROW = 0.001
+_HELD_OUT_ROWS_FOR_TUNING = 1000
+_FEW_ROWS_PER_CLASS = 32
+_FEW_ROWS = 2500
+_SMALL_PROBLEM = 100_000  # multiplications in a pass over the rows; below it, an exact fit costs nothing
+_BINARY = OutputShape("softmax", 2)
 Map = Callable[..., Iterable[Point]]
 
 
-def fit_linear(problem: Problem, settings: Linear) -> Fitted:
-    """From a few rows of many classes, n-grams are learnt by heart. So the folds may halve their weight."""
-    is_few = len(problem.targets) <= min(_FEW_ROWS_A_CLASS * problem.classes, _FEW_ROWS)
-    if not (is_few and problem.sparse is not None and problem.splits and settings.penalty == "auto"):
+def fit(problem: Problem, settings: Linear) -> Fitted:
+    """With few rows for each class the n-grams overfit, so cross-validation may halve their weight."""
+    has_classes = problem.output.link != "identity"
+    has_few_rows = has_classes and len(problem) <= min(_FEW_ROWS_PER_CLASS * problem.output.size, _FEW_ROWS)
+
+    def out_of_fold_error(fitted: Fitted) -> float:
+        errors = fitted.out_of_fold(problem) - problem.output.as_matrix(problem.y)
+        return np.square(errors)[problem.folds >= 0].sum()
+
+    with threadpool_limits(1):  # so that the result does not depend on how many heads are fitted at once
+        if has_few_rows and problem.sparse is not None and problem.splits and settings.penalty == "auto":
+            fits = (fit_weighted(problem, "auto", ngram_weight) for ngram_weight in (1.0, 0.5))
+            return min(fits, key=out_of_fold_error)
         return fit_weighted(problem, settings.penalty, 1.0)
-    truths = (
-        problem.targets
-        if problem.link == "sigmoid"
-        else problem.targets[:, None] == np.arange(problem.classes)
-    )
-    fits = (fit_weighted(problem, "auto", ngram_weight) for ngram_weight in (1.0, 0.5))
-    return min(fits, key=lambda fit: np.square(fit.held_out(problem) - truths)[problem.folds >= 0].sum())
 
 
 def fit_weighted(problem: Problem, penalty: float | Literal["auto"], ngram_weight: float) -> Fitted:
-    basis, is_tuned = _Basis(problem, ngram_weight), penalty == "auto"
-    rotated = replace(problem, features=basis.rotate(problem.features), targets=basis.targets(problem))
+    basis = _Basis(problem, ngram_weight)
+    rotated = replace(problem, features=basis.rotate(problem.features), y=basis.scaled_labels(problem.y))
     if problem.sparse is not None and ngram_weight != 1:
         rotated = replace(rotated, sparse=problem.sparse * np.float32(ngram_weight))
-    splits, link = problem.splits, problem.link
-    strength = _PENALTY_WITHOUT_TUNING if penalty == "auto" else penalty
-    found: list[Point] = []
+    splits = problem.splits
+    strength = _PENALTY_WITHOUT_FOLDS if penalty == "auto" else penalty
+    tuned_points: list[Point] = []  # the solutions of the folds that chose the penalty
 
-    def loss_on(rows: Rows | None) -> _Loss:
-        return _Loss(rotated if rows is None else rotated.take(rows), link)
+    def solve(rows: Indices | None) -> Point:
+        """Only the final fit gets a warm start. A fold must not start from a solution that saw its rows."""
+        if rows is None:
+            return _Loss(rotated).solve(strength, tuned_points[0] if tuned_points else None)
+        return _Loss(rotated.take(rows)).solve(strength)
 
-    def solve(rows: Rows | None) -> Point:
-        """No fold starts from another's answer, which has seen its rows."""
-        return loss_on(rows).solve(strength, found[0] if found and rows is None else None)
-
-    with ThreadPoolExecutor(problem.threads) as threads:
-        each: Map = threads.map if problem.threads > 1 else map  # Ctrl-C need not wait for a thread
-        if is_tuned and splits:
-            enough = 1 + np.searchsorted(np.cumsum([len(held) for _, held in splits]), _ROWS_TO_JUDGE)
-            strength, found = _tune([(loss_on(fit), loss_on(held)) for fit, held in splits[:enough]], each)
-        final, *rest = each(solve, [None, *(fit for fit, _ in splits[len(found) :])])
+    with ThreadPoolExecutor(problem.threads) as pool:
+        parallel_map: Map = pool.map if problem.threads > 1 else map  # Ctrl-C need not wait for a thread
+        if penalty == "auto" and splits:
+            held_out_rows = np.cumsum([len(held_out) for _, held_out in splits])
+            count = 1 + np.searchsorted(held_out_rows, _HELD_OUT_ROWS_FOR_TUNING)
+            folds = [
+                (_Loss(rotated.take(training)), _Loss(rotated.take(held_out)))
+                for training, held_out in splits[:count]
+            ]
+            strength, tuned_points = _tune_penalty(folds, parallel_map)
+            del folds  # each holds a copy of the features
+        remaining = [training for training, _ in splits[len(tuned_points) :]]
+        final, *other_points = parallel_map(solve, [None, *remaining])
     return Fitted(
         basis.head(final),
-        list(map(basis.head, found + rest)),
+        [basis.head(point) for point in tuned_points + other_points],
         {"penalty": strength, "ngram_weight": ngram_weight},
     )
 
 
-def _tune(folds: list[tuple["_Loss", "_Loss"]], each: Map) -> tuple[float, list[Point]]:
-    """Weaken the penalty until the held-out loss levels off. Each fit starts from the best one's answer."""
-    fits, judges = zip(*folds, strict=True)
-    best, rows = (0.0, [fit.start() for fit in fits]), sum(judge.rows for judge in judges)
+def _tune_penalty(folds: list[tuple["_Loss", "_Loss"]], parallel_map: Map) -> tuple[float, list[Point]]:
+    """Weaken the penalty until the held-out loss levels off. Each fit starts from the best one so far."""
+    training, held_out = zip(*folds, strict=True)
+    held_out_rows = sum(loss.rows for loss in held_out)
+    best_penalty = 0.0
+    best_points = [loss.start() for loss in training]
     losses: list[float] = []
-    for penalty in (fits[0].strongest_penalty / 3**step for step in range(_PENALTIES_TRIED)):
-        points = list(each(_Loss.solve, fits, [penalty] * len(fits), best[1]))
-        losses.append(sum(judge.at(point)[0] for judge, point in zip(judges, points, strict=True)) / rows)
+    for step in range(_MAX_PENALTIES_TRIED):
+        penalty = training[0].strongest_penalty / 3**step
+        points = list(parallel_map(_Loss.solve, training, [penalty] * len(training), best_points))
+        total = sum(loss.at(point)[0] for loss, point in zip(held_out, points, strict=True))
+        losses.append(total / held_out_rows)
         if losses[-1] == min(losses):
-            best = penalty, points
+            best_penalty, best_points = penalty, points
         gains = -np.diff(losses)  # at the strongest penalties they are small too, but growing
-        if len(gains) > 1 and gains[-1] < min(gains[-2], max(_LEAST_GAIN * losses[-1], _LEAST_GAIN_A_ROW)):
+        min_gain = max(_MIN_RELATIVE_GAIN * losses[-1], _MIN_GAIN_PER_ROW)
+        if len(gains) > 1 and gains[-1] < min(gains[-2], min_gain):
             break
-    return best
+    return best_penalty, best_points
 
 
 class _Basis:
     """Dense features along their principal axes, where L-BFGS needs a fifth of the steps.
 
-    Each block first gets the same total variance, so that a lone cosine counts as much as a wide block.
+    Each block is first scaled to the same total variance, so a single cosine counts as much as a wide block.
     """
 
     def __init__(self, problem: Problem, ngram_weight: float) -> None:
         self._ngram_weight = np.float32(ngram_weight)
-        self._mean, self._link, self._classes = problem.features.mean(axis=0), problem.link, problem.classes
-        parts = np.array_split(problem.features, -(-len(problem.features) // 4096))  # no copy of the whole
-        squares = sum(((part - self._mean) ** 2).sum(axis=0) for part in parts) / len(problem.features)
+        self._output = problem.output
+        self._mean = problem.features.mean(axis=0)
+        parts = np.array_split(problem.features, -(-len(problem) // 4096))  # to avoid a copy of the whole
+        squares = sum(((part - self._mean) ** 2).sum(axis=0) for part in parts) / len(problem)
         variances = np.add.reduceat(squares, np.cumsum([0, *problem.block_widths[:-1]]))
-        spreads = np.sqrt(np.where(variances > 1e-12, variances, 1))
-        scale = np.repeat((problem.emphasis or 1) / spreads, problem.block_widths).astype(np.float32)
+        deviations = np.sqrt(np.where(variances > 1e-12, variances, 1))
+        scale = np.repeat((problem.emphasis or 1) / deviations, problem.block_widths).astype(np.float32)
         scaled = ((part - self._mean) * scale for part in parts)
-        if 2 * len(problem.features) < problem.width:
+        if 2 * len(problem) < problem.width:
             axes = np.linalg.svd(np.vstack(list(scaled)), full_matrices=False)[2].T
         else:
             axes = np.linalg.eigh(sum(part.T @ part for part in scaled))[1]
         self._axes = scale[:, None] * axes
-        self._centre, self._unit = 0.0, 1.0
-        if problem.link == "identity":
-            self._centre, self._unit = problem.targets.mean(), problem.targets.std() or 1.0
+        self._label_mean = 0.0
+        self._label_scale = 1.0
+        if problem.output.link == "identity":
+            self._label_mean = problem.y.mean()
+            self._label_scale = problem.y.std() or 1.0
 
     def rotate(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         return (features - self._mean) @ self._axes
 
-    def targets(self, problem: Problem) -> NDArray[np.float32]:
-        """A column for each output. Two classes have one: the logit of the second."""
-        if self._link == "softmax":
-            return np.eye(self._classes, dtype=np.float32)[problem.targets.astype(int), self._classes == 2 :]
-        return ((problem.targets - self._centre) / self._unit).reshape(len(problem.targets), -1).astype("f4")
+    def scaled_labels(self, y: NDArray[np.generic]) -> NDArray[np.float32]:
+        """A column for each output. Two classes need only one, for the logit of the second."""
+        matrix = self._output.as_matrix(y)
+        if self._output == _BINARY:
+            matrix = matrix[:, 1:]
+        if self._output.link == "identity":
+            matrix = (matrix - self._label_mean) / self._label_scale
+        return matrix.astype(np.float32)
 
     def head(self, point: Point) -> Head:
-        edge = self._axes.shape[1]
-        weights = np.vstack([self._axes @ point[:edge], self._ngram_weight * point[edge:-1]]) * np.float32(
-            self._unit
-        )
-        offset = self._centre + self._unit * point[-1].astype(np.float64)
+        dense = self._axes.shape[1]
+        weights = np.vstack([self._axes @ point[:dense], self._ngram_weight * point[dense:-1]])
+        weights = weights * np.float32(self._label_scale)
+        offset = self._label_mean + self._label_scale * point[-1].astype(np.float64)
         offset -= self._mean.astype(np.float64) @ weights[: len(self._mean)]
-        if self._link == "softmax" and self._classes == 2:
-            weights, offset = np.pad(weights, ((0, 0), (1, 0))), np.pad(offset, (1, 0))
-        return Head(Affine(weights), offset, len(weights), self._link)
+        if self._output == _BINARY:
+            weights = np.pad(weights, ((0, 0), (1, 0)))
+            offset = np.pad(offset, (1, 0))
+        return Head(Affine(weights), offset, len(weights), self._output.link)
 
 
 class _Loss:
-    """The loss on some rows. A point has a row for each dense and sparse feature, then the bias."""
+    """The loss on some rows. A point has a row for each dense and each sparse feature, and then the bias."""
 
-    def __init__(self, rows: Problem, link: str) -> None:
-        self._dense, self._targets, self.rows = rows.features, rows.targets, len(rows.targets)
-        self._sparse = csr_array((len(rows.targets), 0), dtype="f4") if rows.sparse is None else rows.sparse
-        self._weights, outputs = rows.weights.astype(np.float32)[:, None], rows.targets.shape[1]
-        self._link = "sigmoid" if link == "softmax" and outputs == 1 else link
+    def __init__(self, problem: Problem) -> None:
+        self.rows = len(problem)
+        self._dense = problem.features
+        self._sparse = csr_array((self.rows, 0), dtype="f4") if problem.sparse is None else problem.sparse
+        self._y = problem.y
+        self._weights = problem.weights.astype(np.float32)[:, None]
+        self._link = "sigmoid" if problem.output == _BINARY else problem.output.link
+        outputs = self._y.shape[1]
         # About the mean second derivative of a row's loss, once the fit is under way.
-        self._bend = {"identity": 1.0, "sigmoid": 0.15 / outputs**0.5, "softmax": 0.3 / outputs}[self._link]
+        curvatures = {"identity": 1.0, "sigmoid": 0.15 / outputs**0.5, "softmax": 0.3 / outputs}
+        self._curvature = curvatures[self._link]
         penalties = {"identity": 270.0, "sigmoid": 30 / outputs**0.5, "softmax": 30 / outputs}
         self.strongest_penalty = penalties[self._link]
-        dense, sparse = np.einsum("ij,ij->j", self._dense, self._dense), self._sparse.power(2).sum(axis=0)
-        self._energy = np.concatenate([dense, sparse, [len(self._dense)]]).astype(np.float32)[:, None]
+        dense_squares = np.einsum("ij,ij->j", self._dense, self._dense)
+        sparse_squares = self._sparse.power(2).sum(axis=0)
+        self._squares = np.concatenate([dense_squares, sparse_squares, [self.rows]]).astype("f4")[:, None]
 
     def start(self) -> Point:
-        point = np.zeros((len(self._energy), self._targets.shape[1]), np.float32)
+        point = np.zeros((len(self._squares), self._y.shape[1]), np.float32)
         if self._link != "identity":
-            share = ((self._targets * self._weights).sum(axis=0) + 0.5) / (self._weights.sum() + 1)
+            share = ((self._y * self._weights).sum(axis=0) + 0.5) / (self._weights.sum() + 1)
             point[-1] = np.log(share / (1 - share) if self._link == "sigmoid" else share)
         return point
 
     def at(self, point: Point) -> tuple[float, NDArray[np.float32]]:
-        """The loss, and its derivative by each row's scores."""
-        edge = self._dense.shape[1]
-        scores = self._dense @ point[:edge] + self._sparse @ point[edge:-1] + point[-1]
+        """The loss, and its derivative with respect to each row's scores."""
+        dense = self._dense.shape[1]
+        scores = self._dense @ point[:dense] + self._sparse @ point[dense:-1] + point[-1]
         if self._link == "identity":
-            outputs, losses = scores, (scores - self._targets) ** 2 / 2
+            outputs = scores
+            losses = (scores - self._y) ** 2 / 2
         elif self._link == "sigmoid":
             outputs = sigmoid(scores)
-            losses = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores))) - scores * self._targets
+            losses = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores))) - scores * self._y
         else:
             scores -= scores.max(axis=1, keepdims=True)
             odds = np.exp(np.maximum(scores, -40))  # smaller numbers are denormal in products, and slow
             total = odds.sum(axis=1, keepdims=True)
-            outputs, losses = odds / total, (np.log(total) - scores) * self._targets
-        return float((losses * self._weights).sum(dtype=np.float64)), (
-            outputs - self._targets
-        ) * self._weights
+            outputs = odds / total
+            losses = (np.log(total) - scores) * self._y
+        loss = float((losses * self._weights).sum(dtype=np.float64))
+        return loss, (outputs - self._y) * self._weights
 
     def solve(self, penalty: float, start: Point | None = None) -> Point:
+        dense = self._dense.shape[1]
+
         def penalised(point: Point) -> tuple[float, Point]:
-            (loss, errors), edge = self.at(point), self._dense.shape[1]
+            loss, errors = self.at(point)
             gradient = penalty * point
-            gradient[:edge] += self._dense.T @ errors
-            gradient[edge:-1] += self._sparse.T @ errors
+            gradient[:dense] += self._dense.T @ errors
+            gradient[dense:-1] += self._sparse.T @ errors
             gradient[-1] = errors.sum(axis=0)
             return loss + penalty / 2 * float(np.vdot(point[:-1], point[:-1])), gradient
 
-        work = (self._dense.size + self._sparse.nnz) * self._targets.shape[1]
-        tolerance = 1e-7 if work < _SMALL else 1e-3
-        curvature = self._bend * self._energy + np.float32(penalty)
+        multiplications = (self._dense.size + self._sparse.nnz) * self._y.shape[1]
+        tolerance = 1e-7 if multiplications < _SMALL_PROBLEM else 1e-3
+        curvature = self._curvature * self._squares + np.float32(penalty)
         return minimize(penalised, self.start() if start is None else start, curvature, tolerance)

@@ -1,8 +1,9 @@
 """Fitted heads as plain arrays. They predict without the library that fitted them, and hold no pickle."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +11,12 @@ from safetensors import safe_open
 from safetensors.numpy import save
 from scipy.sparse import csr_array
 
+from embedpipe.heads.link import Link, sigmoid
 from embedpipe.heads.trees import Trees
 
 FORMAT = 2
-Link = Literal["identity", "softmax", "sigmoid"]  # a file holds the place of its link in this list
+_LINK_KEYS = {"1": "softmax", "2": "link"}  # the name of the link's array, by format
+_ROWS_AT_ONCE = 512  # so that the float64 copy of the features stays small
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,14 @@ class Affine:
 
     def add_to(self, scores: NDArray[np.float64], features: NDArray[np.float32]) -> None:
         weights = self.weights[: features.shape[1]].astype(np.float64)
-        for start in range(0, len(features), 512):  # the float64 copy stays small
-            scores[start : start + 512] += features[start : start + 512] @ weights
+        for start in range(0, len(features), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            scores[rows] += features[rows] @ weights
 
 
 @dataclass(frozen=True)
 class Network:
-    """Linear, GELU, linear. With a `span`, the output is that times a sigmoid."""
+    """A linear layer, a GELU and a linear layer. With a `span`, the result is `span` times a sigmoid."""
 
     inner: NDArray[np.float32]  # features, hidden
     inner_bias: NDArray[np.float32]
@@ -48,15 +52,14 @@ class Network:
 
     def add_to(self, scores: NDArray[np.float64], features: NDArray[np.float32]) -> None:
         inner = self.inner.astype(np.float64)
-        for start in range(0, len(features), 512):
-            x = features[start : start + 512] @ inner + self.inner_bias
+        for start in range(0, len(features), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            x = features[rows] @ inner + self.inner_bias
             gelu = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * x * (1 + 0.044715 * x * x)))
             outputs = gelu @ self.outer + self.outer_bias
-            scores[start : start + 512] += self.span * sigmoid(outputs) if len(self.span) else outputs
+            scores[rows] += self.span * sigmoid(outputs) if len(self.span) else outputs
 
 
-def sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
-    return (1 + np.tanh(logits / 2)) / 2
 
 
 Body = Affine | Network | Trees
@@ -65,7 +68,7 @@ _BODIES: dict[str, type[Body]] = {"affine": Affine, "network": Network, "trees":
 
 @dataclass(frozen=True)
 class Head:
-    """Its output is `offset` plus the body's scores, through its link."""
+    """A head adds `offset` to the scores of its body, and applies its link function."""
 
     body: Body
     offset: NDArray[np.float64]
@@ -81,8 +84,10 @@ class Head:
         self.body.add_to(scores, features)
         if sparse is not None and isinstance(self.body, Affine):
             scores += sparse @ self.body.weights[features.shape[1] :]
-        if self.link != "softmax":
-            return sigmoid(scores) if self.link == "sigmoid" else scores
+        if self.link == "identity":
+            return scores
+        if self.link == "sigmoid":
+            return sigmoid(scores)
         odds = np.exp(scores - scores.max(axis=1, keepdims=True))
         return odds / odds.sum(axis=1, keepdims=True)
 
@@ -104,8 +109,22 @@ class Head:
         with safe_open(path, "numpy") as file:
             kind, version = file.metadata()["format"].split("/")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-        offset, features = arrays.pop("offset"), arrays.pop("features")
-        link = arrays.pop({"1": "softmax", "2": "link"}[version])
-        head = cls(_BODIES[kind](**arrays), offset, int(features[0]), get_args(Link)[int(link[0])])
+        offset = arrays.pop("offset")
+        features = int(arrays.pop("features")[0])
+        link = get_args(Link)[int(arrays.pop(_LINK_KEYS[version])[0])]
+        head = cls(_BODIES[kind](**arrays), offset, features, link)
         head.body.check(head.features, len(offset))
         return head
+
+
+def mean_network(heads: Sequence[Head]) -> Head:
+    """One wide network, whose logits are the mean of these networks' logits. They must share one `span`."""
+    bodies = [head.body for head in heads if isinstance(head.body, Network)]
+    body = Network(
+        inner=np.hstack([body.inner for body in bodies]),
+        inner_bias=np.concatenate([body.inner_bias for body in bodies]),
+        outer=np.vstack([body.outer for body in bodies]) / np.float32(len(bodies)),
+        outer_bias=np.mean([body.outer_bias for body in bodies], axis=0),
+        span=bodies[0].span,
+    )
+    return replace(heads[0], body=body)

@@ -1,4 +1,4 @@
-"""A sum of decision trees, whichever library grew them."""
+"""A sum of decision trees, as plain arrays, whichever library grew them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Tree:
 
 @dataclass(frozen=True)
 class Trees:
-    """The trees end to end. Leaves are sparse: most hold one class, however many there are."""
+    """All trees in shared arrays. Leaves are stored sparsely, because most hold only one class."""
 
     roots: NDArray[np.int32]
     split_features: NDArray[np.int32]
@@ -61,7 +61,7 @@ class Trees:
         )
 
     def check(self, features: int, outputs: int) -> None:
-        """The walk trusts every index, so none may point outside its array or back up a tree."""
+        """The compiled loop checks no index, so none may point outside its array or back up a tree."""
         splits, leaves = len(self.thresholds), len(self.leaf_starts) - 1
         is_sound = (
             self.children.shape == (splits, 2)
@@ -108,8 +108,8 @@ def _walk(scores: Any, rows: Any, roots: Any, splits: Any, leaves: Any) -> None:
             left = count if root >= 0 else 0
             while left:
                 still = 0
-                for place in range(left):
-                    row = walking[place]
+                for slot in range(left):
+                    row = walking[slot]
                     node = nodes[row]
                     node = children[node, np.int32(rows[first + row, features[node]] > thresholds[node])]
                     nodes[row], walking[still] = node, row

@@ -11,44 +11,48 @@ from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.tables.labels import YES, label_key
+from embedpipe.targets import Categorical
 
-_MATCH, _TEXTS_TRIED = {*YES, "match", "duplicate", "same"}, 50
+_MATCH_NAMES = {*YES, "match", "duplicate", "same"}
+_TEXTS_TRIED = 50
 
 
 def check_can_rerank(saved: SavedTask) -> None:
     if not saved.task.columns.is_pair:
         raise InputError(f"{saved.place} reads single texts. For --model, train one with --pair.")
-    if saved.task.kind == "multilabel" or saved.extra_columns:
-        cause = "reads --extra columns" if saved.extra_columns else "gives several labels"
-        raise InputError(
-            f"{saved.place} {cause}. For --model, train one on pairs alone, with one label each."
-        )
+    advice = "For --model, train one on pairs alone, with one label each."
+    if saved.extra_columns:
+        raise InputError(f"{saved.place} reads --extra columns. {advice}")
+    if saved.task.target.link == "sigmoid":
+        raise InputError(f"{saved.place} gives several labels. {advice}")
 
 
 class Reranker:
-    """A number's prediction, or the probability of the class that means a match."""
+    """The score is the predicted number, or the probability of the class that means a match."""
 
     def __init__(self, saved: SavedTask, runtime: Runtime) -> None:
-        # A text is in many pairs, and is to be encoded once.
-        self._predictor, self._reporter, self._output = Predictor(saved, runtime, True), runtime.reporter, 0
+        self._predictor = Predictor(saved, runtime, fills_cache=True)  # a text is in many pairs
+        self._reporter = runtime.reporter
+        self._output = 0
 
     @property
     def encoded(self) -> int:
-        return sum(embedder.encoded for embedder in self._predictor.embedders.values())
+        return self._predictor.encoded
 
     def settle(self, texts: Sequence[str]) -> None:
-        """Where no class is named like a yes, it is the one that a text gets beside itself."""
-        if not (classes := self._predictor.task.classes):
+        """Find the class that means a match: by its name, or else as the one that a text gets with itself."""
+        target = self._predictor.target
+        if not isinstance(target, Categorical):
             return
-        named = [place for place, name in enumerate(classes) if label_key(name) in _MATCH]
-        if len(classes) == 2 and len(named) == 1:
+        named = [index for index, name in enumerate(target.classes) if label_key(name) in _MATCH_NAMES]
+        if len(target.classes) == 2 and len(named) == 1:
             self._output = named[0]
         else:
-            some = texts[:: len(texts) // _TEXTS_TRIED + 1]
-            self._output = int(self._predictor.predict([some, some]).mean(axis=0).argmax())
-        self._reporter.note(f"A pair's score is the model's probability of {classes[self._output]!r}")
+            sample = texts[:: len(texts) // _TEXTS_TRIED + 1]
+            self._output = int(self._predictor.predict([sample, sample]).mean(axis=0).argmax())
+        self._reporter.note(f"A pair's score is the model's probability of {target.classes[self._output]!r}")
 
     def __call__(self, lefts: Sequence[str], rights: Sequence[str], advance: Advance) -> NDArray[np.float64]:
-        return (
-            self._predictor.predict([lefts, rights], None, advance)[:, self._output] if lefts else np.empty(0)
-        )
+        if not lefts:
+            return np.empty(0)
+        return self._predictor.predict([lefts, rights], None, advance)[:, self._output]

@@ -1,17 +1,19 @@
-"""From features to predictions. Evaluation and scoring share this, so the report describes what ships."""
+"""From features to outputs. Evaluation and scoring share this, so the report describes what ships."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from embedpipe.features.blocks import Sources, assemble, assemble_sparse, predictions_of, row_count, take
+from embedpipe.heads.link import Link
 from embedpipe.heads.stored import Head
-from embedpipe.model.manifest import Member, damaged
+from embedpipe.model.manifest import Member, base_heads_of, damaged
+from embedpipe.model.weighting import weighted_mean
 from embedpipe.trust.calibration import Calibrator
 
 _ROWS_AT_ONCE = 1024
@@ -21,44 +23,40 @@ Loaded = TypeVar("Loaded")
 
 @dataclass(frozen=True)
 class Ensemble:
-    members: Sequence[Member]
+    """Weighted heads. A head with no weight only serves as input to another."""
+
+    members: Sequence[Member]  # base heads come before the heads that read them
     heads: Sequence[Head]
+    link: Link
     calibrator: Calibrator
 
     @classmethod
-    def load(cls, members: Sequence[Member], calibrator: Calibrator, folder: Path = Path()) -> "Ensemble":
-        """A member with no weight only feeds others."""
-        fed_last = sorted(members, key=lambda member: bool(feeders_of([member], members)))
-        return cls(
-            fed_last, [load_stored(Head.load, folder / member.path) for member in fed_last], calibrator
-        )
+    def load(cls, members: Sequence[Member], link: Link, calibrator: Calibrator, folder: Path = Path()) -> Self:
+        ordered = sorted(members, key=lambda member: bool(base_heads_of([member], members)))
+        heads = [load_stored(Head.load, folder / member.path) for member in ordered]
+        return cls(ordered, heads, link, calibrator)
 
     def predict(self, sources: Sources) -> Outputs:
-        """A row of probabilities, or of one number, for each row."""
-        return self.blend(self.each(sources))
+        """The calibrated outputs, as (rows, outputs)."""
+        weights = {member.name: member.weight for member in self.members}
+        return self.calibrator(weighted_mean(self.head_outputs(sources), weights, self.link))
 
-    def each(self, sources: Sources) -> dict[str, Outputs]:
-        """Each head's own outputs."""
+    def head_outputs(self, sources: Sources) -> Mapping[str, Outputs]:
         shape = row_count(sources), len(self.heads[0].offset)
         outputs = {member.name: np.empty(shape) for member in self.members}
         for start in range(0, shape[0], _ROWS_AT_ONCE):
-            some = take(sources, rows := slice(start, start + _ROWS_AT_ONCE))
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            chunk = take(sources, rows)
             for member, head in zip(self.members, self.heads, strict=True):
-                features = assemble(member.blocks, some)[0], assemble_sparse(member.blocks, some)
-                outputs[member.name][rows] = some[predictions_of(member.name)] = head.predict(*features)
+                predicted = predict_from_sources(head, member.blocks, chunk)
+                outputs[member.name][rows] = predicted
+                chunk[predictions_of(member.name)] = predicted
         return outputs
 
-    def blend(self, each: Mapping[str, Outputs]) -> Outputs:
-        weights = [member.weight for member in self.members]
-        outputs = np.average([each[member.name] for member in self.members], axis=0, weights=weights)
-        # Rounding before the decision makes the largest written probability name the prediction.
-        return self.calibrator(outputs.round(8)) if outputs.shape[1] > 1 else outputs
 
-
-def feeders_of(readers: Sequence[Member], members: Sequence[Member]) -> list[Member]:
-    """The members whose predictions these read."""
-    blocks = {block for reader in readers for block in reader.blocks}
-    return [member for member in members if predictions_of(member.name) in blocks]
+def predict_from_sources(head: Head, blocks: Sequence[str], sources: Sources) -> NDArray[Any]:
+    dense, _ = assemble(blocks, sources)
+    return head.predict(dense, assemble_sparse(blocks, sources))
 
 
 def load_stored(load: Callable[[Path], Loaded], path: Path) -> Loaded:

@@ -12,12 +12,15 @@ from embedpipe.config.local_paths import make_relative
 from embedpipe.digests import digest_bytes, digest_file, digest_files
 from embedpipe.errors import InputError
 from embedpipe.files import commit_folders, files_under, link_or_copy, workspace
-from embedpipe.model.manifest import MANIFEST, PIPELINE, REPORT, STEPS, read_manifest
+from embedpipe.model import MANIFEST, PIPELINE, REPORT, TRAINING_LOG
+from embedpipe.model.manifest import read_manifest
+from embedpipe.model.upgrades import is_edited_label_list
 from embedpipe.privacy import PRIVATE, copy_permissions, ignore_in_git, restrict_folder, umask_for
 from embedpipe.reporting import Reporter
 from embedpipe.review import RECORD, SUSPECTS, Review, review_folder
 
-_EDITED_LABELS, _EDITED_PIPELINE = "edited-labels-{}.csv", "edited-pipeline-{}.toml"
+_EDITED_LABELS = "edited-labels-{}.csv"
+_EDITED_PIPELINE = "edited-pipeline-{}.toml"
 _EDITED_PARAPHRASES = "edited-paraphrases-{}.csv"
 
 
@@ -35,7 +38,7 @@ def check_destination(out: Path) -> set[str]:
     if _is_free(out):
         return set()
     try:
-        return {MANIFEST, PIPELINE, REPORT, STEPS, *read_manifest(out).files}
+        return {MANIFEST, PIPELINE, REPORT, TRAINING_LOG, *read_manifest(out).files}
     except InputError:
         raise InputError(
             f"--out {out} exists, and is not a model that this embedpipe can read, so it is left as it is. "
@@ -61,12 +64,13 @@ def _is_free(folder: Path) -> bool:
 
 def install(model: Path, out: Path, reporter: Reporter) -> None:
     """Replace the model at `out` and its review folder. The user's files and edits in either stay."""
-    out, source_review = out.resolve(), review_folder(model)
-    review, record = review_folder(out).resolve(), Review.load(source_review)
+    out = out.resolve()
+    review = review_folder(out).resolve()
+    source_review = review_folder(model)
+    record = Review.load(source_review)
     moved_list = {out / SUSPECTS: review / SUSPECTS}  # the new list carries on the old one's corrections
-    pipeline = make_relative(
-        (model / PIPELINE).read_text(encoding="utf-8"), record.paths, out, moved_list
-    ).encode()
+    hidden_pipeline = (model / PIPELINE).read_text(encoding="utf-8")
+    pipeline = make_relative(hidden_pipeline, record.paths, out, moved_list).encode()
     record = replace(record, pipeline=digest_bytes(pipeline))
     digests = digest_files(model, files_under(model)) | {PIPELINE: record.pipeline}
     umask = umask_for([source_review], review) if source_review.exists() else PRIVATE
@@ -74,7 +78,8 @@ def install(model: Path, out: Path, reporter: Reporter) -> None:
         restrict_folder(review, umask)
         return
     with workspace(out, reporter) as work:
-        old_files, model_draft, review_draft = check_destination(out), work / "model", work / "review"
+        old_files = check_destination(out)
+        model_draft, review_draft = work / "model", work / "review"
         for draft in model_draft, review_draft:
             shutil.rmtree(draft, ignore_errors=True)
         try:
@@ -101,19 +106,19 @@ def install(model: Path, out: Path, reporter: Reporter) -> None:
 
 def _holds(folder: Path, digests: dict[str, str]) -> bool:
     return all(
-        (folder / name).is_file() and digest_file(folder / name) == each for name, each in digests.items()
+        (folder / name).is_file() and digest_file(folder / name) == digest for name, digest in digests.items()
     )
 
 
 def _copy(folder: Path, names: Collection[str], draft: Path) -> None:
-    """Copies, not links: an edit to this model must not reach the stages' results."""
+    """Copy and do not link, so that an edit to the model cannot change the results of the stages."""
     for name in names:
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(folder / name, draft / name)
 
 
 def _keep_edits(model: Path, review: Path, record: Review, draft: Path, reporter: Reporter) -> list[str]:
-    """The new model's files must not wipe out a person's work. Return what leaves the old model folder."""
+    """Copy files that a person has edited into `draft`. Return those that leave the old model folder."""
 
     def keep(path: Path, pattern: str) -> None:
         name = pattern.format(digest_file(path)[:8])
@@ -129,17 +134,15 @@ def _keep_edits(model: Path, review: Path, record: Review, draft: Path, reporter
         return []
     if (model / PIPELINE).is_file() and _is_edited(model, record):
         keep(model / PIPELINE, _EDITED_PIPELINE)
-    # Up to format 2, the lists were in the model folder.
-    if (model / SUSPECTS).is_file() and digest_file(model / SUSPECTS) != read_manifest(model).suspects:
-        keep(model / SUSPECTS, _EDITED_LABELS)
-    lists = list(model.glob(_EDITED_LABELS.format("*")))
-    for path in lists:
+    # Lists of labels quote rows, so they must not stay in a model folder.
+    label_lists = [*model.glob(SUSPECTS), *model.glob(_EDITED_LABELS.format("*"))]
+    for path in filter(is_edited_label_list, label_lists):
         keep(path, _EDITED_LABELS)
-    return [SUSPECTS, *(path.name for path in lists)]
+    return [path.name for path in label_lists]
 
 
 def _is_edited(model: Path, record: Review) -> bool:
-    """Where no review folder has the pipeline file's digest, the report may have its text."""
+    """Compare the pipeline file with its digest in the review folder, or else with its text in the report."""
     if digest_file(model / PIPELINE) == record.pipeline:
         return False
     text, report = (
@@ -150,9 +153,11 @@ def _is_edited(model: Path, record: Review) -> bool:
 
 
 def _carry_over(old: Path, draft: Path, own_files: set[str]) -> None:
+    """Link or copy into `draft` the files that a person has added to the old folder."""
     own_paths = {path for name in map(Path, own_files) for path in (name, *name.parents)}
     for path in old.rglob("*"):
-        if (name := path.relative_to(old)) in own_paths:
+        name = path.relative_to(old)
+        if name in own_paths:
             continue
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
         if path.is_symlink():

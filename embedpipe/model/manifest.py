@@ -1,25 +1,29 @@
-"""`model.json`: what a model folder holds."""
+"""`model.json`: what a model folder holds. Its keys are stored, so a change to them needs a migration."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Self
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
+from embedpipe.config import Kind
 from embedpipe.digests import digest_file, digest_value
 from embedpipe.errors import InputError, listing, suggest
+from embedpipe.features.blocks import predictions_of
 from embedpipe.files import read_json, write_json
-from embedpipe.model.decision import Decision
+from embedpipe.model import MANIFEST
+from embedpipe.model.upgrades import upgrade
 from embedpipe.review import review_folder, training_rows_file
 from embedpipe.tables.conventions import Stored
-from embedpipe.tables.extras import ExtraColumn, category_hash
+from embedpipe.tables.extras import ExtraColumn
 from embedpipe.tables.label_reader import LabelReader
-from embedpipe.tables.numbers import unit_key
+from embedpipe.targets import TARGETS, Decision, Metrics, Target
 from embedpipe.trust.calibration import Calibrator
 
 FORMAT = 4
-MANIFEST, PIPELINE, REPORT, STEPS = "model.json", "pipeline.toml", "report.html", "training.jsonl"
 
 
 class StoredEncoder(Stored):
@@ -29,50 +33,66 @@ class StoredEncoder(Stored):
     max_length: int
     prefix: str
     precision: str
-    engine: int = 1  # the version that made the vectors
+    engine: int  # the version of the arithmetic that made the vectors on which the heads were fitted
 
 
 class Member(Stored):
+    """One head of an ensemble."""
+
     name: str
     path: str
     weight: float
     blocks: list[str]
 
 
-class Columns(Stored):
-    names: list[str]
+def base_heads_of(readers: Sequence[Member], members: Sequence[Member]) -> list[Member]:
+    """The members whose predictions `readers` take as features."""
+    blocks = {block for reader in readers for block in reader.blocks}
+    return [member for member in members if predictions_of(member.name) in blocks]
+
+
+class StoredColumns(Stored):
+    names: list[str]  # of the texts
     is_pair: bool
     label: str | list[str]
     no_header: bool
 
 
 class Evidence(Stored):
-    """The paths of what tells how far to trust a task. A model of format 1 has none."""
+    """The paths of the files that show how far to trust a task. An empty one is missing."""
 
-    record: str = ""
-    seen: str = ""
-    examples: str = ""  # the training rows, in a model of format 2
-    usual: dict[str, str] = {}  # by encoder
+    model_config = ConfigDict(populate_by_name=True)
+
+    held_out_scores: str = Field("", alias="record")
+    row_hashes: str = Field("", alias="seen")
+    novelty: dict[str, str] = Field({}, alias="usual")  # by encoder
 
 
 class StoredTask(Stored):
-    kind: Literal["classify", "regress", "multilabel"]
+    model_config = ConfigDict(populate_by_name=True)
+
+    kind: Kind
     classes: list[str]
-    columns: Columns
+    declared_classes: list[str] = []
+    columns: StoredColumns
     labels: LabelReader
     members: list[Member]
-    feeders: list[Member] = []  # heads with no weight, whose predictions a member reads
+    base_heads: list[Member] = Field([], alias="feeders")  # they have no weight, and a member reads them
     lexicon: str = ""  # a path
     extras: list[ExtraColumn] = []
     windows: dict[str, int] = {}  # by encoder
     calibrator: Calibrator = Calibrator()
     decision: Decision = Decision()
-    evidence: Evidence = Evidence()
-    metric: str = ""  # the aim
-    positive: int = 1  # the class that f1 is about
-    metrics: dict[str, float | None]
-    beats_baseline: bool | None = None  # None, if it was not measured
-    training_rows: str = ""  # the digest of that file in the review folder
+    evidence: Evidence
+    metric: str  # the primary one, or "auto"
+    positive: int = 1  # the class that F1 is computed for
+    metrics: Metrics
+    beats_baseline: bool | None  # None if it was not measured
+    training_rows: str = ""  # the digest of the file that holds them
+
+    @cached_property
+    def target(self) -> Target:
+        return TARGETS[self.kind](self.classes, declared=self.declared_classes, positive=self.positive)
 
 
 class Manifest(Stored):
@@ -81,7 +101,6 @@ class Manifest(Stored):
     encoders: dict[str, StoredEncoder]
     tasks: dict[str, StoredTask]
     files: dict[str, str]  # the digest of each file that scoring reads
-    suspects: str = ""  # the digest of that list as written, in a model of format 2
 
     def choose_task(self, name: str | None, folder: Path) -> str:
         if name is None and len(self.tasks) > 1:
@@ -93,7 +112,7 @@ class Manifest(Stored):
         return name or next(iter(self.tasks))
 
     def save(self, folder: Path) -> None:
-        content = self.model_dump()
+        content = self.model_dump(by_alias=True)
         write_json(folder / MANIFEST, content | {"checksum": digest_value(content)})
 
     def verify(self, folder: Path) -> None:
@@ -126,36 +145,31 @@ class SavedTask:
 
     @property
     def place(self) -> str:
+        """The start of a message about it."""
         return f"The task {self.name!r} of {self.folder}"
-
-    def training_rows(self) -> Path | None:
-        """None, if the model came without its review folder, or stands beside another model's."""
-        if examples := self.task.evidence.examples:
-            path, digest = self.folder / examples, self.manifest.files[examples]
-        else:
-            path, digest = review_folder(self.folder) / training_rows_file(self.name), self.task.training_rows
-        return path if os.access(path, os.R_OK) and digest_file(path) == digest else None
 
     @property
     def extra_columns(self) -> list[str]:
         return [column.name for column in self.task.extras]
 
+    def training_rows(self) -> Path | None:
+        """The file with the recorded digest, in the review folder or in the model folder, if there is one."""
+        digest = self.task.training_rows
+        paths = [self.folder / name for name, stored in self.manifest.files.items() if stored == digest]
+        paths.append(review_folder(self.folder) / training_rows_file(self.name))
+        return next((path for path in paths if os.access(path, os.R_OK) and digest_file(path) == digest), None)
+
 
 def read_manifest(folder: Path) -> Manifest:
+    """Read the manifest of any released format. The result is always in the current one."""
     path = folder / MANIFEST
     if not path.is_file():
-        cause = (
-            f"it has no {MANIFEST}"
-            if folder.is_dir()
-            else "it is a file"
-            if folder.exists()
-            else "it does not exist"
-        )
         raise InputError(
-            f"{folder} is not a model folder: {cause}. Give a folder that `embedpipe train` wrote."
+            f"{folder} is not a model folder: {_why_no_manifest(folder)}. "
+            "Give a folder that `embedpipe train` wrote."
         )
     try:
-        content: Any = read_json(path)
+        content = read_json(path)
     except ValueError:
         raise damaged(path, "it is not JSON") from None
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
@@ -167,43 +181,17 @@ def read_manifest(folder: Path) -> Manifest:
         )
     if content.pop("checksum", None) != digest_value(content):
         raise damaged(path, "it has changed since the model was saved")
+    upgrade(content, folder)
     try:
-        return Manifest.model_validate(_upgraded(content))
+        return Manifest.model_validate(content | {"format": FORMAT})
     except ValidationError as error:
         raise damaged(path, error.errors()[0]["msg"]) from None
 
 
-def _upgraded(content: dict[str, Any]) -> dict[str, Any]:
-    for task in content["tasks"].values():
-        if content["format"] < 3:
-            _upgrade_to_3(task)
-        if content["format"] < 4:
-            _upgrade_to_4(task)
-    return content
-
-
-def _upgrade_to_3(task: dict[str, Any]) -> None:
-    """Categories were stored as they are, and nothing said how a task fared."""
-    task["beats_baseline"] = True if task["metrics"] else None
-    for column in task.get("extras", ()):
-        column["categories"] = list(map(category_hash, column["categories"]))
-
-
-def _upgrade_to_4(task: dict[str, Any]) -> None:
-    """Labels had no reader, and an extra column dropped any currency or percent sign unrecorded."""
-    relabel = task["columns"].pop("relabel", {})
-    task["labels"] = {"kind": task["kind"], "relabel": relabel}
-    if task["kind"] == "regress":
-        task["labels"]["numbers"] = {"decimal": {"value": "point"}, "ignores_symbols": True}
-    for column in task.get("extras", ()):
-        decimal = {".": "point", ",": "comma"}[column.pop("decimal_mark")]
-        order = {True: "dmy", False: "mdy", None: ""}[column.pop("day_first")]
-        column["numbers"] = {
-            "unit": unit_key(column.pop("unit")),
-            "decimal": {"value": decimal},
-            "ignores_symbols": True,
-        }
-        column["dates"], column["codes_by_spelling"] = {"order": {"value": order}}, True
+def _why_no_manifest(folder: Path) -> str:
+    if folder.is_dir():
+        return f"it has no {MANIFEST}"
+    return "it is a file" if folder.exists() else "it does not exist"
 
 
 def damaged(path: Path, cause: str) -> InputError:

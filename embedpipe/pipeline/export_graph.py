@@ -1,118 +1,119 @@
-"""The nodes of the export stage: those that tell how far to trust a task, and the model folder's."""
+"""The nodes of the export stage: the checks that the report shows, and the model folder."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from embedpipe import __version__
-from embedpipe.config.heads import Linear
 from embedpipe.config.pipeline_file import dumps
 from embedpipe.config.settings import Pipeline
-from embedpipe.features import blocks
-from embedpipe.pipeline.fit_graph import blocks_of
-from embedpipe.pipeline.nodes import Node, Output
+from embedpipe.pipeline import results
+from embedpipe.pipeline.fit_graph import FitGraph
+from embedpipe.pipeline.nodes import Node, Outputs, within
+from embedpipe.pipeline.results import TRAIN, TUNING, VALID
 from embedpipe.reporting import Notice
 
-if TYPE_CHECKING:
-    from embedpipe.pipeline.graph import Graph
 
-_PAIR_FEATURES = "absdiff", "product", "cosine"
+@dataclass(frozen=True)
+class TaskNodes:
+    prepared: Node
+    embedded: Mapping[str, Node]  # by encoder
+    evaluated: Node
+    audit_encoder: str  # one that has not learnt the task's labels
+    audit_vectors: Node
 
 
 class ExportGraph:
-    def __init__(self, pipeline: Pipeline, graph: "Graph") -> None:
-        self._pipeline, self._graph = pipeline, graph
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        tasks: Mapping[str, TaskNodes],
+        trained: Mapping[str, Sequence[Node]],
+        frozen: Mapping[str, Node],
+        fit: FitGraph,
+    ) -> None:
+        self._pipeline = pipeline
+        self._tasks = tasks
+        self._trainings = list(dict.fromkeys(chain(*trained.values(), fit.networks.values())))
+        self._frozen = frozen
+        self._fit = fit
         self._probes: list[Node] = []
-        self._audits = {task: self._audit(task) for task in pipeline.tasks}
-        self._diagnoses = {task: self._diagnose(task) for task in pipeline.tasks}
-        self._usual = {task: dict(self._usual_texts(task)) for task in pipeline.tasks}
+        self._audits = {task: self._audit(task) for task in tasks}
+        self._diagnoses = {task: self._diagnose(task) for task in tasks}
+        self._novelty = {task: dict(self._novelty_nodes(task)) for task in tasks}
 
     def checks(self) -> Iterator[Node]:
         yield from chain(self._probes, self._audits.values(), self._diagnoses.values())
-        yield from (node for nodes in self._usual.values() for node in nodes.values())
+        for nodes in self._novelty.values():
+            yield from nodes.values()
+
+    def _validation_rows(self, task: str, embedded: Mapping[str, Node]) -> Outputs:
+        nodes = self._tasks[task]
+        inputs = nodes.prepared.outputs(VALID.labels, VALID.extras) | nodes.evaluated.outputs(VALID.lexical)
+        for encoder, node in embedded.items():
+            inputs |= within(encoder, node.outputs(VALID.vectors))
+        return inputs
 
     def _audit(self, task: str) -> Node:
-        """It needs a linear head on frozen vectors and on folds. The model may have that head already."""
-        graph, prepared = self._graph, self._graph.prepared[task]
-        encoder, frozen = graph.unbiased[task]
-        inputs, head = graph.fit.problem(task), graph.fit.heads[task].get("linear")
-        if not head or self._pipeline.folds_of(task) == "tuning":
-            inputs = {
-                key: need for key, need in inputs.items() if not key.startswith(("vectors/", "symmetry"))
-            }
-            inputs |= {f"vectors/{encoder}": frozen / "train.npy", "folds": prepared / "audit-folds.npy"}
-            self._probes.append(self._probe(task, inputs))
-            head = self._probes[-1] / "head"
-        valid = {key: need.node / "valid.npy" for key, need in inputs.items() if key.startswith("vectors/")}
-        inputs = inputs | {f"valid/{key}": need for key, need in (valid | self._valid_rows(task)).items()}
-        inputs |= {name: prepared / f"{name}.json" for name in ("aim", "summary", "corrections")}
-        inputs |= {"probe": head, "mapped": frozen / "train.npy", "rows": prepared / "train-rows.parquet"}
-        settings = {"seed": self._pipeline.seed, "valid_is_split": not self._pipeline.tasks[task].valid}
+        nodes = self._tasks[task]
+        inputs, probe = self._fit.audit_head(task, nodes.audit_encoder, nodes.audit_vectors)
+        embedded = nodes.embedded
+        if probe:
+            self._probes.append(probe)
+            embedded = {nodes.audit_encoder: nodes.audit_vectors}
+        inputs |= self._validation_rows(task, embedded)
+        inputs |= nodes.prepared.outputs(results.VALID_GOAL, results.CORRECTIONS, TRAIN.rows, VALID.rows)
+        settings = {
+            "mapped_encoder": nodes.audit_encoder,
+            "has_valid_file": bool(self._pipeline.tasks[task].valid),
+            "seed": self._pipeline.seed,
+        }
         return Node("audit", f"{task}.audit", settings, inputs)
 
-    def _probe(self, task: str, inputs: Mapping[str, Output]) -> Node:
-        pipeline, (encoder, frozen) = self._pipeline, self._graph.unbiased[task]
-        features = blocks.feature_names(
-            bool(pipeline.tasks[task].pair), frozen.settings["joint"], _PAIR_FEATURES
-        )
-        ready = [block for block in blocks_of(pipeline, task) if not blocks.encoders_of([block])]
-        read = [*(f"{encoder}.{feature}" for feature in features), *ready]
-        settings = {"head": "linear", "linear": Linear().model_dump(), "blocks": read}
-        return Node("probe", f"{task}.probe", settings | {"seed": pipeline.seed, "may_skip": False}, inputs)
-
-    def _valid_rows(self, task: str) -> dict[str, Output]:
-        prepared = self._graph.prepared[task]
-        return {
-            "labels": prepared / "valid-labels.safetensors",
-            "rows": prepared / "valid-rows.parquet",
-            "blocks/extra": prepared / "valid-blocks.safetensors",
-            "blocks/lexical": self._graph.evaluated[task] / "lexical.safetensors",
-        }
-
     def _diagnose(self, task: str) -> Node:
-        evaluated = self._graph.evaluated[task]
-        inputs = {key: need for key, need in evaluated.inputs.items() if key not in ("texts", "lexicon")}
-        inputs |= self._valid_rows(task)
-        inputs |= {"evaluated": evaluated / "", "rows": self._graph.prepared[task] / "measured-rows.parquet"}
-        inputs |= {"record": self._graph.fit.combined[task] / "record.safetensors"}
+        nodes = self._tasks[task]
+        inputs = self._validation_rows(task, nodes.embedded) | self._fit.model_files(task)
+        inputs |= nodes.evaluated.outputs(results.EVALUATION, results.MEASURED_ROWS, results.HEAD_OUTPUTS)
+        inputs |= self._fit.combined[task].outputs(results.HELD_OUT_SCORES)
         return Node("diagnose", f"{task}.diagnosis", {}, inputs)
 
-    def _usual_texts(self, task: str) -> Iterator[tuple[str, Node]]:
-        """Rows that an encoder trained on lie closer together than new ones will, so tuning rows stand in."""
-        for name, embedded in self._graph.embedded[task].items():
-            rows = "tuning" if name in self._pipeline.trained_on(task) else "train"
-            inputs = {
-                "vectors": embedded / f"{rows}.npy",
-                "rows": self._graph.prepared[task] / f"{rows}-distinct.npy",
-            }
-            yield name, Node("usual", f"{task}.{name}.usual", {}, inputs)
+    def _novelty_nodes(self, task: str) -> Iterator[tuple[str, Node]]:
+        """Rows that an encoder was trained on lie closer together than new ones, so tuning rows stand in."""
+        nodes = self._tasks[task]
+        for encoder, embedded in nodes.embedded.items():
+            split = TUNING if encoder in self._pipeline.trained_on(task) else TRAIN
+            inputs = embedded.outputs(split.vectors) | nodes.prepared.outputs(split.distinct)
+            yield encoder, Node("novelty", f"{task}.{encoder}.novelty", {"split": split.name}, inputs)
 
     def model(self, pinned: Pipeline, warnings: Sequence[Notice]) -> Node:
-        """It is made last, as it holds the warnings, and the commits to which Hub names were pinned."""
-        graph, inputs = self._graph, dict[str, Output]()
-        for name, node in graph.frozen.items():
-            inputs |= {f"encoders/{name}": node / "encoder", f"specs/{name}": node / "spec.json"}
-        for node in chain(*graph.trained.values(), graph.fit.networks.values()):
-            inputs[f"training/{node.stage}.{node.name}"] = node / "training"
-        for task in pinned.tasks:
-            inputs |= {f"tasks/{task}/{key}": need for key, need in self._of_task(task).items()}
-        settings = {"pipeline": dumps(pinned), "embedpipe": __version__}
-        return Node("export", "model", settings | {"warnings": list(map(asdict, warnings))}, inputs)
+        """This node is made last, because it holds the warnings and the commits of the Hub's models."""
+        inputs: Outputs = {}
+        for name, node in self._frozen.items():
+            inputs |= within(f"encoders/{name}", node.outputs(results.ENCODER, results.ENCODER_SPEC))
+        for node in self._trainings:
+            files = node.outputs(results.TRAINING_HISTORY, results.TRAINING_STEPS)
+            inputs |= within(f"trainings/{node.stage}.{node.name}", files)
+        for task in self._tasks:
+            inputs |= within(f"tasks/{task}", self._task_files(task))
+        settings = {"pipeline_text": dumps(pinned), "embedpipe": __version__, "warnings": list(warnings)}
+        return Node("export", "model", settings, inputs)
 
-    def _of_task(self, task: str) -> dict[str, Output]:
-        graph = self._graph
-        prepared, combined = graph.prepared[task], graph.fit.combined[task]
-        return graph.fit.fitted(task) | {
-            **{name: prepared / f"{name}.json" for name in ("labels", "extras", "aim", "corrections")},
-            **{name: self._audits[task] / f"{name}.json" for name in ("audit", "suspects")},
-            "results": graph.evaluated[task] / "results.json",
-            "diagnosis": self._diagnoses[task] / "diagnosis.json",
-            "blend": combined / "blend.json",
-            "record": combined / "record.safetensors",
-            "seen": prepared / "seen.safetensors",
-            "examples": prepared / "train-rows.parquet",
-            **({"written": prepared / "model-written.csv"} if prepared.step == "augment" else {}),
-            **{f"usual/{name}": node / "usual" for name, node in self._usual[task].items()},
-            **{f"windows/{name}": node / "windows.json" for name, node in graph.embedded[task].items()},
-        }
+    def _task_files(self, task: str) -> Outputs:
+        nodes = self._tasks[task]
+        files = nodes.prepared.outputs(
+            results.GOAL,
+            results.SUMMARY,
+            results.LABEL_READER,
+            results.EXTRA_COLUMNS,
+            results.CORRECTIONS,
+            results.ROW_HASHES,
+            results.PARAPHRASES,
+            TRAIN.rows,
+        )
+        files |= self._fit.model_files(task) | self._fit.combined[task].outputs(results.HELD_OUT_SCORES)
+        files |= nodes.evaluated.outputs(results.TASK_SCORES)
+        files |= self._audits[task].outputs(results.AUDIT) | self._diagnoses[task].outputs(results.DIAGNOSIS)
+        for encoder, embedded in nodes.embedded.items():
+            files |= within(encoder, embedded.outputs(results.WINDOWS))
+            files |= within(encoder, self._novelty[task][encoder].outputs(results.NOVELTY_DETECTOR))
+        return files

@@ -7,58 +7,54 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from embedpipe.errors import InputError
-from embedpipe.files import locked, workspace, workspace_lock, write_json
+from embedpipe.files import locked, workspace, workspace_lock
+from embedpipe.pipeline.files import File, Inputs, Value
+from embedpipe.pipeline.nodes import step_function
+from embedpipe.pipeline.results import DESCRIPTION
 from embedpipe.pipeline.sources import Source
 from embedpipe.pipeline.store import Recipe, Result, Store
 from embedpipe.privacy import artifact_folder, restrict_folder
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
 
-DESCRIPTION = "description.json"
-
 
 @dataclass
 class Job:
-    """What a step's `build` function is handed."""
+    """What a step's function gets, besides its settings."""
 
     name: str
-    settings: Mapping[str, Any]
-    inputs: Mapping[str, Path]
+    inputs: Inputs
     out: Path
-    scratch: Path  # it is still there after a kill
+    scratch: Path  # it survives a kill, so that the step can resume
     runtime: Runtime
-    seconds: Mapping[str, float]  # that each input took to build; no fingerprint covers them
     encoded: int = 0
-    findings: Reporter = field(default_factory=Reporter)  # about the result, so repeated whenever it is used
+    findings: Reporter = field(default_factory=Reporter)  # stored with the result, and repeated on each use
+
+    def save(self, file: File[Value], value: Value) -> None:
+        path = self.out / file.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file.save(value, path)
 
     def warn(self, code: Code, message: str) -> None:
         self.findings.warn(code, message)
 
     def describe(self, message: str) -> None:
-        """Tell the user of a choice that was made, whenever the result is used."""
-        write_json(self.out / DESCRIPTION, message)
-
-    def inputs_under(self, group: str) -> dict[str, Path]:
-        prefix = f"{group}/"
-        return {
-            name.removeprefix(prefix): path for name, path in self.inputs.items() if name.startswith(prefix)
-        }
+        """Tell the user about a choice that the step made, each time its result is used."""
+        self.save(DESCRIPTION, message)
 
 
 @dataclass(frozen=True)
-class Order:
-    """A node whose inputs are all known."""
+class BuildRequest:
+    """A node whose inputs all exist."""
 
     recipe: Recipe
-    paths: Mapping[str, Path]
+    settings: Mapping[str, object]  # as the step takes them; the recipe has them as JSON
+    inputs: Inputs
     sources: Mapping[str, Source]
-    seconds: Mapping[str, float]
-    umask: int  # its result is no more readable than the files that it comes from
+    umask: int  # so that its result is no more readable than the files that it comes from
     is_forced: bool = False
 
 
@@ -69,64 +65,71 @@ class Outcome:
     encoded: int = 0
 
 
-def build(order: Order, runtime: Runtime) -> Outcome:
-    recipe, store = order.recipe, Store(runtime.artifacts)
-    runtime = replace(runtime, umask=order.umask)
+def build(request: BuildRequest, runtime: Runtime) -> Outcome:
+    recipe = request.recipe
+    store = Store(runtime.artifacts)
+    runtime = replace(runtime, umask=request.umask)
     artifact_folder(runtime.artifacts, recipe.stage, recipe.name)
     with workspace(store.folder(recipe), runtime.reporter) as scratch:
-        if not order.is_forced and (result := store.find(recipe)):  # another run held the lock, and built it
+        if not request.is_forced and (result := store.find(recipe)):  # another run has just built it
             return Outcome(result, ran=False)
-        job = Job(recipe.name, recipe.settings, order.paths, scratch / "out", scratch, runtime, order.seconds)
+        job = Job(recipe.name, request.inputs, scratch / "out", scratch, runtime)
         shutil.rmtree(job.out, ignore_errors=True)
-        job.out.mkdir(0o777 & ~order.umask)
+        job.out.mkdir(0o777 & ~request.umask)
         try:
-            step, started = import_module(f"embedpipe.pipeline.stages.{recipe.step}"), time.perf_counter()
-            step.build(job)
-            _check_unchanged(order, scratch)
+            step = step_function(recipe.step)
+            started = time.perf_counter()
+            step(job, **request.settings)
+            _check_unchanged(request, scratch)
             result = store.commit(recipe, job.out, job.findings.warnings, time.perf_counter() - started)
-            restrict_folder(result.folder, order.umask)
+            restrict_folder(result.folder, request.umask)
             return Outcome(result, ran=True, encoded=job.encoded)
         finally:
             shutil.rmtree(job.out, ignore_errors=True)
 
 
-def _check_unchanged(order: Order, scratch: Path) -> None:
-    """Or a result would be filed under content that it was not made from."""
-    for name, source in order.sources.items():
-        if source.digest(order.paths[name]) != order.recipe.inputs[name]:
-            for saved in scratch.glob("*.safetensors"):
-                saved.unlink()
-            raise InputError(f"{order.paths[name]} changed while it was being read. Run the command again.")
+def _check_unchanged(request: BuildRequest, scratch: Path) -> None:
+    """Without this check, a result could be stored under the digest of content that it was not made from."""
+    for name, source in request.sources.items():
+        path = request.inputs.path(name)
+        if source.digest(path) != request.recipe.inputs[name]:
+            for checkpoint in scratch.glob("*.safetensors"):
+                checkpoint.unlink()
+            raise InputError(f"{path} changed while it was being read. Run the command again.")
 
 
-def build_in_parallel(orders: Sequence[Order], runtime: Runtime) -> Iterator[tuple[int, Outcome]]:
-    """Each order's number and outcome, as they finish.
+def build_in_parallel(requests: Sequence[BuildRequest], runtime: Runtime) -> Iterator[tuple[int, Outcome]]:
+    """Yield each request's index and outcome, as they finish.
 
     The workers never load torch: on macOS, it and LightGBM can share a process only with one thread.
     """
     from joblib import Parallel, delayed
     from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-    threads = max(1, runtime.threads // len(orders))
-    silent = replace(runtime, artifacts=runtime.artifacts.absolute(), threads=threads, reporter=_Impatient())
+    worker_runtime = replace(
+        runtime,
+        artifacts=runtime.artifacts.absolute(),
+        threads=max(1, runtime.threads // len(requests)),
+        reporter=_NeverWaits(),
+    )
     workers = Parallel(
-        min(runtime.threads, max(2, len(orders))),
+        min(runtime.threads, max(2, len(requests))),
         backend="loky",
         return_as="generator_unordered",
         batch_size=1,
-        initializer=_follow,
+        initializer=_exit_with_parent,
         initargs=(os.getpid(),),
     )
-    waiting = dict(enumerate(orders))
+    waiting = dict(enumerate(requests))
     try:
         while waiting:
-            attempts = [delayed(_attempt)(number, order, silent) for number, order in waiting.items()]
-            for number, outcome in workers(attempts):
+            attempts = [delayed(_attempt)(index, request, worker_runtime) for index, request in waiting.items()]
+            for index, outcome in workers(attempts):
                 if outcome:
-                    del waiting[number]
-                    yield number, outcome
-            for order in waiting.values():  # here, where the user can be told of the wait
-                with locked(workspace_lock(Store(runtime.artifacts).folder(order.recipe)), runtime.reporter):
+                    del waiting[index]
+                    yield index, outcome
+            for request in waiting.values():  # wait for the locks here, where the user can be told
+                with locked(workspace_lock(Store(runtime.artifacts).folder(request.recipe)), runtime.reporter):
                     pass
     except TerminatedWorkerError:
         raise InputError(
@@ -139,22 +142,22 @@ class _LockedError(Exception):
     pass
 
 
-class _Impatient(Reporter):
-    """A worker has no way to the user's screen, so it does not wait."""
+class _NeverWaits(Reporter):
+    """A worker cannot tell the user that it is waiting for a lock, so it gives up."""
 
     def waiting(self, message: str) -> None:
         raise _LockedError
 
 
-def _attempt(number: int, order: Order, runtime: Runtime) -> tuple[int, Outcome | None]:
-    """No outcome, if another run is building the node."""
+def _attempt(index: int, request: BuildRequest, runtime: Runtime) -> tuple[int, Outcome | None]:
+    """The outcome is None if another run is building the node."""
     try:
-        return number, build(order, runtime)
+        return index, build(request, runtime)
     except _LockedError:
-        return number, None
+        return index, None
 
 
-def _follow(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it: an orphan would hold its node's lock."""
 
     def watch() -> None:

@@ -1,35 +1,48 @@
 """A node is one step of a stage, for one task, encoder or head."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from embedpipe.pipeline import Stage
+from embedpipe.pipeline.files import File
 from embedpipe.pipeline.sources import Source
 
 STAGES = tuple(stage.value for stage in Stage)
 
-# Each step is a module in `stages`. Raise its version when the same inputs would give other outputs.
-# What only a model folder needs belongs to export, so that a sweep does not pay for it.
+
+class Step(NamedTuple):
+    stage: Stage
+    module: str  # in `stages`; it has a function with the name of the step
+    version: int  # raise it when the same inputs would give other outputs
+
+
+# Work that only a model folder needs belongs to export, so that a sweep does not pay for it.
 _STEPS = {
-    "prepare": ("prepare", 5),
-    "augment": ("prepare", 1),
-    "adapt": ("adapt", 5),
-    "finetune": ("finetune", 3),
-    "freeze": ("embed", 2),
-    "embed": ("embed", 3),
-    "lexical": ("fit", 1),
-    "symmetry": ("fit", 1),
-    "fit": ("fit", 3),
-    "mlp": ("fit", 2),
-    "combine": ("fit", 2),
-    "evaluate": ("evaluate", 3),
-    "probe": ("export", 2),
-    "audit": ("export", 2),
-    "diagnose": ("export", 2),
-    "usual": ("export", 2),
-    "export": ("export", 5),
+    "prepare": Step(Stage.PREPARE, "prepare", 6),
+    "augment": Step(Stage.PREPARE, "augment", 2),
+    "adapt": Step(Stage.ADAPT, "adapt", 6),
+    "finetune": Step(Stage.FINETUNE, "finetune", 4),
+    "freeze": Step(Stage.EMBED, "embed", 3),
+    "embed": Step(Stage.EMBED, "embed", 4),
+    "lexical": Step(Stage.FIT, "features", 2),
+    "symmetry": Step(Stage.FIT, "features", 2),
+    "fit": Step(Stage.FIT, "fit", 4),
+    "mlp": Step(Stage.FIT, "mlp", 3),
+    "combine": Step(Stage.FIT, "combine", 3),
+    "evaluate": Step(Stage.EVALUATE, "evaluate", 4),
+    "probe": Step(Stage.EXPORT, "checks", 3),
+    "audit": Step(Stage.EXPORT, "checks", 3),
+    "diagnose": Step(Stage.EXPORT, "checks", 3),
+    "novelty": Step(Stage.EXPORT, "checks", 3),
+    "export": Step(Stage.EXPORT, "export", 6),
 }
+
+
+def step_function(step: str) -> Callable[..., None]:
+    """It takes a `Job`, and the node's settings as keyword arguments. Its module is imported only now."""
+    return getattr(import_module(f"embedpipe.pipeline.stages.{_STEPS[step].module}"), step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,20 +53,38 @@ class Output:
     path: str
 
 
+Outputs = dict[str, Output]  # by the name under which a step finds each
+
+
 @dataclass(frozen=True, eq=False)
 class Node:
+    """A step can read only its settings and its inputs, so they alone identify its result."""
+
     step: str
     name: str
-    settings: Mapping[str, Any]  # all that the step may read, besides its inputs
+    settings: Mapping[str, object]
     inputs: Mapping[str, Output | Source]
 
     @property
     def stage(self) -> str:
-        return _STEPS[self.step][0]
+        return _STEPS[self.step].stage.value
 
     @property
     def version(self) -> int:
-        return _STEPS[self.step][1]
+        return _STEPS[self.step].version
 
-    def __truediv__(self, path: str) -> Output:
-        return Output(self, path)
+    def __truediv__(self, file: File[Any] | str) -> Output:
+        return Output(self, _name_of(file))
+
+    def outputs(self, *files: File[Any] | str) -> Outputs:
+        """These files of this node, as inputs for another, under their own names."""
+        return {_name_of(file): self / file for file in files}
+
+
+def within(scope: str, outputs: Outputs) -> Outputs:
+    """The same inputs, for one of several tasks, encoders or heads. See `Inputs.within`."""
+    return {f"{scope}/{name}": output for name, output in outputs.items()}
+
+
+def _name_of(file: File[Any] | str) -> str:
+    return file if isinstance(file, str) else file.name

@@ -1,21 +1,57 @@
-"""What prepare would make of a task, without writing anything."""
+"""What the prepare stage would make of a task, without writing anything."""
 
-from typing import Any
+from typing import TypedDict
 
+from embedpipe.config import Kind
 from embedpipe.pipeline.runner import Run
-from embedpipe.pipeline.stages.prepare import prepare
+from embedpipe.pipeline.stages.prepare import prepare_task
 from embedpipe.pipeline.task_files import open_task_tables
 
+_FIRST_ROWS = 3
 
-def preview(run: Run, name: str) -> dict[str, Any]:
-    task, reporter = run.pipeline.tasks[name], run.runtime.reporter
-    order = run.order(run.graph.read[name], download=False)
-    assert order  # prepare waits for nothing
-    tables = open_task_tables(task, order.paths, reporter)
-    prepared = prepare(name, task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter)
-    summary, first = prepared.summary, prepared.train.rows.take(range(min(3, len(prepared.train.rows))))
+
+class FilePreview(TypedDict):
+    name: str
+    form: str
+    rows: int
+    columns: list[str]
+
+
+class RowPreview(TypedDict):
+    texts: list[str]
+    label: str
+
+
+class TaskPreview(TypedDict):
+    """As `train --dry-run --json` prints it."""
+
+    kind: Kind
+    rows: dict[str, int]
+    tuning_rows: int
+    range: list[float] | None
+    files: dict[str, FilePreview]  # by role
+    first_rows: list[RowPreview]
+    extras: dict[str, str]  # the kind of each extra column
+    readings: dict[str, str]  # how each column is read
+    labels: dict[str, dict[str, int]]  # the training and validation rows of each class
+
+
+def preview(run: Run, name: str) -> TaskPreview:
+    task = run.pipeline.tasks[name]
+    reporter = run.runtime.reporter
+    request = run.request(run.graph.read[name], download=False)
+    assert request  # prepare reads only files
+    tables = open_task_tables(task, request.inputs.paths, reporter)
+    prepared = prepare_task(name, task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter)
+    summary = prepared.summary
+    train = prepared.train.rows
+    first = train.take(range(min(_FIRST_ROWS, len(train))))
+    class_rows = zip(prepared.target.classes, summary.train_class_rows, summary.valid_class_rows, strict=True)
     return {
-        **{key: summary[key] for key in ("kind", "rows", "tuning_rows", "range")},
+        "kind": prepared.target.kind,
+        "rows": summary.rows.as_json(),
+        "tuning_rows": summary.tuning_rows,
+        "range": summary.label_range,
         "files": {
             role: {"name": table.name, "form": table.form, "rows": table.rows, "columns": table.schema.names}
             for role, table in tables.items()
@@ -24,15 +60,12 @@ def preview(run: Run, name: str) -> dict[str, Any]:
             {"texts": texts, "label": label.strip().replace("\n", "|")}
             for label, *texts in zip(first.labels, *first.sides, strict=True)
         ],
-        "extras": {column.name: column.kind for column in prepared.extras},
+        "extras": {column.name: column.kind for column in train.extra_columns},
         "readings": {
             **dict.fromkeys(task.pair or task.text, "text"),
-            prepared.train.rows.label_column: prepared.reader.reading,
-            **{column.name: column.reading for column in prepared.extras},
-            **prepared.train.rows.other_readings,
+            train.label_column: prepared.reader.reading,
+            **{column.name: column.reading for column in train.extra_columns},
+            **train.other_readings,
         },
-        "labels": {
-            label: {part: counts[place] for part, counts in summary["class_rows"].items()}
-            for place, label in enumerate(summary["classes"])
-        },
+        "labels": {label: {"train": train, "valid": valid} for label, train, valid in class_rows},
     }

@@ -1,64 +1,73 @@
-"""The one runner: walk the graph, and build the nodes that the store lacks."""
+"""The one runner: it walks the graph, and builds the nodes that the store lacks."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from embedpipe.config.settings import Pipeline
+from pydantic_core import to_jsonable_python
+
+from embedpipe.config.settings import EncoderSettings, Pipeline
+from embedpipe.config.task import Augment
 from embedpipe.errors import InputError
-from embedpipe.evaluation.answers import Answers
-from embedpipe.evaluation.metrics import Aim
-from embedpipe.files import read_json
-from embedpipe.model.manifest import REPORT
+from embedpipe.evaluation.evaluation import Evaluation
+from embedpipe.model import REPORT
+from embedpipe.pipeline import results
+from embedpipe.pipeline.files import File, Inputs, Value
 from embedpipe.pipeline.graph import Graph
-from embedpipe.pipeline.jobs import DESCRIPTION, Order, Outcome, build, build_in_parallel
+from embedpipe.pipeline.jobs import BuildRequest, Outcome, build, build_in_parallel
 from embedpipe.pipeline.nodes import STAGES, Node, Output
+from embedpipe.pipeline.results import DataSummary, TaskScores
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
 from embedpipe.pipeline.store import Recipe, Store
+from embedpipe.pipeline.summary import RunSummary, TaskSummary, task_summary
 from embedpipe.privacy import restrict_folder, umask_for
 from embedpipe.review import review_folder
 from embedpipe.runtime import Runtime
+from embedpipe.targets import Target
 
-_SCORES = "metrics", "intervals", "heads", "weights", "baseline"
+HubModel = TypeVar("HubModel", EncoderSettings, Augment)
 
 
 @dataclass
 class Run:
     pipeline: Pipeline
     runtime: Runtime
-    forced: Collection[str] = ()
+    forced: Collection[str] = ()  # stages to build again, even if they have a result
     outcomes: dict[Node, Outcome] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         tracking = {service: project for service, project in self.pipeline.tracking if project}
         self.runtime = replace(self.runtime, tracking=tracking)
-        self.graph, self.store = Graph(self.pipeline), Store(self.runtime.artifacts)
+        self.graph = Graph(self.pipeline)
+        self.store = Store(self.runtime.artifacts)
         self._digests: dict[Source, str] = {}
         self._umasks: dict[Node, int] = {}
 
-    def steps(self, last_stage: str = "export") -> Iterator[list[Node]]:
-        """The nodes in order, in groups that do not depend on one another."""
+    # Building
+
+    def groups(self, last_stage: str = "export") -> Iterator[list[Node]]:
+        """The nodes in order, in groups whose members do not depend on one another."""
         stages = STAGES[: STAGES.index(last_stage) + 1]
         yield from (nodes for nodes in self.graph.groups_before_export() if nodes[0].stage in stages)
         if "export" in stages:
-            warnings = (notice for done in self.outcomes.values() for notice in done.result.warnings)
-            yield [self.graph.export.model(self._pinned(), list(dict.fromkeys(warnings)))]
+            warnings = (notice for outcome in self.outcomes.values() for notice in outcome.result.warnings)
+            yield [self.graph.export.model(self._pinned_pipeline(), list(dict.fromkeys(warnings)))]
 
     def complete(self, last_stage: str = "export") -> "Run":
-        """Run every stage up to `last_stage`, where the store does not have its result."""
-        for source in self.graph.sources():  # a wrong path shows before any work starts
+        """Build every node up to `last_stage` whose result is not in the store."""
+        for source in self.graph.sources():  # so that a wrong path shows before any work starts
             if isinstance(source, FileSource):
                 source.locate(self.runtime, download=False)
         self.refuse_writing_among_data(self.runtime.artifacts, "--artifacts")
-        if self.pipeline.heads.finetuned and not any(map(self.pipeline.trained_on, self.pipeline.tasks)):
-            self.runtime.reporter.note(
-                "heads.finetuned is left out: no task reads an encoder that learnt it."
-            )
-        for nodes in self.steps(last_stage):
-            orders = {node: self.order(node, download=True) for node in nodes if node not in self.outcomes}
-            missing = {node: order for node, order in orders.items() if order and not self.reuse(node, order)}
-            for node, outcome in self._build(list(missing), list(missing.values())):
+        for nodes in self.groups(last_stage):
+            missing = {}
+            for node in nodes:
+                if node not in self.outcomes:
+                    request = self.request(node, download=True)
+                    if request and not self.reuse(node, request):
+                        missing[node] = request
+            for node, outcome in self._build(missing):
                 self._record(node, outcome)
         return self
 
@@ -69,67 +78,78 @@ class Run:
                     f"{option} {path} is in the input folder, so a later run would read it. Move it out."
                 )
 
-    def order(self, node: Node, download: bool) -> Order | None:
-        """The node with its inputs found and digested, unless one is not there yet."""
-        paths, digests, sources, seconds = {}, {}, {}, {}
-        for name, need in node.inputs.items():
-            if isinstance(need, Output):
-                if need.node not in self.outcomes:
+    def request(self, node: Node, download: bool) -> BuildRequest | None:
+        """Find and digest the node's inputs. Return None if one does not exist yet."""
+        paths = {}
+        digests = {}
+        sources = {}
+        seconds = {}
+        for name, origin in node.inputs.items():
+            if isinstance(origin, Output):
+                if origin.node not in self.outcomes:
                     return None
-                result = self.outcomes[need.node].result
-                paths[name], digests[name] = result.folder / need.path, result.digest(need.path)
+                result = self.outcomes[origin.node].result
+                paths[name] = result.folder / origin.path
+                digests[name] = result.digest(origin.path)
                 seconds[name] = result.seconds
-            elif path := need.locate(self.runtime, download):
-                if need not in self._digests:
-                    self._digests[need] = need.digest(path)
-                paths[name], digests[name], sources[name] = path, self._digests[need], need
             else:
-                return None
-        recipe = Recipe(node.stage, node.name, node.step, node.version, node.settings, digests)
-        return Order(recipe, paths, sources, seconds, self._umask(node), node.stage in self.forced)
+                path = origin.locate(self.runtime, download)
+                if not path:
+                    return None
+                if origin not in self._digests:
+                    self._digests[origin] = origin.digest(path)
+                paths[name] = path
+                digests[name] = self._digests[origin]
+                sources[name] = origin
+        settings = to_jsonable_python(node.settings)
+        recipe = Recipe(node.stage, node.name, node.step, node.version, settings, digests)
+        is_forced = node.stage in self.forced
+        return BuildRequest(recipe, node.settings, Inputs(paths, seconds), sources, self._umask(node), is_forced)
 
     def _umask(self, node: Node) -> int:
         if node not in self._umasks:
-            needs = node.inputs.values()
-            files = (file for need in needs if isinstance(need, FileSource) for file in need.files)
+            origins = node.inputs.values()
+            files = (file for origin in origins if isinstance(origin, FileSource) for file in origin.files)
             umask = umask_for(files, self.runtime.artifacts)
-            for need in needs:
-                if isinstance(need, Output):
-                    umask |= self._umask(need.node)
+            for origin in origins:
+                if isinstance(origin, Output):
+                    umask |= self._umask(origin.node)
             self._umasks[node] = umask
         return self._umasks[node]
 
-    def reuse(self, node: Node, order: Order) -> bool:
-        result = None if order.is_forced else self.store.find(order.recipe)
+    def reuse(self, node: Node, request: BuildRequest) -> bool:
+        """Take the node's result from the store, and return whether it was there."""
+        result = None if request.is_forced else self.store.find(request.recipe)
         if result:
-            restrict_folder(result.folder, order.umask)  # its data may have been closed since
+            restrict_folder(result.folder, request.umask)  # its data may have been made private since
             self._record(node, Outcome(result, ran=False))
         return bool(result)
 
-    def _build(self, nodes: Sequence[Node], orders: Sequence[Order]) -> Iterator[tuple[Node, Outcome]]:
-        reporter = self.runtime.reporter
-        if nodes and nodes[0].step == "fit":
-            with reporter.progress(
-                f"Fitting {', '.join(node.name for node in nodes)}", len(nodes)
-            ) as advance:
-                for number, outcome in build_in_parallel(orders, self.runtime):
-                    advance(1)
-                    yield nodes[number], outcome
+    def _build(self, requests: dict[Node, BuildRequest]) -> Iterator[tuple[Node, Outcome]]:
+        nodes = list(requests)
+        if not (nodes and nodes[0].step == "fit"):
+            for node, request in requests.items():
+                yield node, build(request, self.runtime)
             return
-        for node, order in zip(nodes, orders, strict=True):
-            yield node, build(order, self.runtime)
+        names = ", ".join(node.name for node in nodes)
+        with self.runtime.reporter.progress(f"Fitting {names}", len(nodes)) as advance:
+            for index, outcome in build_in_parallel(list(requests.values()), self.runtime):
+                advance(1)
+                yield nodes[index], outcome
 
     def _record(self, node: Node, outcome: Outcome) -> None:
         self.outcomes[node] = outcome
         for notice in outcome.result.warnings:
             self.runtime.reporter.warn(notice.code, notice.message)
-        if DESCRIPTION in outcome.result.outputs:
-            self.runtime.reporter.note(self.read(node, DESCRIPTION))
+        if results.DESCRIPTION.name in outcome.result.outputs:
+            self.runtime.reporter.note(self.load(node, results.DESCRIPTION))
 
-    def _pinned(self) -> Pipeline:
-        def pinned(named: Any) -> Any:
-            commit = EncoderSource(named.model, named.revision).commit(self.runtime)
-            return named.model_copy(update={"revision": commit})
+    def _pinned_pipeline(self) -> Pipeline:
+        """The pipeline, with the commit that each Hub name stood for."""
+
+        def pinned(settings: HubModel) -> HubModel:
+            commit = EncoderSource(settings.model, settings.revision).commit(self.runtime)
+            return settings.model_copy(update={"revision": commit})
 
         encoders = {
             name: pinned(encoder) if name in self.graph.frozen else encoder
@@ -141,33 +161,42 @@ class Run:
         }
         return self.pipeline.model_copy(update={"encoders": encoders, "tasks": tasks})
 
+    # Reading the results
+
     def folder(self, node: Node) -> Path:
         return self.outcomes[node].result.folder
 
-    def read(self, node: Node, name: str) -> Any:
-        return read_json(self.folder(node) / name)
+    def load(self, node: Node, file: File[Value]) -> Value:
+        return file.load(self.folder(node) / file.name)
 
-    def answers(self, task: str) -> Answers:
-        """The model's, on the rows that measure it."""
-        aim = Aim(**self.read(self.graph.prepared[task], "aim.json"))
-        return Answers.load(self.folder(self.graph.evaluated[task]) / "answers.npz", aim)
+    def target(self, task: str) -> Target:
+        return self.load(self.graph.prepared[task], results.GOAL).target
 
-    def summary(self, model: Path | None, others: Sequence["Run"] = ()) -> dict[str, Any]:
-        """What a user is told. `others` are runs of the same call, whose work counts too."""
+    def data_summary(self, task: str) -> DataSummary:
+        return self.load(self.graph.prepared[task], results.SUMMARY)
+
+    def scores(self, task: str) -> TaskScores:
+        return self.load(self.graph.evaluated[task], results.TASK_SCORES)
+
+    def evaluation(self, task: str) -> Evaluation:
+        return self.load(self.graph.evaluated[task], results.EVALUATION)
+
+    def summary(self, model: Path | None, gates: Sequence[Mapping[str, object]] = (), others: Sequence["Run"] = ()) -> RunSummary:
+        """What `--json` prints. `others` are runs of the same command, whose work counts too."""
         runs = [self, *(other for other in others if other is not self)]
-        ran = {stage: state for each in runs for stage, state in each.stages.items() if state == "ran"}
+        ran = {stage: state for run in runs for stage, state in run.stages.items() if state == "ran"}
         return {
-            "model": model and str(model),
-            "report": model and str(review_folder(model) / REPORT),
-            "encoded": sum(each.encoded for each in runs),
+            "model": str(model) if model else None,
+            "report": str(review_folder(model) / REPORT) if model else None,
+            "encoded": sum(run.encoded for run in runs),
             "stages": self.stages | ran,
-            "gates": [],
+            "gates": list(gates),
             "tasks": self.tasks,
         }
 
     @property
     def model(self) -> Path:
-        return next(self.folder(node) for node in self.outcomes if node.step == "export") / "model"
+        return next(self.folder(node) for node in self.outcomes if node.step == "export") / results.MODEL
 
     @property
     def encoded(self) -> int:
@@ -175,7 +204,7 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        """What the results took to build, in this run or an earlier one."""
+        """The time that the results took to build, in this run or an earlier one."""
         return sum(outcome.result.seconds for outcome in self.outcomes.values())
 
     @property
@@ -184,20 +213,13 @@ class Run:
         return {node.stage: "ran" if node.stage in ran else "cached" for node in self.outcomes}
 
     @property
-    def tasks(self) -> dict[str, Any]:
-        """What is known of each task so far."""
-        tasks = {}
-        for name, evaluated in self.graph.evaluated.items():
-            summary = self.read(self.graph.prepared[name], "summary.json")
-            metric = self.read(self.graph.prepared[name], "aim.json")["metric"]
-            results = self.read(evaluated, "results.json") if evaluated in self.outcomes else {}
-            scores = {key: results.get(key, {}) for key in _SCORES}
-            scores["calibration_error"] = results.get("calibration_error")
-            scores["baseline_prediction"] = results.get("baseline_prediction")
-            tasks[name] = {
-                "kind": summary["kind"],
-                "metric": metric,
-                "rows": results.get("rows", summary["rows"]),
-                **scores,
-            }
-        return tasks
+    def tasks(self) -> dict[str, TaskSummary]:
+        """What is known about each task so far."""
+        return {
+            name: task_summary(
+                self.load(self.graph.prepared[name], results.GOAL),
+                self.data_summary(name),
+                self.scores(name) if evaluated in self.outcomes else None,
+            )
+            for name, evaluated in self.graph.evaluated.items()
+        }

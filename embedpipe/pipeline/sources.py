@@ -1,4 +1,4 @@
-"""Inputs from outside: data files and encoders. Their content identifies them, not their date."""
+"""Inputs from outside: data files and encoders. Each is identified by its content, not by its date."""
 
 import shutil
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from embedpipe.digests import digest_files, digest_value
 from embedpipe.encoder import hub
-from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.errors import InputError
 from embedpipe.files import atomic_file
 from embedpipe.privacy import PRIVATE, artifact_folder
@@ -52,6 +52,18 @@ class EncoderSource:
 
 
 Source = FileSource | EncoderSource
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    """How an encoder reads a text, before each "auto" is resolved for its checkpoint."""
+
+    pooling: str
+    max_length: int | str
+    prefix: str
+
+    def spec(self, checkpoint: Checkpoint, precision: str) -> EncoderSpec:
+        return checkpoint.spec(self.pooling, self.max_length, self.prefix, precision)
 
 
 def keep_input(path: Path, artifacts: Path) -> Path:

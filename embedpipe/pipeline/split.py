@@ -1,4 +1,4 @@
-"""A task's rows, divided so that the reported scores are those that fresh rows would give."""
+"""Splitting a task's rows so that the validation scores are those that new rows would give."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,13 @@ from embedpipe.tables.splits import Splitter, cluster_numbers, has_copy_in_anoth
 
 
 @dataclass(frozen=True)
-class Split:
+class TrainValidSplit:
     rows: LabelledRows  # those of the training file that are used
     is_valid: NDArray[np.bool_]
     given: LabelledRows | None  # those of the validation file
     seen: int  # validation rows that were left out, as they repeat a training row
     rare_rows: NDArray[np.int64]  # training rows that count in the scores, through out-of-fold predictions
-    rare_weight: float  # of each, beside 1 for a validation row
+    rare_weight: float  # of each of those, where a validation row has 1
 
     @property
     def train(self) -> LabelledRows:
@@ -39,13 +39,16 @@ class Split:
 
 def split_rows(
     task: Task, rows: LabelledRows, given: LabelledRows | None, splitter: Splitter, reporter: Reporter
-) -> Split:
-    rows, share = splitter.with_originals(rows), 0 if given else task.valid_share
+) -> TrainValidSplit:
+    rows = splitter.with_originals(rows)
+    share = 0 if given else task.valid_share
     is_always_trained = splitter.always_trained(rows) if share else np.zeros(len(rows), np.bool_)
     is_valid = splitter.validation(rows, share, is_always_trained)
     is_rare = is_always_trained & ~splitter.of_stock_texts(rows)
     is_seen = is_valid & has_copy_in_another(is_valid.astype(np.int64), rows)
-    rows, is_valid, is_rare = rows.where(~is_seen), is_valid[~is_seen], is_rare[~is_seen]
+    rows = rows.where(~is_seen)
+    is_valid = is_valid[~is_seen]
+    is_rare = is_rare[~is_seen]
     seen = int(is_seen.sum())
     if given:
         fresh = without_repeats(given, rows, reporter)
@@ -56,9 +59,10 @@ def split_rows(
     is_kept = ~splitter.spare(rows, ~is_valid, task.max_rows)
     is_kept &= ~splitter.spare(rows, is_valid, task.max_valid_rows)
     rare_rows = np.flatnonzero(is_rare[is_kept & ~is_valid])
-    valid_rows, rare_weight = int((is_valid & is_kept).sum()), 1.0
-    if valid_rows and len(rare_rows):  # they get the share of the scores that they have of the file
+    valid_rows = int((is_valid & is_kept).sum())
+    rare_weight = 1.0
+    if valid_rows and len(rare_rows):  # their share of the scores is their share of the file
         rare_weight = float(valid_rows * is_rare.sum() / (~is_rare).sum() / len(rare_rows))
-    elif not is_rare.all():  # alone, they would not stand for the file
+    elif not is_rare.all():  # alone, they would not represent the file
         rare_rows = rare_rows[:0]
-    return Split(rows.where(is_kept), is_valid[is_kept], given, seen, rare_rows, rare_weight)
+    return TrainValidSplit(rows.where(is_kept), is_valid[is_kept], given, seen, rare_rows, rare_weight)

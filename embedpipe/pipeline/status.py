@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
 
 from embedpipe.pipeline.nodes import Node, Output
 from embedpipe.pipeline.runner import Run
@@ -10,34 +10,34 @@ from embedpipe.pipeline.store import Recipe, Store
 
 
 @dataclass(frozen=True)
-class Forecast:
+class NodeStatus:
     stage: str
     name: str
     state: str  # "cached" or "would run"
     reason: str = ""
 
 
-def forecast(run: Run) -> list[Forecast]:
-    forecasts = []
-    for node in (node for nodes in run.steps() for node in nodes):
-        order = run.order(node, download=False)
-        if order and run.reuse(node, order):
-            forecasts.append(Forecast(node.stage, node.name, "cached"))
+def node_statuses(run: Run) -> list[NodeStatus]:
+    statuses = []
+    for node in chain.from_iterable(run.groups()):
+        request = run.request(node, download=False)
+        if request and run.reuse(node, request):
+            statuses.append(NodeStatus(node.stage, node.name, "cached"))
         else:
-            reason = _what_changed(order.recipe, run.store) if order else _what_is_awaited(node, run)
-            forecasts.append(Forecast(node.stage, node.name, "would run", reason))
-    return forecasts
+            reason = _what_changed(request.recipe, run.store) if request else _what_is_awaited(node, run)
+            statuses.append(NodeStatus(node.stage, node.name, "would run", reason))
+    return statuses
 
 
-def stage_states(forecasts: list[Forecast]) -> dict[str, str]:
-    due = {node.stage for node in forecasts if node.state != "cached"}
-    return {node.stage: "would run" if node.stage in due else "cached" for node in forecasts}
+def stage_states(statuses: list[NodeStatus]) -> dict[str, str]:
+    due = {node.stage for node in statuses if node.state != "cached"}
+    return {node.stage: "would run" if node.stage in due else "cached" for node in statuses}
 
 
 def _what_is_awaited(node: Node, run: Run) -> str:
-    needs = [need.node for need in node.inputs.values() if isinstance(need, Output)]
-    stages = dict.fromkeys(need.stage for need in needs if need not in run.outcomes)
-    return f"if {' or '.join(stages)} gives a new result" if stages else "the encoder is not fetched yet"
+    parents = [origin.node for origin in node.inputs.values() if isinstance(origin, Output)]
+    stages = dict.fromkeys(parent.stage for parent in parents if parent not in run.outcomes)
+    return f"if {' or '.join(stages)} gives a new result" if stages else "the encoder is not downloaded yet"
 
 
 def _what_changed(recipe: Recipe, store: Store) -> str:
@@ -51,7 +51,8 @@ def _what_changed(recipe: Recipe, store: Store) -> str:
 
 def _differences(old: Recipe, new: Recipe) -> Iterator[str]:
     if old.version != new.version:
-        yield "this release does the stage another way"
+        yield "this release builds the step in another way"
+        return
     before, after = dict(_flat(old.settings)), dict(_flat(new.settings))
     for key in before | after:
         if before.get(key) != after.get(key):
@@ -62,7 +63,7 @@ def _differences(old: Recipe, new: Recipe) -> Iterator[str]:
             yield f"the content of {name} changed"
 
 
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flat(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in settings.items():
         if isinstance(value, Mapping):
             yield from _flat(value, f"{prefix}{key}.")

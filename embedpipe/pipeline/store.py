@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from embedpipe.digests import digest_file, digest_files, digest_value
 from embedpipe.files import commit_folders, files_under, read_json, write_json
@@ -22,7 +21,7 @@ class Recipe:
     name: str
     step: str
     version: int
-    settings: Mapping[str, Any]
+    settings: Mapping[str, object]  # as JSON
     inputs: Mapping[str, str]  # digests
 
     @property
@@ -35,7 +34,7 @@ class Result:
     folder: Path
     outputs: Mapping[str, str]  # each file's digest
     warnings: list[Notice]
-    seconds: float  # that it took to build
+    seconds: float  # the time that it took to build
 
     @property
     def bytes(self) -> int:
@@ -50,7 +49,7 @@ class Result:
         }
 
     def digest(self, path: str) -> str:
-        """Of a file or a folder; "" is the whole result."""
+        """The digest of a file or a folder. "" is the whole result, and a missing path is an empty folder."""
         return self.outputs.get(path) or digest_value(self.digests(path) if path else self.outputs)
 
 
@@ -63,7 +62,7 @@ class Store:
         return self._root / recipe.stage / recipe.name / recipe.fingerprint
 
     def find(self, recipe: Recipe) -> Result | None:
-        """The node's result if it is there and whole. A damaged one is as good as none."""
+        """The node's result, or None if it is missing or damaged."""
         folder = self.folder(recipe)
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             record = read_json(folder / RECORD)
@@ -77,9 +76,13 @@ class Store:
 
     def commit(self, recipe: Recipe, draft: Path, warnings: list[Notice], seconds: float) -> Result:
         outputs = digest_files(draft, files_under(draft))
-        spoken = [[notice.code, notice.message] for notice in warnings]
-        record = {"format": FORMAT, "recipe": asdict(recipe), "outputs": outputs, "warnings": spoken}
-        record["seconds"] = seconds
+        record = {
+            "format": FORMAT,
+            "recipe": asdict(recipe),
+            "outputs": outputs,
+            "warnings": [[notice.code, notice.message] for notice in warnings],
+            "seconds": seconds,
+        }
         write_json(draft / RECORD, record | {"checksum": digest_value(record)})
         commit_folders({draft: self.folder(recipe)})
         return Result(self.folder(recipe), outputs, warnings, seconds)

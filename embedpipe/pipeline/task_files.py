@@ -1,26 +1,25 @@
-"""A task's files, read by the readers that its training file settles."""
+"""A task's files, all read in the way that its training file determines."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from embedpipe.config.task import Task
-from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
-from embedpipe.tables import multilabel
 from embedpipe.tables.corrections import open_corrections
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import ExtraColumn
 from embedpipe.tables.folder import in_memory
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows, read_labelled, weighted, with_texts, with_times
-from embedpipe.tables.labels import check_relabelled
+from embedpipe.tables.labels import check_relabelled, label_key
 from embedpipe.tables.reading import open_tables
 from embedpipe.tables.table import Conventions, ReadOptions, Table
+from embedpipe.targets import TARGETS, Target
 
 
 def open_task_tables(task: Task, paths: Mapping[str, Path], reporter: Reporter) -> dict[str, Table]:
-    """By role. Further training files have the roles "train 2" and so on, and join the first."""
+    """The tables by role. Further training files have the roles "train 2" and so on, and join the first."""
     by_role: dict[str, list[Path]] = {}
     for role, path in paths.items():
         by_role.setdefault(role.split()[0], []).append(path)
@@ -39,6 +38,8 @@ def conventions_of(task: Task) -> Conventions:
 
 @dataclass(frozen=True)
 class TaskRows:
+    kind: type[Target]
+    declared: list[str]  # the names of the classes, if the user or the file gave them
     reader: LabelReader
     train: LabelledRows
     valid: LabelledRows | None
@@ -47,11 +48,8 @@ class TaskRows:
 def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> TaskRows:
     given = conventions_of(task)
     table, cells = _cells(task, tables["train"], task.group or task.time, task.weight)
-    reader = LabelReader.settle(cells, table, task.kind, task.classes, task.relabel, given.decimal)
-    if reader.kind == "multilabel" and task.class_weights != "none":
-        raise InputError(
-            f'{cells.place} has several labels a row, so class_weights cannot apply. Set metric = "macro_f1".'
-        )
+    reader = _label_reader(task, cells, table)
+    kind = TARGETS[reader.kind if task.kind == "auto" else task.kind]
     spellings = reader.spellings(cells) if task.relabel else []
     rows = reader.read(cells, (), reporter)
     extras = zip(task.extra, rows.extras, strict=True)
@@ -61,7 +59,7 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     valid = None
     if "valid" in tables:
         valid_table, valid = _cells(task, tables["valid"])
-        classes = [] if reader.kind == "regress" else multilabel.every_label(list(set(rows.labels)))
+        classes = kind().class_names_in(list(set(rows.labels)))
         valid_reader = reader.for_file(valid, valid_table, classes, given.decimal)
         spellings += valid_reader.spellings(valid) if task.relabel else []
         valid = valid_reader.read(valid, classes, reporter)
@@ -71,7 +69,18 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
         rows = weighted(rows, table, task.weight, given)
     if task.time:
         rows = with_times(rows, table, task.time, given)
-    return TaskRows(reader, rows, valid)
+    return TaskRows(kind, task.classes or reader.names, reader, rows, valid)
+
+
+def _label_reader(task: Task, cells: LabelledRows, table: Table) -> LabelReader:
+    if task.kind == "auto":
+        return LabelReader.settle(cells, table, task.kind, task.classes, task.relabel, task.decimal)
+    kind = TARGETS[task.kind]
+    names = task.classes
+    stored_names = table.class_names.get(cells.label_column, ())
+    if kind.is_ordered and set(map(label_key, names)) == set(map(label_key, stored_names)):
+        names = []  # they put the file's own classes in order, and do not rename its codes
+    return LabelReader.settle(cells, table, kind.cell_kind, names, task.relabel, task.decimal)
 
 
 def _cells(task: Task, table: Table, split_column: str = "", weight: str = "") -> tuple[Table, LabelledRows]:

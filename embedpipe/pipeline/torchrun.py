@@ -1,4 +1,4 @@
-"""Under `torchrun`, the first process runs the command, and calls the others in to train each encoder."""
+"""Under `torchrun`, the first process runs the command, and the others help it to train each encoder."""
 
 import os
 from collections.abc import Callable
@@ -15,30 +15,30 @@ from torch import distributed
 from embedpipe.pipeline.jobs import Job
 from embedpipe.reporting import Reporter
 
-_LONGEST_WAIT = timedelta(days=7)  # the others sit through every other stage
+_TIMEOUT = timedelta(days=7)  # the other processes wait through every other stage
 
 
 def join() -> bool:
-    """Whether this is the first process."""
+    """Join the process group, and return whether this is the first process."""
     if gpus := torch.cuda.device_count():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
-    has_own_gpu = gpus >= _neighbours()  # NCCL cannot share one
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_LONGEST_WAIT)
+    has_own_gpu = gpus >= _local_processes()  # NCCL cannot share one
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_TIMEOUT)
     return distributed.get_rank() == 0
 
 
-def shared(build: Callable[[Job], None]) -> Callable[[Job], None]:
-    """A step that the others build too. They read its inputs, so all must see the same paths."""
+def distributed_step(step: Callable[..., None]) -> Callable[..., None]:
+    """Make the other processes run this step too. They read its inputs, so all must see the same paths."""
 
-    @wraps(build)
-    def together(job: Job) -> None:
+    @wraps(step)
+    def together(job: Job, **settings: object) -> None:
         if not distributed.is_initialized() or distributed.get_rank():
-            return build(job)
-        job.runtime = replace(job.runtime, threads=max(1, job.runtime.threads // _neighbours()))
+            return step(job, **settings)
+        job.runtime = replace(job.runtime, threads=max(1, job.runtime.threads // _local_processes()))
         silent = replace(job.runtime, reporter=Reporter(), tracking={})
-        _broadcast((together, replace(job, runtime=silent, findings=Reporter())))
+        _broadcast((together, replace(job, runtime=silent, findings=Reporter()), settings))
         try:
-            return build(job)
+            return step(job, **settings)
         except BaseException:
             distributed.destroy_process_group()  # the others may be waiting for gradients
             raise
@@ -47,11 +47,11 @@ def shared(build: Callable[[Job], None]) -> Callable[[Job], None]:
 
 
 def assist() -> None:
-    """What the others do, until they are dismissed."""
+    """In every process but the first: run the steps that it sends, until it sends None."""
     while call := _next_call():
-        build, job = call
+        step, job, settings = call
         with TemporaryDirectory(prefix="embedpipe-") as folder:
-            build(replace(job, out=Path(folder)))
+            step(replace(job, out=Path(folder)), **settings)
 
 
 def leave() -> None:
@@ -74,5 +74,5 @@ def _broadcast(message: object) -> Any:
     return held[0]
 
 
-def _neighbours() -> int:
+def _local_processes() -> int:
     return int(os.environ["LOCAL_WORLD_SIZE"])

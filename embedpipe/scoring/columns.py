@@ -16,15 +16,17 @@ from embedpipe.errors import InputError, counted
 from embedpipe.model.manifest import StoredTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Code, Reporter
-from embedpipe.scoring.work import Columns
+from embedpipe.scoring.work import Columns, Values
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.numbers import is_number
 from embedpipe.tables.table import Table, cells
-from embedpipe.trust.record import prediction_sets
+from embedpipe.targets import Categorical, Decision, Target
+
+Outputs = NDArray[np.float64]
 
 
-def _ends_as_we_write(table: Table) -> bool:
-    """A person's own column may be named like one of ours. A lone `prediction` of ours holds numbers."""
+def _has_our_last_column(table: Table) -> bool:
+    """A person's own column may be named like one of ours, so its cells must look like ours too."""
     name = table.schema.names[-1]
     first_cells = [cell for chunk in islice(table.chunks(), 1) for cell in cells(chunk.columns[-1]) if cell]
     if name.startswith("needs_review"):
@@ -39,13 +41,13 @@ SCORED = OutputKind(
     r"(\|confidence(?P=suffix)((\|proba_[^|]*)+|(\|top_\d+(_proba)?(?P=suffix))+))?"
     r"(\|(prediction_set|lower|upper|needs_review|key_words|nearest_\d_(row|label|text|text_2|similarity))"
     r"(?P=suffix))*",
-    _ends_as_we_write,
+    _has_our_last_column,
 )
 
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """What is wanted beside the prediction."""
+    """What to write besides the prediction."""
 
     top_k: int | None = None
     coverage: float | None = None
@@ -59,9 +61,9 @@ class ScoreOptions:
         if self.top_k is not None and self.top_k < 1:
             raise InputError(f"--top-k {self.top_k} asks for no class. Give 1 or more.")
         for option, value in ("--top-k", self.top_k), ("--target-accuracy", self.target_accuracy):
-            if value and not task.classes:
-                raise InputError(f"{place} predicts a number, so it has no {option}. Leave it out.")
-        if (self.coverage or self.target_accuracy or self.explain) and not task.evidence.record:
+            if value and not isinstance(task.target, Categorical):
+                raise InputError(f"{place} predicts a number, so {option} does not apply. Leave it out.")
+        if (self.coverage or self.target_accuracy or self.explain) and not task.evidence.held_out_scores:
             raise InputError(
                 f"{place} is from an earlier embedpipe, and lacks what --coverage, --target-accuracy and "
                 "--explain need. Train it again, with `embedpipe run` on its pipeline.toml."
@@ -69,97 +71,116 @@ class ScoreOptions:
 
 
 @dataclass(frozen=True)
-class Predictions:
-    task: StoredTask
+class PredictionColumns:
+    """Turns a model's outputs into columns."""
+
+    target: Target
+    decision: Decision
     top_k: int | None
-    margin: float | None  # of sets and intervals
-    least_confidence: float | None  # of the rows that need no review
+    margin: float | None  # of the prediction sets or intervals
+    confidence_threshold: float | None  # rows below it need review
 
     @classmethod
-    def plan(cls, asked: ScoreOptions, predictor: Predictor, reporter: Reporter) -> "Predictions":
-        task, folder, margin, least = predictor.task, predictor.saved.folder, None, None
-        if asked.coverage or asked.target_accuracy:
-            record = predictor.track_record
-            rows = counted(len(record.misses), "held-out training row")
-            if asked.coverage and math.isinf(margin := record.margin(asked.coverage)):
-                cause = (
-                    f"{folder} has {rows}, which can vouch for a coverage of at most "
-                    f"{math.floor(1000 * record.most_coverage) / 1000:g}. Ask for less, or add rows."
-                )
-                if not task.classes:
-                    raise InputError(cause)
-                reporter.warn(Code.UNREACHABLE, f"Every set holds every label. {cause}")
-            if asked.target_accuracy and math.isinf(least := record.least_confidence(asked.target_accuracy)):
-                reporter.warn(
-                    Code.UNREACHABLE,
-                    f"An accuracy of {asked.target_accuracy:g} cannot be reached: of its {rows}, not even "
-                    f"those that {folder} was surest of showed it. So every row needs review. Ask for less, "
-                    "or train on more rows.",
-                )
-        return cls(task, asked.top_k, margin, least)
+    def for_options(cls, options: ScoreOptions, predictor: Predictor, reporter: Reporter) -> "PredictionColumns":
+        margin = _margin(options.coverage, predictor, reporter) if options.coverage else None
+        threshold = _threshold(options.target_accuracy, predictor, reporter) if options.target_accuracy else None
+        return cls(predictor.target, predictor.decision, options.top_k, margin, threshold)
 
-    def columns(self, outputs: NDArray[np.float64]) -> Columns:
+    def columns(self, outputs: Outputs) -> Columns:
         """A row of NaN, which had no text, gets empty cells."""
-        columns = self._of_classes(outputs) if self.task.classes else self._of_numbers(outputs[:, 0])
+        predictions = self.target.decide(outputs, self.decision)
+        if isinstance(self.target, Categorical):
+            columns = self._class_columns(self.target, outputs, predictions)
+        else:
+            columns = self._number_columns(predictions)
         columns = blanked(columns, np.isnan(outputs[:, 0]))
-        if self.least_confidence is not None:
-            columns["needs_review"] = pa.array(self.need_review(outputs))
+        if self.confidence_threshold is not None:
+            columns["needs_review"] = pa.array(self.needs_review(outputs))
         return columns
 
-    def need_review(self, outputs: NDArray[np.float64]) -> NDArray[np.bool_]:
-        return (self.task.decision.confidence(outputs) < (self.least_confidence or 0)) | np.isnan(
-            outputs[:, 0]
-        )
+    def needs_review(self, outputs: Outputs) -> NDArray[np.bool_]:
+        assert isinstance(self.target, Categorical) and self.confidence_threshold is not None
+        is_unsure = self.target.confidence(outputs, self.decision) < self.confidence_threshold
+        return is_unsure | np.isnan(outputs[:, 0])
 
-    def _of_numbers(self, values: NDArray[np.float64]) -> dict[str, Any]:
-        margin = self.margin
-        return {"prediction": values} | (
-            {} if margin is None else {"lower": values - margin, "upper": values + margin}
-        )
+    def _number_columns(self, predictions: NDArray[Any]) -> Columns:
+        columns = {"prediction": predictions}
+        if self.margin is not None:
+            columns |= {"lower": predictions - self.margin, "upper": predictions + self.margin}
+        return columns
 
-    def _of_classes(self, outputs: NDArray[np.float64]) -> dict[str, Any]:
-        decision, names = self.task.decision, pa.array(self.task.classes, pa.string())
-        chosen = decision.decide(outputs)
+    def _class_columns(self, target: Categorical, outputs: Outputs, predictions: NDArray[Any]) -> Columns:
+        names = pa.array(target.classes, pa.string())
+
+        def joined(indicators: NDArray[np.bool_]) -> pa.Array:
+            return pa.array(["|".join(compress(target.classes, row)) for row in indicators.tolist()], pa.string())
+
         columns = {
-            "prediction": names.take(chosen) if chosen.ndim == 1 else self._joined(chosen),
-            "confidence": decision.confidence(outputs),
+            "prediction": names.take(predictions) if target.one_class_per_row else joined(predictions),
+            "confidence": target.confidence(outputs, self.decision),
         }
         if self.top_k:
-            ranked = np.argsort(-decision.merits(outputs), axis=1, kind="stable")[:, : self.top_k]
-            for rank, places in enumerate(ranked.T, 1):
-                columns[f"top_{rank}"] = names.take(places)
-                columns[f"top_{rank}_proba"] = outputs[np.arange(len(outputs)), places]
+            ranked = np.argsort(-target.ranking_scores(outputs, self.decision), axis=1, kind="stable")
+            for rank, indices in enumerate(ranked.T[: self.top_k], 1):
+                columns[f"top_{rank}"] = names.take(indices)
+                columns[f"top_{rank}_proba"] = outputs[np.arange(len(outputs)), indices]
         else:
-            columns |= {
-                f"proba_{label}": each for label, each in zip(self.task.classes, outputs.T, strict=True)
-            }
+            for name, probabilities in zip(target.classes, outputs.T, strict=True):
+                columns[f"proba_{name}"] = probabilities
         if self.margin is not None:
-            columns["prediction_set"] = self._joined(prediction_sets(outputs, chosen, self.margin))
+            columns["prediction_set"] = joined(target.prediction_sets(outputs, predictions, self.margin))
         return columns
 
-    def _joined(self, flags: NDArray[np.bool_]) -> pa.Array:
-        return pa.array(["|".join(compress(self.task.classes, row)) for row in flags.tolist()], pa.string())
+
+def _margin(coverage: float, predictor: Predictor, reporter: Reporter) -> float:
+    scores = predictor.held_out_scores
+    assert scores is not None
+    margin = scores.margin(coverage)
+    if math.isinf(margin):
+        cause = (
+            f"{predictor.saved.folder} has {counted(len(scores), 'held-out training row')}, which can support "
+            f"a coverage of at most {math.floor(1000 * scores.max_coverage) / 1000:g}. Ask for less, or add rows."
+        )
+        if not isinstance(predictor.target, Categorical):  # an infinite interval is of no use
+            raise InputError(cause)
+        reporter.warn(Code.UNREACHABLE, f"Every prediction set contains every label. {cause}")
+    return margin
 
 
-def explanations(values: Mapping[str, NDArray[Any]], examples: pa.Table | None) -> Columns:
+def _threshold(accuracy: float, predictor: Predictor, reporter: Reporter) -> float:
+    scores = predictor.held_out_scores
+    assert scores is not None
+    threshold = scores.confidence_threshold(accuracy)
+    if math.isinf(threshold):
+        reporter.warn(
+            Code.UNREACHABLE,
+            f"An accuracy of {accuracy:g} cannot be reached, so every row needs review. Not even the most "
+            f"confident of the {counted(len(scores), 'held-out training row')} of {predictor.saved.folder} "
+            "reached it. Ask for less, or train on more rows.",
+        )
+    return threshold
+
+
+def explanation_columns(values: Values, examples: pa.Table | None) -> Columns:
     columns = {"key_words": pa.array(values["key_words"].tolist(), pa.string())}
     if examples:
         columns |= _nearest_rows(values, examples)
     return blanked(columns, np.isnan(values["outputs"][:, 0]))
 
 
-def _nearest_rows(values: Mapping[str, NDArray[Any]], examples: pa.Table) -> Columns:
-    columns, sides = {}, examples.schema.names[2:]
-    for rank, (places, cosines) in enumerate(zip(values["nearest"].T, values["cosines"].T, strict=True), 1):
-        found = examples.take(places)
-        columns[f"nearest_{rank}_row"] = found["row"].combine_chunks()
-        for name, stored in zip(("label", "text", "text_2"), ("label", *sides), strict=False):
-            columns[f"nearest_{rank}_{name}"] = found[stored].combine_chunks().cast(pa.string())
+def _nearest_rows(values: Values, examples: pa.Table) -> Columns:
+    columns = {}
+    stored_names = examples.schema.names[1:]  # the label, and one or two texts
+    for rank, (indices, cosines) in enumerate(zip(values["nearest"].T, values["cosines"].T, strict=True), 1):
+        nearest = examples.take(indices)
+        columns[f"nearest_{rank}_row"] = nearest["row"].combine_chunks()
+        for name, stored in zip(("label", "text", "text_2"), stored_names, strict=False):
+            columns[f"nearest_{rank}_{name}"] = nearest[stored].combine_chunks().cast(pa.string())
         columns[f"nearest_{rank}_similarity"] = pa.array(cosines)
     return columns
 
 
-def blanked(columns: Mapping[str, Any], is_blank: NDArray[np.bool_]) -> Columns:
+def blanked(columns: Mapping[str, pa.Array | NDArray[Any]], is_blank: NDArray[np.bool_]) -> Columns:
     if not is_blank.any():
         return {name: pa.array(column) for name, column in columns.items()}
     return {name: pc.if_else(pa.array(is_blank), None, column) for name, column in columns.items()}

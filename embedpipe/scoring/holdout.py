@@ -1,105 +1,90 @@
-"""Saved models on labelled rows that none of them trained on."""
+"""Evaluating saved models on labelled rows that none of them trained on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.config import pipeline_file
 from embedpipe.config.section import as_list
 from embedpipe.errors import InputError, counted, listing
-from embedpipe.evaluation.answers import Answers
-from embedpipe.evaluation.metrics import BY_KIND, Aim, metrics_of
-from embedpipe.model.manifest import PIPELINE, SavedTask
+from embedpipe.evaluation.evaluation import Evaluation
+from embedpipe.evaluation.holdout import Holdout, evaluate
+from embedpipe.model import PIPELINE
+from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
+from embedpipe.model.upgrades import recover_row_hashes
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.scorer import how_to_read
-from embedpipe.tables import labels, multilabel
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import UnreadableCells
 from embedpipe.tables.folder import in_memory
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts
+from embedpipe.tables.labels import label_key
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.repeats import load_hashes, row_hashes
-from embedpipe.tables.splits import hold_out_by_hash, unit_of
 from embedpipe.tables.table import Conventions, ReadOptions
+from embedpipe.targets import Metric, Target
 
 
 @dataclass(frozen=True)
 class Candidate(SavedTask):
+    """A saved task that is to be evaluated."""
+
     @classmethod
     def open(cls, folder: Path, name: str | None) -> Self:
         candidate = super().open(folder, name)
-        candidate.manifest.verify(folder)  # its hashes are read before it is loaded
+        candidate.manifest.verify(folder)  # its row hashes are read before it is loaded
         return candidate
 
     def has_seen(self, rows: LabelledRows, reporter: Reporter) -> NDArray[np.bool_]:
-        if self.task.evidence.seen:
-            return np.isin(row_hashes(rows.sides), load_hashes(self.folder / self.task.evidence.seen))
+        """Which of these rows it was trained on."""
+        if path := self.task.evidence.row_hashes:
+            return np.isin(row_hashes(rows.sides), load_hashes(self.folder / path))
         try:
-            return np.isin(row_hashes(rows.sides), self._hashes_from_training_file())
+            return np.isin(row_hashes(rows.sides), recover_row_hashes(self.folder, self.name))
         except (InputError, OSError):
             reporter.warn(
                 Code.OLD_MODEL,
                 f"{self.folder} is from an earlier embedpipe, and the training file that its {PIPELINE} "
-                "names cannot be read. Any of its rows that are in this test flatter it.",
+                "names cannot be read. If this test has any of its training rows, its scores are too high.",
             )
             return np.zeros(len(rows), np.bool_)
 
-    def _hashes_from_training_file(self) -> NDArray[np.uint64]:
-        """A model of format 1 keeps none. It split its file by a hash of each text."""
-        pipeline = pipeline_file.load(self.folder / PIPELINE)
-        task, texts = (
-            pipeline.tasks[self.name],
-            TextColumns(self.task.columns.names, self.task.columns.is_pair),
-        )
-        path = Path(pipeline.data_dir, task.train_files[0])
-        table = open_table(path, path.name, ReadOptions.of(task), texts.names, Reporter())
-        sides = read_labelled(table, texts, task.label_columns, "", task.where).sides
-        share = 0 if task.valid or task.group or task.time else task.valid_share
-        units = [unit_of(row) for row in zip(*sides, strict=True)]
-        is_valid = hold_out_by_hash(
-            units, None, share, f"valid {pipeline.split_seed}", np.zeros(len(units), np.bool_)
-        )
-        return row_hashes(sides)[~is_valid]
-
-    def answer(self, rows: LabelledRows, metric: str, positive: str, runtime: Runtime) -> Answers:
-        """`positive` is the class that f1 is about."""
-        task, keys = self.task, list(map(labels.label_key, self.task.classes))
-        truths = self._truths(rows, keys, runtime.reporter)
-        predictor = Predictor(self, runtime)
-        with runtime.reporter.progress(f"Scoring with {self.folder}", len(rows)) as advance:
-            outputs = predictor.predict(rows.sides, rows.extra_features(), advance)
-        UnreadableCells(rows.extra_columns).count(rows.extras).warn(rows.file, runtime.reporter)
-        aim = Aim(task.kind, metric, keys.index(key) if (key := labels.label_key(positive)) in keys else 1)
-        return task.decision.answers(aim, truths, outputs)
-
-    def _truths(self, rows: LabelledRows, keys: list[str], reporter: Reporter) -> NDArray[np.generic]:
-        if self.task.kind == "regress":
-            return np.array(rows.labels, np.float64)
-        is_multilabel = self.task.kind == "multilabel"
-        given = dict.fromkeys(multilabel.every_label(rows.labels) if is_multilabel else rows.labels)
-        unknown = [label for label in given if labels.label_key(label) not in keys]
-        if unknown and len(unknown) == len(given):
+    def holdout(self, rows: LabelledRows, reporter: Reporter) -> Holdout[LabelledRows]:
+        target, y = self.task.target.encode(rows)
+        if target.unseen and not any(target.class_counts(y)):
             raise InputError(
-                f"{rows.place} holds {listing(unknown)}, and {self.folder} knows only "
-                f"{listing(self.task.classes)}. Check the label column."
+                f"{rows.place} holds {listing(target.unseen)}, and {self.folder} knows only "
+                f"{listing(target.classes)}. Check the label column."
             )
-        if unknown:
+        if target.unseen:
             reporter.warn(
                 Code.UNSEEN_LABELS,
-                f"{rows.place}: {self.folder} does not know {listing(unknown)}. Such rows count as errors.",
+                f"{rows.place}: {self.folder} does not know {listing(target.unseen)}. "
+                "Such rows count as errors.",
             )
-        return (multilabel.flags if is_multilabel else labels.numbered)(rows.labels, keys)
+        return Holdout(rows, target, y)
+
+    def evaluate(self, rows: LabelledRows, metric: Metric, reference: Target, runtime: Runtime) -> Evaluation:
+        """So that models can be compared, `metric` is the primary one, and F1 is for `reference`'s class."""
+        holdout = self.holdout(rows, runtime.reporter)
+        evaluation = evaluate(Predictor(self, runtime), holdout)
+        return replace(evaluation, metric=metric, target=_with_positive_class(holdout.target, reference))
+
+
+def _with_positive_class(target: Target, reference: Target) -> Target:
+    for index, name in enumerate(target.classes):
+        if label_key(name) == label_key(reference.classes[reference.positive]):
+            return replace(target, positive=index)
+    return replace(target, positive=1)
 
 
 @dataclass(frozen=True)
-class Paper:
-    """A labelled file, and how to read it. What is left empty is as in training."""
+class HoldoutFile:
+    """A labelled file, and how to read it. Whatever is left empty is as in training."""
 
     file: Path
     options: ReadOptions
@@ -109,53 +94,50 @@ class Paper:
     conventions: Conventions
 
 
-def examine(
-    candidates: Sequence[Candidate], paper: Paper, metric: str, runtime: Runtime
-) -> tuple[list[Answers], int]:
-    """Each one's answers to the same rows, and how many rows were left out as seen."""
-    first, reporter = candidates[0].task, runtime.reporter
-    metric = metric or first.metric or BY_KIND[first.kind][0]
+def evaluate_models(
+    candidates: Sequence[Candidate], file: HoldoutFile, metric_name: str, runtime: Runtime
+) -> tuple[list[Evaluation], int]:
+    """Each model's evaluation on the same rows, and the number of rows left out because one had seen them."""
+    first = candidates[0]
+    metric = first.task.target.metric(metric_name or first.task.metric, first.place)
     for candidate in candidates:
-        if candidate.task.kind != first.kind:
+        if candidate.task.kind != first.task.kind:
             raise InputError(
-                f"{candidate.folder} has a task to {candidate.task.kind}, and {candidates[0].folder} one to "
-                f"{first.kind}. Test each alone."
+                f"{candidate.folder} has a task of the kind {candidate.task.kind}, and {first.folder} one of "
+                f"the kind {first.task.kind}. Test each alone."
             )
-        if metric not in (known := metrics_of(first.kind, len(candidate.task.classes))):
-            raise InputError(
-                f"{candidate.place} has no metric {metric}. Choose from {listing(known, most=10)}."
-            )
-    read = _read(candidates, paper, reporter)
-    is_seen = np.any(
-        [each.has_seen(rows, reporter) for each, rows in zip(candidates, read, strict=True)], axis=0
-    )
+        candidate.task.target.metric(metric.name, candidate.place)
+    models = list(zip(candidates, _read(candidates, file, runtime.reporter), strict=True))
+    is_seen = np.any([model.has_seen(rows, runtime.reporter) for model, rows in models], axis=0)
     if is_seen.all():
         raise InputError(
-            f"{read[0].file}: a model trained on every one of its {counted(len(is_seen), 'row')}, so none "
-            "can test it. Give a file of other rows."
+            f"{models[0][1].file}: a model trained on every one of its {counted(len(is_seen), 'row')}, so "
+            "none can test it. Give a file of other rows."
         )
-    positive = first.classes[first.positive] if first.classes else ""
-    pairs = zip(candidates, read, strict=True)
-    return [each.answer(rows.where(~is_seen), metric, positive, runtime) for each, rows in pairs], int(
-        is_seen.sum()
-    )
+    evaluations = [
+        model.evaluate(rows.where(~is_seen), metric, first.task.target, runtime) for model, rows in models
+    ]
+    return evaluations, int(is_seen.sum())
 
 
-def _read(candidates: Sequence[Candidate], paper: Paper, reporter: Reporter) -> list[LabelledRows]:
-    """Each reads its own columns, of the rows that all can read. The first says what the labels are."""
+def _read(candidates: Sequence[Candidate], file: HoldoutFile, reporter: Reporter) -> list[LabelledRows]:
+    """Each model reads its own columns, of the rows that all can read. The first one reads the labels."""
     first = candidates[0].task
-    readings = [how_to_read(each.task, paper.texts, paper.options, each.place) for each in candidates]
-    label, (texts, options), read = paper.label or as_list(first.columns.label), readings[0], []
-    classes = [name for each in candidates for name in each.task.classes]
-    with rereadable_file(paper.file) as (path, name):
-        table = open_table(path, name, options, [*texts.names, *label], reporter)
-        needed = [column for texts, _ in readings for column in texts.names]
-        needed += [column for each in candidates for column in each.extra_columns]
-        table = in_memory(table, [*needed, *label, *paper.where])
-    for candidate, (texts, _) in zip(candidates, readings, strict=True):
-        rows = with_texts(read_labelled(table, texts, label, "", paper.where, candidate.extra_columns), texts)
-        reader = first.labels.for_file(rows, table, first.classes, paper.conventions.decimal)
+    readings = [how_to_read(model.task, file.texts, file.options, model.place) for model in candidates]
+    first_texts, options = readings[0]
+    label = file.label or as_list(first.columns.label)
+    needed = [column for texts, _ in readings for column in texts.names]
+    needed += [column for model in candidates for column in model.extra_columns]
+    with rereadable_file(file.file) as (path, name):
+        table = open_table(path, name, options, [*first_texts.names, *label], reporter)
+        table = in_memory(table, [*needed, *label, *file.where])
+
+    classes = [name for model in candidates for name in model.task.classes]
+    rows_by_model = []
+    for model, (texts, _) in zip(candidates, readings, strict=True):
+        rows = with_texts(read_labelled(table, texts, label, "", file.where, model.extra_columns), texts)
+        reader = first.labels.for_file(rows, table, first.classes, file.conventions.decimal)
         rows = reader.read(rows, classes, reporter)
-        read.append(rows.with_extra_columns(candidate.task.extras, table, paper.conventions))
-    shared = set.intersection(*(set(rows.numbers) for rows in read))
-    return [rows.where(number in shared for number in rows.numbers) for rows in read]
+        rows_by_model.append(rows.with_extra_columns(model.task.extras, table, file.conventions))
+    shared = set.intersection(*(set(rows.numbers) for rows in rows_by_model))
+    return [rows.where(number in shared for number in rows.numbers) for rows in rows_by_model]

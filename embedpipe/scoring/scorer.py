@@ -1,4 +1,4 @@
-"""The work of `score`."""
+"""What `score` does with each chunk of a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,18 +11,18 @@ from embedpipe.model.key_words import key_words
 from embedpipe.model.manifest import StoredTask
 from embedpipe.model.predictor import PendingRows, Predictor
 from embedpipe.reporting import Advance, Code, Reporter
-from embedpipe.scoring.columns import Predictions, ScoreOptions, explanations
+from embedpipe.scoring.columns import PredictionColumns, ScoreOptions, explanation_columns
 from embedpipe.scoring.work import Cells, Columns, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import ExtraColumn, Features, UnreadableCells, extra_features
 from embedpipe.tables.table import FLAG, ReadOptions, Table
-from embedpipe.trust.drift import UNUSUAL_SHARE, has_drifted
+from embedpipe.trust.novelty import FALSE_ALARM_RATE, has_drifted
 
 
 def how_to_read(
     task: StoredTask, texts: TextColumns | None, options: ReadOptions, place: str
 ) -> tuple[TextColumns, ReadOptions]:
-    """The columns default to those of training."""
+    """The text columns and the reading options for a file. By default they are those of training."""
     trained = TextColumns(task.columns.names, task.columns.is_pair)
     if texts and texts.is_pair != trained.is_pair:
         wanted = "pairs: name two columns with --pair" if trained.is_pair else "single texts: use --text"
@@ -40,28 +40,31 @@ class _Chunk:
 
 
 class Scorer(Work):
-    """For one table. Any number may share a predictor."""
+    """It scores one table. Any number of scorers may share a predictor."""
 
-    label, empty_rows_get = "Scoring", "an empty prediction"
+    label = "Scoring"
+    empty_rows_get = "an empty prediction"
 
     def __init__(
-        self, predictor: Predictor, extras: Sequence[ExtraColumn], asked: ScoreOptions, reporter: Reporter
+        self, predictor: Predictor, extras: Sequence[ExtraColumn], options: ScoreOptions, reporter: Reporter
     ) -> None:
         """`extras` are the model's extra columns, as they read this table."""
-        self._predictor, self._reporter, self.embedders = (
-            predictor,
-            reporter,
-            list(predictor.embedders.values()),
-        )
-        self._predictions = Predictions.plan(asked, predictor, reporter)
-        self._explains = asked.explain
-        self._neighbours = predictor.neighbours(reporter) if asked.explain else None
-        self._extras, self._unreadable = extras, UnreadableCells(extras)
-        self._rows = self._unusual_rows = self._rows_for_review = 0
+        self._predictor = predictor
+        self._reporter = reporter
+        self._predictions = PredictionColumns.for_options(options, predictor, reporter)
+        self.embedders = list(predictor.embedders.values())
+        self._explains = options.explain
+        self._neighbours = predictor.neighbours(reporter) if options.explain else None
+        self._extras = extras
+        self._unreadable = UnreadableCells(extras)
+        self._rows = 0
+        self._novel_rows = 0
+        self._rows_for_review = 0
 
     @property
     def identity(self) -> object:
-        saved, precisions = self._predictor.saved, [embedder.spec.precision for embedder in self.embedders]
+        saved = self._predictor.saved
+        precisions = [embedder.spec.precision for embedder in self.embedders]
         extras = [column.model_dump() for column in self._extras]
         return [
             saved.manifest.model_dump(),
@@ -74,10 +77,12 @@ class Scorer(Work):
 
     def fields(self) -> list[pa.Field]:
         task = self._predictor.task
-        empty_row = Cells([[""]] * (1 + task.columns.is_pair), [[""]] * len(task.extras))
+        sides = 2 if task.columns.is_pair else 1
+        empty_row = Cells([[""]] * sides, [[""]] * len(task.extras))
+        columns = self.columns(self.finish(self.prepare(empty_row), lambda rows: None))
         return [
-            pa.field(name, each.type, metadata=FLAG if each.type == pa.bool_() else None)
-            for name, each in self.columns(self.finish(self.prepare(empty_row), lambda rows: None)).items()
+            pa.field(name, column.type, metadata=FLAG if column.type == pa.bool_() else None)
+            for name, column in columns.items()
         ]
 
     def prepare(self, cells: Cells) -> _Chunk:
@@ -87,9 +92,11 @@ class Scorer(Work):
     def finish(self, pending: _Chunk, advance: Advance) -> Values:
         predictor = self._predictor
         predicted = predictor.finish(pending.pending, (lambda rows: None) if self._explains else advance)
-        values = {"outputs": predicted.outputs, "cut": predicted.cut, "unusual": np.zeros_like(predicted.cut)}
-        for encoder, usual in predictor.usual_texts.items():
-            values["unusual"][predicted.has_text] = usual.are_unusual(predicted.vectors[encoder])
+        is_novel = np.zeros_like(predicted.has_text)
+        for encoder, detector in predictor.novelty_detectors.items():
+            if encoder in predicted.vectors:
+                is_novel[predicted.has_text] = detector.is_novel(predicted.vectors[encoder])
+        values: Values = {"outputs": predicted.outputs, "cut": predicted.is_truncated, "unusual": is_novel}
         if self._neighbours:
             values["nearest"], values["cosines"] = self._neighbours.find(
                 predicted.vectors, predicted.has_text
@@ -102,24 +109,24 @@ class Scorer(Work):
     def columns(self, values: Values) -> Columns:
         columns = self._predictions.columns(values["outputs"])
         if self._explains:
-            columns |= explanations(values, self._neighbours.examples if self._neighbours else None)
+            columns |= explanation_columns(values, self._neighbours.examples if self._neighbours else None)
         return columns
 
     def watch(self, cells: Cells, values: Values) -> None:
         self._unreadable.count(cells.extras)
         self._rows += int((~np.isnan(values["outputs"][:, 0])).sum())
-        self._unusual_rows += int(values["unusual"].sum())
-        if self._predictions.least_confidence is not None:
-            self._rows_for_review += int(self._predictions.need_review(values["outputs"]).sum())
+        self._novel_rows += int(values["unusual"].sum())
+        if self._predictions.confidence_threshold is not None:
+            self._rows_for_review += int(self._predictions.needs_review(values["outputs"]).sum())
 
     def conclude(self, table: Table) -> None:
         self._unreadable.warn(table.name, self._reporter)
-        if self._predictions.least_confidence is not None:
+        if self._predictions.confidence_threshold is not None:
             self._reporter.note(f"{self._rows_for_review:,} of {counted(table.rows, 'row')} need review")
-        if has_drifted(self._unusual_rows, self._rows):
+        if has_drifted(self._novel_rows, self._rows):
             self._reporter.warn(
                 Code.DRIFT,
-                f"{table.name}: {self._unusual_rows / self._rows:.0%} of the texts are unlike those of "
-                f"training, where about {UNUSUAL_SHARE:.0%} is usual. The model's scores and probabilities "
+                f"{table.name}: {self._novel_rows / self._rows:.0%} of the texts are unlike those of "
+                f"training, where about {FALSE_ALARM_RATE:.0%} is usual. The model's scores and probabilities "
                 "may not hold here. Label a sample, and check with `embedpipe test`.",
             )

@@ -1,43 +1,37 @@
-"""Fine-tuning on few labels: besides naming its class, a text must lie near the others of that class."""
+"""Fine-tuning on few labels: besides the class loss, a contrastive loss pulls each class together."""
 
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder.hardware import to_device
 from embedpipe.training.objective import Examples
 from embedpipe.training.readers import Reader
-from embedpipe.training.supervised import Classification, HeadShape
+from embedpipe.training.supervised import CrossEntropy, HeadShape, Splits
 
-_FEW_ROWS_A_CLASS = 64
-_LEAST_PAIRS = 160  # in an epoch; fewer would be too few steps to move an encoder
-_SHARPNESS = 10
+_FEW_ROWS_PER_CLASS = 64
+_MIN_PAIRS = 160  # in an epoch; fewer would be too few steps to move an encoder
+_INVERSE_TEMPERATURE = 10
 
 
 def has_few_labels(rows: int, classes: int) -> bool:
-    return rows <= _FEW_ROWS_A_CLASS * classes
-
-
-def is_contrastive(setting: bool | str, tasks: int, targets: NDArray[Any], classes: int, sides: int) -> bool:
-    is_wanted = tasks == 1 and has_few_labels(len(targets), classes) if setting == "auto" else setting
-    return bool(is_wanted and classes and targets.ndim == sides == 1)
+    return rows <= _FEW_ROWS_PER_CLASS * classes
 
 
 def texts_an_epoch(rows: int) -> int:
-    return 2 * max(rows, _LEAST_PAIRS)
+    return 2 * max(rows, _MIN_PAIRS)
 
 
-class Contrastive(Classification):
-    """Its fit rows are pairs of one class, one for each row. The rest of a batch are the negatives."""
+class Contrastive(CrossEntropy):
+    """Each training row is paired with another of its class. The other classes in a batch are its negatives."""
 
     def __init__(
         self,
         name: str,
-        rows: tuple[Examples, Examples],
+        rows: Splits,
         reader: Reader,
         shape: HeadShape,
         classes: int,
@@ -53,28 +47,27 @@ class Contrastive(Classification):
         if len(examples.sides) == 1:  # tuning rows
             return super().forward(backbone, examples)
         vectors = torch.cat(list(self.reader.vectors(backbone, examples.sides)))
-        targets, weights = (
-            to_device(values.astype(np.float32), vectors.device).repeat(2)
-            for values in (examples.targets, examples.weights)
-        )
+        targets = to_device(examples.targets.astype(np.float32), vectors.device).repeat(2)
+        weights = to_device(examples.weights.astype(np.float32), vectors.device).repeat(2)
         losses, predictions = self.losses(self.head(self.reader([vectors])), targets)
         return (losses + contrastive_losses(vectors, targets)) @ weights / 2, predictions
 
 
 def _paired(rows: Examples, seed: int) -> Examples:
-    random = np.random.default_rng(seed)
-    first = np.resize(random.permutation(len(rows)), texts_an_epoch(len(rows)) // 2)
+    rng = np.random.default_rng(seed)
+    first = np.resize(rng.permutation(len(rows)), texts_an_epoch(len(rows)) // 2)
     second = first.copy()
     for target in np.unique(rows.targets):
-        places = random.permutation(np.flatnonzero(rows.targets[first] == target))
-        second[places] = first[np.roll(places, 1)]
+        indices = rng.permutation(np.flatnonzero(rows.targets[first] == target))
+        second[indices] = first[np.roll(indices, 1)]
     sides = [rows.sides[0].take(first), rows.sides[0].take(second)]
     return Examples(sides, rows.targets[first], rows.weights[first])
 
 
 def contrastive_losses(vectors: Tensor, targets: Tensor) -> Tensor:
     """Supervised contrastive loss (Khosla et al., 2020), for each row."""
-    units, is_itself = functional.normalize(vectors), torch.eye(len(vectors), device=vectors.device).bool()
-    chances = (_SHARPNESS * units @ units.T).masked_fill(is_itself, -1e4).log_softmax(1)
-    is_kin = (targets[:, None] == targets) & ~is_itself
-    return -(chances * is_kin).sum(1) / is_kin.sum(1)
+    units = functional.normalize(vectors)
+    is_itself = torch.eye(len(vectors), device=vectors.device).bool()
+    log_probabilities = (_INVERSE_TEMPERATURE * units @ units.T).masked_fill(is_itself, -1e4).log_softmax(1)
+    is_positive = (targets[:, None] == targets) & ~is_itself
+    return -(log_probabilities * is_positive).sum(1) / is_positive.sum(1)

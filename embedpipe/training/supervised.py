@@ -1,7 +1,7 @@
-"""Tasks with labels: a linear head or an MLP, on classes, on a number or on several labels."""
+"""The objectives with labels: a linear head or an MLP, with one class for each link function."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,41 +10,60 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from embedpipe.encoder.hardware import to_device
+from embedpipe.heads.link import Link, OutputShape
+from embedpipe.heads.stored import Affine, Head, Network
 from embedpipe.training.objective import Examples, Objective
 from embedpipe.training.readers import Reader
 
-_RANKING_SHARPNESS = 20
-_LABEL_THRESHOLD = 0.3  # about where F1 peaks; it only ranks the epochs
-_ROWS_TO_SETTLE, _ROWS_PER_PASS = 512, 32
-_INITS: dict[str, Any] = {"xavier": nn.init.xavier_uniform_, "kaiming": nn.init.kaiming_normal_}
+_RANKING_SCALE = 20
+_LABEL_THRESHOLD = 0.3  # about where F1 peaks; it is used only to compare epochs
+_ROWS_FOR_RESCALING = 512
+_ROWS_PER_PASS = 32
+_ZERO_INIT_GAIN = 5  # at an encoder's learning rate, a linear head that starts at zero would stay near it
+Splits = tuple[Examples, Examples]  # the rows to fit on, and the tuning rows
 
 
 @dataclass(frozen=True)
 class HeadShape:
-    hidden: int = 0  # none: the head is linear
+    hidden: int = 0  # 0 makes the head linear
     dropout: float = 0.0
     init: str = "zero"
 
     def build(self, inputs: int, outputs: int) -> nn.Sequential:
         last = nn.Linear(self.hidden or inputs, outputs)
         linears = [nn.Linear(inputs, self.hidden), last] if self.hidden else [last]
-        if self.init == "zero":  # a random last layer pulls pretrained weights in random directions at first
+        if self.init == "zero":  # a random last layer would pull pretrained weights in random directions
             nn.init.zeros_(last.weight)
             nn.init.zeros_(last.bias)
-        for linear in linears if self.init in _INITS else ():
-            _INITS[self.init](linear.weight)
-            nn.init.zeros_(linear.bias)
-        between = [nn.GELU("tanh"), nn.Dropout(self.dropout)] if self.hidden else []
-        return nn.Sequential(*linears[:-1], *between, last)
+        elif self.init != "uniform":  # which is torch's default
+            initialise = nn.init.xavier_uniform_ if self.init == "xavier" else nn.init.kaiming_normal_
+            for linear in linears:
+                initialise(linear.weight)
+                nn.init.zeros_(linear.bias)
+        activation = [nn.GELU("tanh"), nn.Dropout(self.dropout)] if self.hidden else []
+        return nn.Sequential(*linears[:-1], *activation, last)
+
+
+def objective_for(
+    name: str, rows: Splits, reader: Reader, shape: HeadShape, output: OutputShape, direction: int = 1
+) -> "Supervised":
+    """`direction` is 1 if a pair's label rises with its cosine, and -1 if it falls."""
+    if output.link == "sigmoid":
+        return BinaryCrossEntropy(name, rows, reader, shape, output.size)
+    if output.link == "softmax":
+        return CrossEntropy(name, rows, reader, shape, output.size)
+    return SquaredError(name, rows, reader, shape, direction)
 
 
 class Supervised(Objective):
-    def __init__(
-        self, name: str, rows: tuple[Examples, Examples], reader: Reader, head: nn.Sequential
-    ) -> None:
+    link: ClassVar[Link]
+
+    def __init__(self, name: str, rows: Splits, reader: Reader, head: nn.Sequential) -> None:
         super().__init__(name, *rows)
-        self.reader, self.head, self.is_linear = reader, head, len(head) == 1
-        self.ranking = 0  # 1 or -1: the encoder learns from the ranking loss, with targets of this sign
+        self.reader = reader
+        self.head = head
+        self.is_linear = len(head) == 1
+        self.ranking = 0  # if 1 or -1, the encoder learns from the ranking loss, with labels of this sign
 
     @property
     def needs_whole_batch(self) -> bool:
@@ -52,10 +71,8 @@ class Supervised(Objective):
 
     def forward(self, backbone: Any, examples: Examples) -> tuple[Tensor, Tensor]:
         vectors = self.reader.vectors(backbone, examples.sides)
-        targets, weights = (
-            to_device(values.astype(np.float32), vectors[0].device)
-            for values in (self.learnt_form(examples.targets), examples.weights)
-        )
+        targets = to_device(self.scaled(examples.targets).astype(np.float32), vectors[0].device)
+        weights = to_device(examples.weights.astype(np.float32), vectors[0].device)
         features = self.reader([vector.detach() for vector in vectors] if self.ranking else vectors)
         losses, predictions = self.losses(self.head(features), targets)
         loss = losses @ weights
@@ -64,45 +81,68 @@ class Supervised(Objective):
         return loss, predictions
 
     def settle(self, backbone: Any) -> None:
-        """At an encoder's rate, a head cannot find the slope and offset that a cosine needs."""
+        """Fit the slope and offset of a head on a cosine, which are out of reach at an encoder's rate."""
         last: Any = self.head[-1]
         if not (self.is_linear and last.out_features == 1 and (self.ranking or last.in_features == 1)):
             return
         weight, bias = last.parameters()
         if not weight.any() and self.reader.cosine_column is not None:
             weight[0, self.reader.cosine_column] = 1
-        sample = self.fit.spread(_ROWS_TO_SETTLE)
-        parts = np.array_split(np.arange(len(sample)), -(-len(sample) // _ROWS_PER_PASS))
-        vectors = (self.reader.vectors(backbone, sample.take(rows).sides) for rows in parts)
-        outputs = torch.cat([self.head(self.reader(some))[:, 0] for some in vectors]).numpy(force=True)
+        sample = self.fit.spread(_ROWS_FOR_RESCALING)
+        batches = np.array_split(np.arange(len(sample)), -(-len(sample) // _ROWS_PER_PASS))
+        batch_outputs = [
+            self.head(self.reader(self.reader.vectors(backbone, sample.take(rows).sides)))[:, 0]
+            for rows in batches
+        ]
+        outputs = torch.cat(batch_outputs).numpy(force=True)
         if np.ptp(outputs) > 0:
-            slope, offset = self.line(outputs.astype(np.float64), sample)
+            slope, offset = self.best_line(outputs.astype(np.float64), sample)
             weight.mul_(slope)
             bias.mul_(slope).add_(offset)
 
-    def line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
-        """The slope and offset that make these outputs fit their targets best."""
+    def best_line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
+        """The slope and offset that make these outputs fit their labels best."""
         raise NotImplementedError
 
-    def learnt_form(self, targets: NDArray[np.float64]) -> NDArray[np.float64]:
+    def scaled(self, targets: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The labels on the scale that the head learns."""
         return targets
 
     def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's loss and prediction."""
         raise NotImplementedError
 
+    def stored_head(self) -> Head:
+        """The head as plain arrays."""
+        *inner, weight, bias = self._layers()
+        if len(bias) == 1:  # two classes have one logit, that of the second
+            weight = np.pad(weight, ((0, 0), (1, 0)))
+            bias = np.pad(bias, (1, 0))
+        features = len(self.reader.scale)
+        if self.is_linear:
+            return Head(Affine(weight.astype(np.float64)), bias.astype(np.float64), features, self.link)
+        return Head(Network(inner[0], inner[1], weight, bias, np.empty(0)), np.zeros(len(bias)), features, self.link)
 
-class Classification(Supervised):
+    def _layers(self) -> list[NDArray[Any]]:
+        """Each layer's weight and bias. The first takes over the reader's scaling, so it reads raw features."""
+        shift = self.reader.shift.numpy(force=True)
+        scale = self.reader.scale.numpy(force=True)
+        arrays = [parameter.numpy(force=True).T for parameter in self.head.parameters()]
+        arrays[0] = arrays[0] * scale[:, None]
+        arrays[1] = arrays[1] - shift @ arrays[0]
+        return arrays
+
+
+class CrossEntropy(Supervised):
     """Two classes have one output: the logit of the second."""
 
+    link = "softmax"
     metric = "accuracy"
 
-    def __init__(
-        self, name: str, rows: tuple[Examples, Examples], reader: Reader, shape: HeadShape, classes: int
-    ) -> None:
+    def __init__(self, name: str, rows: Splits, reader: Reader, shape: HeadShape, classes: int) -> None:
         super().__init__(name, rows, reader, shape.build(len(reader.scale), 1 if classes == 2 else classes))
-        if self.is_linear and shape.init == "zero":  # at an encoder's rate, it would stay near zero
-            reader.scale.mul_(5)
+        if self.is_linear and shape.init == "zero":
+            reader.scale.mul_(_ZERO_INIT_GAIN)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         if outputs.shape[1] > 1:
@@ -110,8 +150,8 @@ class Classification(Supervised):
         logits = outputs[:, 0]
         return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none"), logits > 0
 
-    def line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
-        """Linear discriminant analysis. The floor under the variance keeps separable classes finite."""
+    def best_line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
+        """Linear discriminant analysis. A floor under the variance keeps the slope finite."""
         is_second = examples.targets == 1
         low, high = outputs[~is_second].mean(), outputs[is_second].mean()
         variance = max(np.var(outputs - np.where(is_second, high, low)), outputs.var() / 10)
@@ -123,78 +163,74 @@ class Classification(Supervised):
         return float(np.average(predictions == examples.targets, weights=examples.weights))
 
 
-class Multilabel(Supervised):
+class BinaryCrossEntropy(Supervised):
+    link = "sigmoid"
     metric = "micro_f1"
 
-    def __init__(self, name: str, rows: tuple[Examples, Examples], reader: Reader, shape: HeadShape) -> None:
-        super().__init__(name, rows, reader, shape.build(len(reader.scale), rows[0].targets.shape[1]))
-        # Most labels are rare. Or the first steps would all go to learning that.
-        shares = (self.fit.targets.sum(axis=0) + 0.5) / (len(self.fit) + 1)
-        list(self.head.parameters())[-1].data.copy_(torch.from_numpy(shares).logit())
+    def __init__(self, name: str, rows: Splits, reader: Reader, shape: HeadShape, labels: int) -> None:
+        super().__init__(name, rows, reader, shape.build(len(reader.scale), labels))
+        # The biases start at each label's frequency, or the first steps would only learn that labels are rare.
+        frequencies = (self.fit.targets.sum(axis=0) + 0.5) / (len(self.fit) + 1)
+        list(self.head.parameters())[-1].data.copy_(torch.from_numpy(frequencies).logit())
         if self.is_linear and shape.init == "zero":
-            reader.scale.mul_(5)
+            reader.scale.mul_(_ZERO_INIT_GAIN)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         losses = functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
         return losses.sum(1), outputs.sigmoid() > _LABEL_THRESHOLD
 
     def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
-        hits = np.logical_and(predictions, examples.targets).sum()
-        return float(2 * hits / max(predictions.sum() + examples.targets.sum(), 1))
+        correct = np.logical_and(predictions, examples.targets).sum()
+        return float(2 * correct / max(predictions.sum() + examples.targets.sum(), 1))
 
 
-class Regression(Supervised):
-    """Targets are scaled to 0..1, and an MLP reaches them through a sigmoid."""
+class SquaredError(Supervised):
+    """Labels are scaled to the range from 0 to 1, and an MLP reaches them through a sigmoid."""
 
+    link = "identity"
     metric = "pearson"
 
-    def __init__(
-        self, name: str, rows: tuple[Examples, Examples], reader: Reader, shape: HeadShape, direction: int = 1
-    ) -> None:
+    def __init__(self, name: str, rows: Splits, reader: Reader, shape: HeadShape, direction: int = 1) -> None:
         super().__init__(name, rows, reader, shape.build(len(reader.scale), 1))
-        targets = np.concatenate([part.targets for part in rows])  # so that all folds have one scale
-        self.lowest, self.span = targets.min(), np.ptp(targets) or 1.0
+        targets = np.concatenate([split.targets for split in rows])  # so that all folds have one scale
+        self.lowest = targets.min()
+        self.span = np.ptp(targets) or 1.0
         if self.is_linear and shape.init == "zero":
             weight, bias = (parameter.data for parameter in self.head.parameters())
             if reader.cosine_column is None:
-                bias[0] = self.learnt_form(self.fit.targets).mean()
+                bias[0] = self.scaled(self.fit.targets).mean()
             else:  # a pair's cosine is often most of the answer
-                weight[0, reader.cosine_column], bias[0] = direction, direction < 0
+                weight[0, reader.cosine_column] = direction
+                bias[0] = 1 if direction < 0 else 0
 
-    def learnt_form(self, targets: NDArray[np.float64]) -> NDArray[np.float64]:
+    def scaled(self, targets: NDArray[np.float64]) -> NDArray[np.float64]:
         return (targets - self.lowest) / self.span
 
     def losses(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         predictions = outputs[:, 0] if self.is_linear else outputs[:, 0].sigmoid()
         return (predictions - targets) ** 2, predictions
 
-    def line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
-        targets = self.learnt_form(examples.targets)
+    def best_line(self, outputs: NDArray[np.float64], examples: Examples) -> tuple[float, float]:
+        targets = self.scaled(examples.targets)
         slope = np.cov(outputs, targets, bias=True)[0, 1] / outputs.var()
         return slope, targets.mean() - slope * outputs.mean()
 
     def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:
         return correlation(predictions, examples.targets)
 
-
-def supervised(
-    name: str,
-    rows: tuple[Examples, Examples],
-    reader: Reader,
-    shape: HeadShape,
-    classes: int,
-    direction: int = 1,
-) -> Supervised:
-    if rows[0].targets.ndim == 2:
-        return Multilabel(name, rows, reader, shape)
-    if classes:
-        return Classification(name, rows, reader, shape, classes)
-    return Regression(name, rows, reader, shape, direction)
+    def stored_head(self) -> Head:
+        *inner, weight, bias = self._layers()
+        span = np.array([self.span])
+        lowest = np.array([self.lowest])
+        features = len(self.reader.scale)
+        if self.is_linear:
+            return Head(Affine(weight * span), lowest + bias * span, features, self.link)
+        return Head(Network(inner[0], inner[1], weight, bias, span), lowest, features, self.link)
 
 
 def ranking_loss(u: Tensor, v: Tensor, targets: Tensor) -> Tensor:
-    """CoSENT: of any two pairs, the one with the higher target should have the higher cosine."""
-    cosines = _RANKING_SHARPNESS * functional.cosine_similarity(u, v)
+    """CoSENT: of any two pairs, the one with the higher label should have the higher cosine."""
+    cosines = _RANKING_SCALE * functional.cosine_similarity(u, v)
     inversions = (cosines[:, None] - cosines).masked_fill(targets[:, None] >= targets, -torch.inf)
     return functional.pad(inversions.flatten(), (1, 0)).logsumexp(0)
 

@@ -1,49 +1,55 @@
-"""Temperature scaling: one number that makes probabilities honest, and keeps the order of the classes."""
+"""Temperature scaling: one number that calibrates probabilities, and keeps the order of the classes."""
 
-from typing import Any, Literal
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-_LEAST_CHANCE = 1e-8
-_PULL_TO_ONE = 0.5  # or a few rows that are all right would make every prediction certain
-_MOST_CELLS = 1_000_000
+from embedpipe.heads.link import Link, OutputShape
+
+_MIN_PROBABILITY = 1e-8
+_REGULARISATION = 0.5  # without it, a few rows that are all correct would make every prediction certain
+_MAX_CELLS = 1_000_000  # of the outputs that the temperature is fitted on
+_LOG_TEMPERATURE_STEP = 1 / 64  # a grid, so that a model does not depend on the last digits of a search
+_MAX_LOG_TEMPERATURE = 2 - _LOG_TEMPERATURE_STEP  # in base 2
 
 
 class Calibrator(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    kind: Literal["identity", "softmax", "sigmoid"] = "identity"
+    kind: Link = "identity"
     temperature: float = 1.0
 
     def __call__(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         if self.kind == "identity":
             return outputs
+        odds = self._tempered(outputs)
+        if self.kind == "softmax":
+            return (odds / odds.sum(axis=1, keepdims=True)).round(8)
+        return (odds / (odds + self._tempered(1 - outputs))).round(8)
 
-        def tempered(chances: NDArray[Any]) -> NDArray[np.float64]:
-            return np.maximum(chances, _LEAST_CHANCE, dtype=np.float64) ** (1 / self.temperature)
-
-        odds = tempered(outputs)
-        total = odds.sum(axis=1, keepdims=True) if self.kind == "softmax" else odds + tempered(1 - outputs)
-        return (odds / total).round(8)
+    def _tempered(self, probabilities: NDArray[Any]) -> NDArray[np.float64]:
+        return np.maximum(probabilities, _MIN_PROBABILITY, dtype=np.float64) ** (1 / self.temperature)
 
     @classmethod
-    def fit(cls, truths: NDArray[Any], outputs: NDArray[Any]) -> "Calibrator":
-        """By squared error on held-out rows. Log loss would let a few wrong labels set the temperature."""
-        if outputs.shape[1] == 1 or not len(truths):
+    def fit(cls, shape: OutputShape, y: NDArray[Any], outputs: NDArray[Any]) -> Self:
+        """Minimise the Brier score of held-out rows. With log loss, a few wrong labels would decide."""
+        from scipy.optimize import minimize_scalar  # slow to import, and scoring never needs it
+
+        if shape.link == "identity" or not len(y):
             return cls()
-        rows = np.random.default_rng(0).permutation(len(truths))[: _MOST_CELLS // outputs.shape[1]]
-        truths, outputs, is_multilabel = truths[rows], outputs[rows], truths.ndim == 2
-        flags = truths if is_multilabel else truths[:, None] == np.arange(outputs.shape[1])
+        rows = np.random.default_rng(0).permutation(len(y))[: _MAX_CELLS // shape.size]
+        indicators = shape.as_matrix(y[rows])
+        outputs = outputs[rows]
 
-        def at(power: float) -> Calibrator:
-            return cls(kind="sigmoid" if is_multilabel else "softmax", temperature=round(2**power, 4))
+        def at(log_temperature: float) -> Self:
+            return cls(kind=shape.link, temperature=round(2 ** float(log_temperature), 4))
 
-        def loss(power: float) -> float:
-            return float(np.square(at(power)(outputs) - flags).sum() + _PULL_TO_ONE * power**2)
+        def loss(log_temperature: float) -> float:
+            error = np.square(at(log_temperature)(outputs) - indicators).sum()
+            return float(error + _REGULARISATION * log_temperature**2)
 
-        best = 0.0
-        for step in 2.0 ** np.arange(0, -7, -1):  # a search by halves, as SciPy's takes longer to import
-            best = min(best, best - step, best + step, key=loss)
-        return at(best)
+        bounds = -_MAX_LOG_TEMPERATURE, _MAX_LOG_TEMPERATURE
+        best = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-3}).x
+        return at(round(best / _LOG_TEMPERATURE_STEP) * _LOG_TEMPERATURE_STEP)

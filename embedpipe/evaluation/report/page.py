@@ -1,124 +1,148 @@
-"""From a model's figures to the page."""
+"""From a report's content to its page."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from datetime import date
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import cycle
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import style
 
-from embedpipe.evaluation import METRIC_NAMES
+from embedpipe.evaluation.diagnosis import Confusion
 from embedpipe.evaluation.report import charts
-from embedpipe.evaluation.report.verdict import has_many_rare_rows, verdict, worth_of_labels
-from embedpipe.evaluation.templates import template
+from embedpipe.evaluation.report.content import Measurement, Report, TaskReport, TrainingHistory
+from embedpipe.evaluation.report.templates import template
+from embedpipe.evaluation.report.verdict import (
+    Verdict,
+    has_useful_learning_curve,
+    verdict,
+    worth_of_more_labels,
+)
+from embedpipe.reporting import Notice
+from embedpipe.targets import Categorical
 
-_CLASSES_IN_A_TABLE, _CONFUSIONS_LISTED, _CONFUSIONS_A_CLASS = 10, 10, 3
-_TRAININGS = {
+_MAX_CLASSES_IN_A_TABLE = 10  # a confusion matrix of more is drawn as an image
+_CONFUSIONS_LISTED = 10
+_CONFUSIONS_PER_CLASS = 3
+_TRAINING_TITLES = {
     "adapt": "Adapting the encoder",
     "finetune": "Fine-tuning the encoder",
     "fit": "Training the head",
 }
+Legend = list[tuple[str, str]]  # each colour and its meaning
 
 
-def render(
-    tasks: Mapping[str, Any],
-    trainings: Mapping[str, Any],
-    warnings: Sequence[Mapping[str, str]],
-    pipeline: str,
-    trained_on: date,
-) -> tuple[str, str]:
-    """The full report, and one that quotes no row."""
+class Pages(NamedTuple):
+    full: str
+    shareable: str  # it quotes no row
+
+
+def render_report(report: Report) -> Pages:
     with style.context(["default", charts.STYLE]):
-        content = {
-            "tasks": {
-                name: {**task, **_drawn(task, _codes_of(name, warnings))} for name, task in tasks.items()
-            },
-            "trainings": [_training(name, training) for name, training in trainings.items()],
-            "warnings": warnings,
-            "pipeline": pipeline,
-            "trained_on": trained_on,
-        }
-    page = template("report/page.html")
-    return page.render(content, shows_texts=True), page.render(content, shows_texts=False)
+        views = [_task_view(task, report.warnings) for task in report.tasks]
+        trainings = [_training_view(name, history) for name, history in report.trainings.items()]
+    page = template("page.html")
+    context = {"report": report, "views": views, "trainings": trainings}
+    return Pages(page.render(context, shows_texts=True), page.render(context, shows_texts=False))
 
 
-def _codes_of(task: str, warnings: Sequence[Mapping[str, str]]) -> set[str]:
-    return {warning["code"] for warning in warnings if warning["message"].startswith(f"{task}:")}
+@dataclass
+class _TaskView:
+    """What the templates need of a task, besides its content."""
+
+    task: TaskReport
+    verdict: Verdict
+    more_labels: str
+    map_legend: Legend
+    images: dict[str, str]
+    matrix: list[list[int]] = field(default_factory=list)
+    confusions: list[Confusion] = field(default_factory=list)  # the most common mistakes
+    confused_with: dict[str, list[tuple[str, int]]] = field(default_factory=dict)  # by class
 
 
-def _drawn(task: Mapping[str, Any], warning_codes: set[str]) -> dict[str, Any]:
-    drawn: dict[str, Any] = {"verdict": verdict(task, warning_codes), "charts": {}, "matrix": None}
-    drawn |= {"more_labels": "", "confused_with": _confused_with(task.get("confusions", ()), task["classes"])}
-    images, classes, curve = drawn["charts"], task["classes"], task["learning_curve"]
-    images["map"], drawn["legend"] = _map(task["map"], classes)
-    for name, draw in (
-        ("reliability", charts.reliability),
-        ("automation", charts.automation),
-        ("residuals", charts.residuals),
-    ):
-        if name in task:
-            images[name] = draw(task[name])
-    if has_many_rare_rows(task):
-        drawn["more_labels"] = "Probably, as many classes have only a few rows."
-    elif len(curve) > 1:
-        images["learning"] = charts.learning_curve(curve, METRIC_NAMES[task["metric"]])
-        drawn["more_labels"] = worth_of_labels(curve, task["metric"])
-    if task["kind"] == "classify" and (counts := task.get("confusions")):
-        wrong = [line for line in counts if len(classes) > line[0] != line[1]]
-        drawn["mix_ups"] = [
-            (classes[truth], classes[guess], rows) for truth, guess, rows in wrong[:_CONFUSIONS_LISTED]
-        ]
-        if len(classes) <= _CLASSES_IN_A_TABLE:
-            cells = {(truth, guess): rows for truth, guess, rows in counts}
-            places = range(len(classes))
-            drawn["matrix"] = [[cells.get((truth, guess), 0) for guess in places] for truth in places]
-        else:
-            images["confusion"] = charts.confusion(counts, len(classes))
-    return drawn
+def _task_view(task: TaskReport, warnings: Sequence[Notice]) -> _TaskView:
+    codes = {warning.code for warning in warnings if warning.message.startswith(f"{task.name}:")}
+    map_image, map_legend = _embedding_map(task)
+    view = _TaskView(task, verdict(task, codes), worth_of_more_labels(task), map_legend, {"map": map_image})
+    if has_useful_learning_curve(task):
+        view.images["learning"] = charts.learning_curve(task.audit.learning_curve, task.metric.title)
+    if task.measurement:
+        _add_charts(view, task.measurement)
+        _add_confusions(view, task.measurement.diagnosis.confusions)
+    return view
 
 
-def _confused_with(
-    counts: Sequence[Sequence[int]], classes: Sequence[str]
-) -> dict[str, list[tuple[str, int]]]:
-    """What each class's rows were most often taken for."""
-    found: dict[str, list[tuple[str, int]]] = {name: [] for name in classes}
-    for truth, guess, rows in counts:
-        if len(classes) > truth != guess and len(found[classes[truth]]) < _CONFUSIONS_A_CLASS:
-            found[classes[truth]].append((classes[guess], rows))
-    return found
+def _add_charts(view: _TaskView, measurement: Measurement) -> None:
+    if measurement.scores.reliability:
+        view.images["reliability"] = charts.reliability(measurement.scores.reliability)
+    if measurement.diagnosis.automation:
+        view.images["automation"] = charts.automation(measurement.diagnosis.automation)
+    if measurement.diagnosis.residuals:
+        view.images["residuals"] = charts.residuals(measurement.diagnosis.residuals)
 
 
-def _map(mapped: Mapping[str, Any], classes: Sequence[str]) -> tuple[str, list[tuple[str, str]]]:
-    """The image, and each colour's meaning. More colours could not be told apart."""
-    targets = mapped["targets"]
-    if not classes:
-        shares = np.searchsorted(np.sort(targets), targets) / len(targets)
-        legend = [(charts.LIGHT_BLUE, f"{min(targets):g}"), (charts.DARK_BLUE, f"{max(targets):g}")]
-        return charts.embedding_map(mapped["points"], charts.blues(shares)), legend
-    largest = Counter(int(target) for target in targets if target >= 0).most_common(len(charts.PALETTE))
-    colours = dict(zip(sorted(place for place, _ in largest), charts.PALETTE, strict=False))
-    legend = [(colour, classes[place]) for place, colour in colours.items()]
-    shown = [colours.get(int(target), charts.GREY) for target in targets]
-    return charts.embedding_map(mapped["points"], shown), legend + [(charts.GREY, "others")] * (
-        charts.GREY in shown
+def _add_confusions(view: _TaskView, confusions: Sequence[Confusion]) -> None:
+    classes = view.task.target.classes
+    known = [confusion for confusion in confusions if confusion.actual < len(classes)]
+    mistakes = [confusion for confusion in known if confusion.actual != confusion.predicted]
+    view.confused_with = {name: [] for name in classes}
+    for mistake in mistakes:
+        others = view.confused_with[classes[mistake.actual]]
+        if len(others) < _CONFUSIONS_PER_CLASS:
+            others.append((classes[mistake.predicted], mistake.rows))
+    if not view.task.target.one_class_per_row:
+        return
+    if len(classes) <= _MAX_CLASSES_IN_A_TABLE:
+        view.matrix = [[0] * len(classes) for _ in classes]
+        for confusion in known:
+            view.matrix[confusion.actual][confusion.predicted] = confusion.rows
+    else:
+        view.images["confusion"] = charts.confusion_matrix(known, len(classes))
+        view.confusions = mistakes[:_CONFUSIONS_LISTED]
+
+
+def _embedding_map(task: TaskReport) -> tuple[str, Legend]:
+    """Only the largest classes get a colour, because more colours could not be told apart."""
+    points, values = task.audit.map.points, task.audit.map.values
+    if not isinstance(task.target, Categorical):
+        quantiles = np.searchsorted(np.sort(values), values) / len(values)
+        legend = [(charts.LIGHT_BLUE, f"{min(values):g}"), (charts.DARK_BLUE, f"{max(values):g}")]
+        return charts.embedding_map(points, charts.blues(quantiles)), legend
+    largest = Counter(int(value) for value in values if value >= 0).most_common(len(charts.PALETTE))
+    palette = dict(zip(sorted(index for index, _ in largest), charts.PALETTE, strict=False))
+    colours = [palette.get(int(value), charts.GREY) for value in values]
+    legend = [(colour, task.target.classes[index]) for index, colour in palette.items()]
+    if charts.GREY in colours:
+        legend.append((charts.GREY, "others"))
+    return charts.embedding_map(points, colours), legend
+
+
+@dataclass(frozen=True)
+class _TrainingView:
+    history: TrainingHistory
+    title: str
+    held_out_names: list[str]
+    image: str
+    legend: Legend
+
+
+def _training_view(name: str, history: TrainingHistory) -> _TrainingView:
+    """The folds of one task are averaged into one line."""
+    stage, _, trained = name.partition(".")
+    folds = list(history.epochs[0].tuning)
+    losses_by_task: dict[str, list[list[float]]] = {}
+    for fold in folds:
+        losses = [epoch.tuning[fold].loss for epoch in history.epochs]
+        losses_by_task.setdefault(fold.partition(".")[0], []).append(losses)
+    lines = {"training rows": [epoch.loss for epoch in history.epochs]}
+    for task, fold_losses in losses_by_task.items():
+        label = f"held-out rows of {task}" if len(losses_by_task) > 1 else "held-out rows"
+        lines[label] = np.mean(fold_losses, axis=0).tolist()
+    return _TrainingView(
+        history=history,
+        title=f"{_TRAINING_TITLES[stage]} {trained}",
+        held_out_names=[fold.replace(".", ", fold ") for fold in folds],
+        image=charts.epochs(list(lines.values())),
+        legend=list(zip(cycle(charts.PALETTE), lines, strict=False)),
     )
-
-
-def _training(name: str, training: Mapping[str, Any]) -> dict[str, Any]:
-    """The folds of a task, named `task.1` and so on, make one line."""
-    epochs, (stage, _, trained) = training["epochs"], name.partition(".")
-    folds: dict[str, list[list[float]]] = {}
-    for fold in epochs[0]["tuning"]:
-        folds.setdefault(fold.partition(".")[0], []).append([each["tuning"][fold]["loss"] for each in epochs])
-    lines = {"training rows": [epoch["loss"] for epoch in epochs]}
-    for task, losses in folds.items():
-        lines["held-out rows" + f" of {task}" * (len(folds) > 1)] = np.mean(losses, axis=0).tolist()
-    return {
-        **training,
-        "title": f"{_TRAININGS[stage]} {trained}",
-        "held_out": [fold.replace(".", ", fold ") for fold in epochs[0]["tuning"]],
-        "chart": charts.epochs(list(lines.values())),
-        "legend": list(zip(cycle(charts.PALETTE), lines, strict=False)),
-    }

@@ -1,18 +1,22 @@
-"""What a model's figures come to, in plain sentences."""
+"""What a model's figures amount to, in plain sentences."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from embedpipe.errors import counted, listing
-from embedpipe.evaluation import METRIC_NAMES
-from embedpipe.evaluation.metrics import LOSSES
-from embedpipe.evaluation.templates import amount, score
+from embedpipe.evaluation.diagnosis import Diagnosis
+from embedpipe.evaluation.report.content import Measurement, TaskReport
+from embedpipe.evaluation.report.templates import amount, score
+from embedpipe.evaluation.scores import Scores
 from embedpipe.reporting import Code
+from embedpipe.targets import Categorical
 
-_FEW_ROWS, _CLEAR_GAIN, _SMALL_GAIN = 200, 0.02, 0.005
-_USUAL_TARGET = 0.9  # few models can automate any rows at the levels above it
-_SHARE_OF_RARE_ROWS = 0.1
+_FEW_ROWS = 200
+_CLEAR_GAIN = 0.02
+_SMALL_GAIN = 0.005
+_USUAL_TARGET_ACCURACY = 0.9  # few models can automate any rows at the levels above it
+_MANY_RARE_ROWS = 0.1  # as a share of the training rows
 
 
 @dataclass(frozen=True)
@@ -20,91 +24,114 @@ class Verdict:
     grade: Literal["good", "doubtful", "bad"]
     headline: str
     figures: list[str]
-    concerns: list[str]  # what should stop someone from shipping it
+    concerns: list[str]  # what someone should know before they deploy the model
 
 
-def verdict(task: Mapping[str, Any], warning_codes: Collection[str]) -> Verdict:
+def verdict(task: TaskReport, warning_codes: Collection[Code]) -> Verdict:
     concerns = []
     if Code.NOT_ENGLISH in warning_codes:
         concerns.append(
-            "Its encoder knows only English, and most of the texts are not. Use a multilingual one."
+            "Its encoder knows only English, and most of the texts are in another language. "
+            "Use a multilingual encoder."
         )
-    if not task["metrics"]:
-        return Verdict(
-            "doubtful",
-            "This model has not been measured.",
-            ["No rows were set aside to test it on."],
-            concerns,
-        )
-    concerns += [*_unlearnt_classes(task), *_failed_targets(task)]
-    if (rows := task["measured_rows"]) < _FEW_ROWS:
+    if not task.measurement:
+        figures = ["No rows were held out to test it on."]
+        return Verdict("doubtful", "This model has not been measured.", figures, concerns)
+
+    scores = task.measurement.scores
+    if isinstance(task.target, Categorical):
+        concerns += _unlearnt_classes(task.target, scores)
+    concerns += _missed_promises(task.measurement.diagnosis)
+    if scores.rows < _FEW_ROWS:
         concerns.append(
-            f"It was measured on only {counted(rows, 'row')}, which gives a rough idea. Test on more."
+            f"It was measured on only {counted(scores.rows, 'row')}, so its scores are rough. Test it on more."
         )
-    rival = "a constant prediction"
-    if not task["over_baseline"]["is_clear"]:
-        rival = task["over_baseline"]["rival"]
-        return Verdict("bad", f"This model is not clearly better than {rival}.", _figures(task), concerns)
+    figures = _figures(task, task.measurement)
+    if scores.unbeaten:
+        headline = f"This model is not clearly better than {scores.unbeaten.description}."
+        return Verdict("bad", headline, figures, concerns)
     if concerns:
-        headline = f"This model is better than {rival}, but read this before you ship it."
-        return Verdict("doubtful", headline, _figures(task), concerns)
-    return Verdict("good", f"This model is clearly better than {rival}.", _figures(task), [])
+        headline = "This model is better than a constant prediction, but read this before you deploy it."
+        return Verdict("doubtful", headline, figures, concerns)
+    return Verdict("good", "This model is clearly better than a constant prediction.", figures, [])
 
 
-def _figures(task: Mapping[str, Any]) -> list[str]:
-    metric, constant = task["metric"], f"Always predicting {task['baseline_prediction']}"
-    own = f"Its {METRIC_NAMES[metric]} on {task['measured_rows']:,} held-out rows"
-    own += f" is {score(task['metrics'][metric])}"
-    if interval := task["intervals"][metric]:
-        own += f", and most likely between {score(interval[0])} and {score(interval[1])}"
-    baseline = task["baseline"][metric]
-    rivals = f"{constant} gives {'no correlation' if baseline is None else score(baseline)}"
-    if "out_of_fold" not in task["rows"]:  # the linear head has a score only on the validation rows
-        rivals += f", and a linear head on frozen features gives {score(task['learning_curve'][-1][1])}"
-    figures = [f"{own}.", f"{rivals}."]
-    if errors := task.get("typical_error"):
-        lowest, highest = map(amount, task["range"])
+def _figures(task: TaskReport, measurement: Measurement) -> list[str]:
+    scores = measurement.scores
+    metric = task.metric
+    own = f"Its {metric.title} on {scores.rows:,} held-out rows is {score(scores.metrics[metric.name])}"
+    if interval := scores.intervals[metric.name]:
+        own += f", with a 95% interval from {score(interval[0])} to {score(interval[1])}"
+
+    baseline = scores.baseline.metrics[metric.name]
+    others = f"Always predicting {scores.baseline.prediction} gives "
+    others += "no correlation" if baseline is None else score(baseline)
+    if not task.rows.out_of_fold:  # the linear head has a score only on the validation rows
+        others += f", and a linear head on frozen features gives {score(task.audit.learning_curve[-1].score)}"
+
+    figures = [f"{own}.", f"{others}."]
+    residuals = measurement.diagnosis.residuals
+    if residuals and task.label_range:
+        lowest, highest = map(amount, task.label_range)
         figures.append(
-            f"A typical prediction is off by {amount(errors['half'])}, and one in ten by more than "
-            f"{amount(errors['nine_tenths'])}, on a target that runs from {lowest} to {highest}."
+            f"A typical prediction is off by {amount(residuals.median)}, and one in ten by more than "
+            f"{amount(residuals.ninetieth_percentile)}, on a target that runs from {lowest} to {highest}."
         )
     return figures
 
 
-def _unlearnt_classes(task: Mapping[str, Any]) -> Iterator[str]:
-    noun = "label" if task["kind"] == "multilabel" else "class"
-    every = counted(len(task["classes"]), noun)
-    missed = sorted(
-        (each for each in task["per_class"] if each["recall"] == 0), key=lambda each: -each["rows"]
-    )
-    if never := [each["label"] for each in missed if each["precision"] is None]:
-        yield f"It never predicted {len(never):,} of its {every}: {listing(never, most=12)}."
-    if wrong := [each["label"] for each in missed if each["precision"] is not None]:
-        yield f"It was wrong whenever it predicted {listing(wrong, most=12)}."
+def _unlearnt_classes(target: Categorical, scores: Scores) -> Iterator[str]:
+    unlearnt = sorted((row for row in scores.per_class if row.recall == 0), key=lambda row: -row.rows)
+    never_predicted = [row.label for row in unlearnt if row.precision is None]
+    always_wrong = [row.label for row in unlearnt if row.precision is not None]
+    if never_predicted:
+        total = counted(len(target.classes), target.noun)
+        yield f"It never predicted {len(never_predicted):,} of its {total}: {listing(never_predicted, most=12)}."
+    if always_wrong:
+        yield f"It was wrong whenever it predicted {listing(always_wrong, most=12)}."
 
 
-def _failed_targets(task: Mapping[str, Any]) -> Iterator[str]:
-    levels = task["automation"]["levels"] if task["classes"] else []
-    if unreached := [each["level"] for each in levels if each["level"] <= _USUAL_TARGET and not each["rows"]]:
-        yield f"A target accuracy of {unreached[0]:.0%} cannot be reached, even on its surest rows."
+def _missed_promises(diagnosis: Diagnosis) -> Iterator[str]:
+    targets = diagnosis.automation.targets if diagnosis.automation else []
+    unreached = [
+        target.level for target in targets if target.level <= _USUAL_TARGET_ACCURACY and not target.outcome
+    ]
+    if unreached:
+        yield f"A target accuracy of {unreached[0]:.0%} cannot be reached, even on its most confident rows."
     promises = {
-        "a target accuracy": [each for each in levels if each["rows"]],
-        "a coverage": task["coverage"],
+        "a target accuracy": [target.outcome for target in targets if target.outcome],
+        "a coverage": [coverage.outcome for coverage in diagnosis.coverages],
     }
-    for promise, tried in promises.items():
-        if missed := next((each for each in tried if each["is_clearly_missed"]), None):
-            yield f"Asked for {promise} of {missed['level']:.0%}, it gave only {missed['delivered']:.1%}."
+    for promise, outcomes in promises.items():
+        missed = [outcome for outcome in outcomes if outcome.is_clearly_missed]
+        if missed:
+            yield f"Asked for {promise} of {missed[0].level:.0%}, it gave only {missed[0].achieved:.1%}."
 
 
-def has_many_rare_rows(task: Mapping[str, Any]) -> bool:
-    """The learning curve leaves them out, so it would then mislead."""
-    return task["rare_rows"] >= _SHARE_OF_RARE_ROWS * task["rows"]["train"]
+def has_useful_learning_curve(task: TaskReport) -> bool:
+    """The curve leaves out the rows of rare classes, so it would mislead where there are many of them."""
+    return len(task.audit.learning_curve) > 1 and not _has_many_rare_rows(task)
 
 
-def worth_of_labels(curve: list[list[Any]], metric: str) -> str:
-    """From the curve's last step."""
-    before, now = (each or 0.0 for _, each in curve[-2:])
-    gain = (before - now) / (before or 1) if metric in LOSSES else now - before
-    change = f"took a linear head's {METRIC_NAMES[metric]} from {score(before)} to {score(now)}"
-    answer = "Probably" if gain >= _CLEAR_GAIN else "A little" if gain >= _SMALL_GAIN else "Probably not"
-    return f"{answer}. Going from a third of the rows to all of them {change}."
+def worth_of_more_labels(task: TaskReport) -> str:
+    """The answer to "Would more labels help?", from the last step of the learning curve. It may be empty."""
+    if _has_many_rare_rows(task):
+        return "Probably, because many classes have only a few rows."
+    if not has_useful_learning_curve(task):
+        return ""
+    before, now = (point.score or 0.0 for point in task.audit.learning_curve[-2:])
+    gain = (before - now) / (before or 1) if task.metric.is_loss else now - before
+    if gain >= _CLEAR_GAIN:
+        answer = "Probably"
+    elif gain >= _SMALL_GAIN:
+        answer = "A little"
+    else:
+        answer = "Probably not"
+    return (
+        f"{answer}. Going from a third of the training rows to all of them changed a linear head's "
+        f"{task.metric.title} from {score(before)} to {score(now)}."
+    )
+
+
+def _has_many_rare_rows(task: TaskReport) -> bool:
+    return task.rare_rows >= _MANY_RARE_ROWS * task.rows.train

@@ -1,1 +1,1 @@
-"""One module for each kind of node. The runner imports a module only to build its node."""
+"""The functions that build nodes. The runner imports a module only when it builds one of its steps."""

@@ -1,9 +1,10 @@
-"""The end of prepare: a language model paraphrases the fit rows of rare classes.
+"""The end of prepare: a language model paraphrases the training rows of rare classes.
 
-It hands on all of prepare's files. The new rows come after the others, which keep their places.
+The result has all of prepare's files. The new rows come last, so the other rows keep their indices.
 """
 
-from itertools import compress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,88 +14,95 @@ from numpy.typing import NDArray
 from embedpipe.config.task import Augment
 from embedpipe.encoder.hardware import choose_device
 from embedpipe.errors import InputError, counted
-from embedpipe.files import files_under, link_or_copy, read_json, write_json
-from embedpipe.pipeline.jobs import DESCRIPTION, Job
-from embedpipe.pipeline.rows import Labels, ShownRows, load_sources, save_blocks, save_texts
+from embedpipe.evaluation.quoted_rows import QuotedRows
+from embedpipe.files import files_under, link_or_copy
+from embedpipe.pipeline import results
+from embedpipe.pipeline.arrays import Labels
+from embedpipe.pipeline.files import Inputs
+from embedpipe.pipeline.jobs import Job
+from embedpipe.pipeline.results import TRAIN
+from embedpipe.pipeline.stages.prepare import balanced_weights
 from embedpipe.pipeline.store import RECORD
-from embedpipe.pipeline.targets import balanced_weights
 from embedpipe.reporting import Code
 from embedpipe.tables.table import name_key
 from embedpipe.tables.writing import write_for_people
 from embedpipe.toolbox.generation import Writer
 from embedpipe.toolbox.strategies import Strategy
 
-_STRATEGY, _MOST_TOKENS = Strategy("top-p", 0.9), 128
+_STRATEGY = Strategy("top-p", 0.9)
+_MAX_TOKENS = 128  # of a prompt, and of a paraphrase
 
 
-def build(job: Job) -> None:
-    prepared, settings = job.inputs["prepared"], Augment.model_validate(job.settings["augment"])
-    summary, labels = read_json(prepared / "summary.json"), Labels.load(prepared / "train-labels.safetensors")
-    rows = ShownRows.load(prepared / "train-rows.parquet")
-    if summary["kind"] != "classify":
-        raise InputError(f"tasks.{job.settings['task']}.augment is for classes, one to a row. Remove it.")
-    is_rare = np.array(summary["class_rows"]["train"])[labels.targets.astype(np.int64)] < settings.below
-    written = _paraphrases(job, settings, rows.sides[0], np.flatnonzero(is_rare & ~labels.is_tuning).tolist())
-    sources = np.array([row for row, _ in written], np.int64)
+def augment(job: Job, *, task: str, augment: Augment, class_weights: str, seed: int) -> None:
+    folder = job.inputs.path(results.WHOLE_RESULT)
+    prepared = Inputs({name: folder / name for name in files_under(folder) if name != RECORD})
+    if not prepared.load(results.GOAL).target.one_class_per_row:
+        raise InputError(f"tasks.{task}.augment is for classes, with one class per row. Remove it.")
+    summary = prepared.load(results.SUMMARY)
+    labels = prepared.load(TRAIN.labels)
+    rows = prepared.load(TRAIN.rows)
+    (texts,) = rows.sides
+    is_rare = np.array(summary.train_class_rows)[labels.y] < augment.below
+    rare_rows = np.flatnonzero(is_rare & ~labels.is_tuning).tolist()
+    sources, paraphrases = _paraphrase(job, task, augment, seed, texts, rare_rows)
 
     def extended(values: NDArray[Any]) -> NDArray[Any]:
         return np.concatenate([values, values[sources]])
 
-    save_texts([[*rows.sides[0], *(text for _, text in written)]], job.out / "train-texts.parquet")
-    targets, weights = extended(labels.targets), extended(labels.weights)
-    if job.settings["class_weights"] == "balanced":
-        weights = balanced_weights(targets, weights)
-    Labels(targets, extended(labels.is_tuning), weights).save(job.out / "train-labels.safetensors")
-    extras = load_sources({"blocks/extra": prepared / "train-blocks.safetensors"})
-    save_blocks(
-        {name: extended(block) for name, block in extras.items()}, job.out / "train-blocks.safetensors"
-    )
-    for folds in "folds.npy", "audit-folds.npy":  # in another fold, a paraphrase would give its source away
-        np.save(job.out / folds, extended(np.load(prepared / folds)))
-    np.save(job.out / "judged.npy", np.pad(np.load(prepared / "judged.npy"), (0, len(written))))
-    summary["rows"]["model_written"] = len(written)
-    write_json(job.out / "summary.json", summary)
-    listed = {
-        "source_row": [str(rows.numbers[row]) for row in sources],
-        "label": [rows.labels[row] for row in sources],
-        "text": [text for _, text in written],
-        "origin": [f"model-written by {job.settings['writer']}"] * len(written),
-    }
-    write_for_people(
-        pa.table({name: pa.array(cells, pa.string()) for name, cells in listed.items()}),
-        job.out / "model-written.csv",
-    )
-    for name in set(files_under(prepared)) - {*files_under(job.out), RECORD, DESCRIPTION}:
-        link_or_copy(prepared / name, job.out / name)
-    job.describe(
-        f"{job.settings['task']}: {counted(len(written), 'model-written row')} added to its rare classes"
-    )
+    y = extended(labels.y)
+    weights = extended(labels.weights)
+    if class_weights == "balanced":
+        weights = balanced_weights(y, weights)
+    job.save(TRAIN.texts, [texts + paraphrases])
+    job.save(TRAIN.labels, Labels(y, extended(labels.is_tuning), weights))
+    job.save(TRAIN.extras, {name: extended(block) for name, block in prepared.load(TRAIN.extras).items()})
+    for folds in results.FOLDS, results.AUDIT_FOLDS:  # in another fold, a paraphrase would leak its source
+        job.save(folds, extended(prepared.load(folds)))
+    held_out = prepared.load(results.HELD_OUT_ROWS)
+    job.save(results.HELD_OUT_ROWS, replace(held_out, is_usable=np.pad(held_out.is_usable, (0, len(sources)))))
+    job.save(results.SUMMARY, replace(summary, rows=replace(summary.rows, model_written=len(sources))))
+    _write_list(rows.take(sources), paraphrases, augment.model, job.out / results.PARAPHRASES)
+    job.describe(f"{task}: {counted(len(sources), 'model-written row')} added to its rare classes")
+    for name in prepared.paths.keys() - files_under(job.out):
+        link_or_copy(folder / name, job.out / name)
 
 
-def _paraphrases(job: Job, settings: Augment, texts: list[str], rows: list[int]) -> list[tuple[int, str]]:
-    """Each source row and new text. One that repeats any other text is left out."""
+def _paraphrase(
+    job: Job, task: str, settings: Augment, seed: int, texts: list[str], rows: list[int]
+) -> tuple[NDArray[np.int64], list[str]]:
+    """The source row and the text of each paraphrase. One that repeats any other text is left out."""
     if not rows:
-        return []
-    device, task = choose_device(job.runtime), job.settings["task"]
-    writer = Writer(job.inputs["model"], job.settings["writer"], device)
-    prompts = [settings.prompt.replace("{text}", texts[row]) for row in rows]
-    lengths = writer.lengths(prompts)
-    short = list(compress(zip(rows, prompts, strict=True), (length <= _MOST_TOKENS for length in lengths)))
-    if len(short) < len(rows):
+        return np.empty(0, np.int64), []
+    writer = Writer(job.inputs.path(results.LANGUAGE_MODEL), settings.model, choose_device(job.runtime))
+    prompts = {row: settings.prompt.replace("{text}", texts[row]) for row in rows}
+    lengths = writer.lengths(list(prompts.values()))
+    short_rows = [row for row, length in zip(rows, lengths, strict=True) if length <= _MAX_TOKENS]
+    if len(short_rows) < len(rows):
         job.warn(
             Code.CUT_TEXTS,
-            f"{task}: {len(rows) - len(short):,} of {counted(len(rows), 'row')} of rare classes got no "
-            f"paraphrase, as their prompts are over {_MOST_TOKENS} tokens.",
+            f"{task}: {len(rows) - len(short_rows):,} of {counted(len(rows), 'row')} of rare classes got no "
+            f"paraphrase, because their prompts are over {_MAX_TOKENS} tokens.",
         )
-    asked = short * settings.copies
-    with job.runtime.reporter.progress(f"Paraphrasing {task}", len(asked)) as advance:
-        most = min(2 * max(lengths), _MOST_TOKENS)
-        answers = writer.write(
-            [prompt for _, prompt in asked], _STRATEGY, most, job.settings["seed"], advance
-        )
-    known, written = {"", *map(name_key, texts)}, []
-    for (row, _), answer in zip(asked, answers, strict=True):
-        if name_key(answer) not in known:
-            known.add(name_key(answer))
-            written.append((row, answer.strip()))
-    return written
+    repeated = short_rows * settings.copies
+    max_tokens = min(2 * max(lengths), _MAX_TOKENS)
+    with job.runtime.reporter.progress(f"Paraphrasing {task}", len(repeated)) as advance:
+        generated = writer.write([prompts[row] for row in repeated], _STRATEGY, max_tokens, seed, advance)
+    known = {"", *map(name_key, texts)}
+    sources = []
+    paraphrases = []
+    for row, text in zip(repeated, generated, strict=True):
+        if name_key(text) not in known:
+            known.add(name_key(text))
+            sources.append(row)
+            paraphrases.append(text.strip())
+    return np.array(sources, np.int64), paraphrases
+
+
+def _write_list(sources: QuotedRows, paraphrases: list[str], model: str, path: Path) -> None:
+    columns = {
+        "source_row": list(map(str, sources.numbers)),
+        "label": sources.labels,
+        "text": paraphrases,
+        "origin": [f"model-written by {model}"] * len(paraphrases),
+    }
+    write_for_people(pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()}), path)

@@ -1,164 +1,178 @@
-"""The end of fit: weigh a task's heads, calibrate their blend, and settle how it becomes a prediction."""
+"""The end of fit: weight a task's heads, calibrate their blend, and tune its decision rule."""
 
 from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.evaluation.metrics import Aim
-from embedpipe.files import read_json, write_json
-from embedpipe.model.decision import Decision, tune
-from embedpipe.model.ensemble import Ensemble
-from embedpipe.model.manifest import Member
-from embedpipe.model.selection import row_losses, select
-from embedpipe.pipeline.blend import Blend
+from embedpipe.evaluation import holdout
+from embedpipe.evaluation.holdout import Holdout
+from embedpipe.model.ensemble import predict_from_sources
+from embedpipe.model.weighting import HeadOutputs, select_weights, weighted_mean
+from embedpipe.pipeline import results
+from embedpipe.pipeline.arrays import HeldOutRows, Labels, RareOutputs
+from embedpipe.pipeline.blend import Blend, FittedHead
+from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, OutOfFold, load_sources
+from embedpipe.pipeline.results import TRAIN, TUNING, Goal
 from embedpipe.reporting import Code
+from embedpipe.targets import Decision, Target
+from embedpipe.targets.categorical import MACRO_F1
+from embedpipe.targets.classification import ACCURACY
 from embedpipe.trust.calibration import Calibrator
-from embedpipe.trust.record import TrackRecord
 
-_IMBALANCE, _GAIN_WORTH_A_WARNING, _OVERWHELMING_SHARE = 3, 0.003, 0.8
-_MOST_TRUSTED_FIRST = "linear", "mlp"
-Outputs = Mapping[str, NDArray[Any]]
+_IMBALANCE_RATIO = 3  # of the largest class to the smallest
+_GAIN_WORTH_A_WARNING = 0.003
+_OVERWHELMING_SHARE = 0.8
+Heads = Mapping[str, FittedHead]
 
 
-def build(job: Job) -> None:
-    aim, labels = Aim(**read_json(job.inputs["aim"])), Labels.load(job.inputs["labels"])
-    folders = {name: folder for name, folder in job.inputs_under("heads").items() if any(folder.glob("*"))}
-    weights, decision = dict.fromkeys(folders, 1 / len(folders)), Decision.plain(labels.targets)
-    losses, outputs = np.full(len(labels.targets), np.nan), _held_out(job, folders, labels)
-    if job.settings["stacked"]:
-        weights = _weigh(outputs, labels, aim)
+def combine(
+    job: Job, *, task: str, base_heads: list[str], stacking: bool, calibrate: bool, check_balance: bool
+) -> None:
+    goal = job.inputs.load(results.GOAL)
+    target = goal.target
+    labels = job.inputs.load(TRAIN.labels)
+    held_out = job.inputs.load(results.HELD_OUT_ROWS)
+    heads = job.inputs.load_each(results.HEAD)
+    # Ensemble selection prefers the first head.
+    preferred_first = {name: heads[name] for name in (*base_heads, *heads)}
+    outputs = _held_out_outputs(preferred_first, labels, held_out, job.inputs)
 
-    def blended(each: Outputs) -> NDArray[np.float64]:
-        return np.sum([weight * each[name] for name, weight in weights.items() if weight], axis=0, dtype="f8")
+    weights = _select_weights(preferred_first, outputs, labels, goal) if stacking else _equal_weights(heads)
+    mean = weighted_mean(outputs, weights, target.link)
+    rows = _known_rows(mean)
+    y = labels.y[rows]
+    calibrator = Calibrator.fit(target.output_shape, y, mean[rows]) if calibrate else Calibrator()
+    calibrated = calibrator(mean[rows])
 
-    blend = blended(outputs)
-    truths, blend = labels.targets[rows := _known(blend)], blend[rows]
-    calibrator = Calibrator.fit(truths, blend) if job.settings["calibrate"] else Calibrator()
-    blend = calibrator(blend)
-    if job.settings["stacked"] and len(rows):
-        decision, losses[rows] = tune(decision, aim, truths, blend), row_losses(truths, blend, aim.metric)
-        if aim.kind == "classify" and not aim.is_chosen:
-            _check_balance(job, truths, blend)
-    blocks = {name: read_json(folder / "blocks.json") for name, folder in folders.items()}
-    model = Blend(
-        weights={name: weights[name] for name in folders},
-        blocks=blocks,
+    decision = target.default_decision(labels.y)
+    losses = np.full(len(labels), np.nan)
+    if stacking and len(rows):
+        decision = target.tune(goal.metric, decision, y, calibrated)
+        losses[rows] = target.row_losses(goal.metric, y, calibrated)
+        if check_balance and (message := _imbalance(target, y, calibrated)):
+            job.warn(Code.IMBALANCED, f"{task}: {message}")
+
+    blend = Blend(
+        weights={name: weights[name] for name in heads},
+        blocks={name: head.blocks for name, head in heads.items()},
+        link=target.link,
         calibrator=calibrator,
         decision=decision,
+        metric_name=goal.metric_name,
     )
-    write_json(job.out / "blend.json", model.model_dump())
-    np.save(job.out / "losses.npy", losses)
-    lone = np.load(job.inputs["lone"])
-    _out_of_fold(np.load(job.inputs["rare"]), lone, outputs, folders, labels).save(
-        job.out / "out-of-fold.safetensors"
-    )
-    if len(lone) and len(rows):  # or the promises would hold only for the classes that folds can hold out
-        lone = lone[:: round((len(labels.targets) - len(lone)) / len(rows))]
-        truths = np.concatenate([truths, labels.targets[lone]])
-        blend = np.vstack([blend, calibrator(blended(_without_own_class(lone, folders, labels)))])
-    _track_record(decision, truths, blend).save(job.out / "record.safetensors")
+    job.save(results.BLEND, blend)
+    job.save(results.ROW_LOSSES, losses)
+    job.save(results.RARE_OUTPUTS, _rare_outputs(heads, outputs, labels, held_out))
+    calibration_rows = Holdout({name: array[rows] for name, array in outputs.items()}, target, y)
+    calibration_rows = _with_unfoldable_rows(calibration_rows, heads, labels, held_out)
+    job.save(results.HELD_OUT_SCORES, holdout.calibrate(blend, calibration_rows))
 
 
-def _out_of_fold(
-    rare: NDArray[np.int64],
-    lone: NDArray[np.int64],
-    outputs: Outputs,
-    folders: Mapping[str, Path],
-    labels: Labels,
-) -> OutOfFold:
-    """Where only the tuning rows are held out, the rare rows among them stand for the others."""
+def _held_out_outputs(heads: Heads, labels: Labels, held_out: HeldOutRows, inputs: Inputs) -> HeadOutputs:
+    """Each head's outputs for the training rows that it was not fitted on, and NaN for the other rows."""
+    outputs = {}
+    for name, fitted in heads.items():
+        if fitted.out_of_fold is None:  # it was trained with its encoder, on all but the tuning rows
+            tuning = predict_from_sources(fitted.head, fitted.blocks, TUNING.load_sources(inputs))
+            outputs[name] = np.full((len(labels), tuning.shape[1]), np.nan)
+            outputs[name][labels.is_tuning] = tuning
+        else:
+            outputs[name] = np.where(held_out.is_usable[:, None], fitted.out_of_fold, np.nan)
+    return outputs
+
+
+def _known_rows(*outputs: NDArray[Any]) -> NDArray[np.int64]:
+    return np.flatnonzero(~np.any([np.isnan(array[:, 0]) for array in outputs], axis=0))
+
+
+def _equal_weights(heads: Heads) -> dict[str, float]:
+    return dict.fromkeys(heads, 1 / len(heads))
+
+
+def _select_weights(heads: Heads, outputs: HeadOutputs, labels: Labels, goal: Goal) -> dict[str, float]:
+    """The heads with folds are weighted on all of them. Then their blend competes with the fine-tuned heads."""
+    target = goal.target
+
+    def select(candidates: HeadOutputs) -> dict[str, float]:
+        rows = _known_rows(*candidates.values())
+        y = labels.y[rows]
+        row_weights = labels.weights[rows]
+        return select_weights(
+            {name: array[rows] for name, array in candidates.items()},
+            loss=lambda blend: float(target.row_losses(goal.metric, y, blend) @ row_weights),
+        )
+
+    finetuned = {name: outputs[name] for name, head in heads.items() if head.out_of_fold is None}
+    with_folds = {name: outputs[name] for name in heads if name not in finetuned}
+    if not (with_folds and finetuned):
+        return select(outputs)
+    inner = select(with_folds)
+    inner_blend = np.sum([inner[name] * outputs[name] for name in with_folds], axis=0)
+    outer = select({"": inner_blend, **finetuned})
+    return {name: outer[name] if name in finetuned else outer[""] * inner[name] for name in heads}
+
+
+def _rare_outputs(heads: Heads, outputs: HeadOutputs, labels: Labels, held_out: HeldOutRows) -> RareOutputs:
+    """Where only the tuning rows are held out, the rare rows among them stand in for the others."""
+    rare = held_out.rare
     if not len(rare):
-        return OutOfFold(rare, np.empty(0), np.empty(0), {})
-    held = _known(np.hstack([each[rare, :1] for each in outputs.values()]))
-    missed = np.flatnonzero(np.isin(rare, lone)) if len(held) else np.arange(len(rare))
-    weights = np.ones(len(held) + len(missed))
-    weights[: len(held)] = (len(rare) - len(missed)) / max(len(held), 1)
-    places, unlearnt = np.concatenate([held, missed]), _without_own_class(rare[missed], folders, labels)
-    joined = {name: np.vstack([each[rare[held]], unlearnt[name]]) for name, each in outputs.items()}
-    return OutOfFold(places, labels.targets[rare[places]], weights, joined)
+        return RareOutputs(rare, np.empty(0), np.empty(0), {})
+    known = _known_rows(*(array[rare] for array in outputs.values()))
+    unknown = np.flatnonzero(np.isin(rare, held_out.unfoldable)) if len(known) else np.arange(len(rare))
+    weights = np.ones(len(known) + len(unknown))
+    weights[: len(known)] = (len(rare) - len(unknown)) / max(len(known), 1)
+    estimated = _without_own_class(heads, labels, rare[unknown])
+    joined = {name: np.vstack([array[rare[known]], estimated[name]]) for name, array in outputs.items()}
+    indices = np.concatenate([known, unknown])
+    return RareOutputs(indices, labels.y[rare[indices]], weights, joined)
 
 
-def _without_own_class(rows: NDArray[np.int64], folders: Mapping[str, Path], labels: Labels) -> Outputs:
-    """What each head would say of rows if it had never met their class, as it would not without them."""
-    classes = labels.targets.astype(np.int64)
-    shares, outputs = np.bincount(classes) / len(classes), {}
-    for name, folder in folders.items():
+def _with_unfoldable_rows(
+    rows: Holdout[HeadOutputs], heads: Heads, labels: Labels, held_out: HeldOutRows
+) -> Holdout[HeadOutputs]:
+    """Without these rows, the promises would hold only for the classes that a fold can hold out."""
+    unfoldable = held_out.unfoldable
+    if not (len(unfoldable) and len(rows.y)):
+        return rows
+    sample = unfoldable[:: round((len(labels) - len(unfoldable)) / len(rows.y))]  # at the others' rate
+    estimated = _without_own_class(heads, labels, sample)
+    outputs = {name: np.vstack([array, estimated[name]]) for name, array in rows.inputs.items()}
+    return replace(rows, inputs=outputs, y=np.concatenate([rows.y, labels.y[sample]]))
+
+
+def _without_own_class(heads: Heads, labels: Labels, rows: NDArray[np.int64]) -> HeadOutputs:
+    """What each head would predict for these rows without them, when it would not know their class at all."""
+    shares = np.bincount(labels.y) / len(labels)
+    outputs = {}
+    for name, head in heads.items():
         probabilities = np.tile(1e-9 * shares, (len(rows), 1))  # for a head that gives the others nothing
-        if not _is_finetuned(name):
-            probabilities += np.load(folder / "held-out.npy", mmap_mode="r")[rows]
-        probabilities[np.arange(len(rows)), classes[rows]] = 0
+        if head.out_of_fold is not None:
+            probabilities += head.out_of_fold[rows]
+        probabilities[np.arange(len(rows)), labels.y[rows]] = 0
         outputs[name] = probabilities / probabilities.sum(axis=1, keepdims=True)
     return outputs
 
 
-def _track_record(decision: Decision, truths: NDArray[Any], outputs: NDArray[Any]) -> TrackRecord:
-    if outputs.shape[1] == 1:
-        return TrackRecord.of_numbers(truths, outputs[:, 0])
-    return TrackRecord.of_classes(truths, outputs, decision.decide(outputs), decision.confidence(outputs))
-
-
-def _held_out(job: Job, folders: Mapping[str, Path], labels: Labels) -> Outputs:
-    """Each head's outputs for the training rows that it never saw, and NaN for the others."""
-    outputs, is_held = {}, np.load(job.inputs["judged"])
-    for name in dict.fromkeys(name for name in (*_MOST_TRUSTED_FIRST, *folders) if name in folders):
-        folder = folders[name]
-        if _is_finetuned(name):
-            member = Member(
-                name=name, path="head.safetensors", weight=1, blocks=read_json(folder / "blocks.json")
-            )
-            tuning = Ensemble.load([member], Calibrator(), folder).predict(load_sources(job.inputs))
-            outputs[name] = np.full((len(is_held), tuning.shape[1]), np.nan)
-            outputs[name][labels.is_tuning] = tuning
-        else:
-            outputs[name] = np.where(is_held[:, None], np.load(folder / "held-out.npy"), np.nan)
-    return outputs
-
-
-def _weigh(outputs: Outputs, labels: Labels, aim: Aim) -> dict[str, float]:
-    """The fitted heads are weighed on all their folds. Their blend then meets the fine-tuned heads."""
-
-    def weigh(some: Outputs) -> dict[str, float]:
-        rows = _known(np.hstack([each[:, :1] for each in some.values()]))
-        known = {name: each[rows] for name, each in some.items()}
-        return select(known, labels.targets[rows], labels.weights[rows], aim.metric)
-
-    finetuned = {name: each for name, each in outputs.items() if _is_finetuned(name)}
-    fitted = {name: each for name, each in outputs.items() if name not in finetuned}
-    if not (fitted and finetuned):
-        return weigh(outputs)
-    inner = weigh(fitted)
-    outer = weigh({"": np.sum([inner[name] * fitted[name] for name in fitted], axis=0), **finetuned})
-    return {name: outer[name] if name in finetuned else outer[""] * inner[name] for name in outputs}
-
-
-def _is_finetuned(head: str) -> bool:
-    return head.startswith("finetuned")
-
-
-def _known(outputs: NDArray[Any]) -> NDArray[np.int64]:
-    return np.flatnonzero(~np.isnan(outputs).any(axis=1))
-
-
-def _check_balance(job: Job, truths: NDArray[Any], outputs: NDArray[Any]) -> None:
-    shares = np.unique(truths, return_counts=True)[1] / len(truths)
-    if shares.max() < _IMBALANCE * shares.min():
-        return
-    aim = Aim("classify", "macro_f1")
-    now, then = (
-        aim.measure(truths, outputs, rule.decide(outputs))
-        for rule in (Decision(), tune(Decision(), aim, truths, outputs))
+def _imbalance(target: Target, y: NDArray[Any], outputs: NDArray[Any]) -> str:
+    """A warning if the classes are so uneven that the user should consider macro F1, or else nothing."""
+    if not {ACCURACY, MACRO_F1} <= set(target.metrics):
+        return ""
+    shares = np.unique(y, return_counts=True)[1] / len(y)
+    if shares.max() < _IMBALANCE_RATIO * shares.min():
+        return ""
+    before, after = (
+        target.measure(MACRO_F1, y, outputs, target.decide(outputs, decision))
+        for decision in (Decision(), target.tune(MACRO_F1, Decision(), y, outputs))
     )
-    gain = (then["macro_f1"] or 0) - (now["macro_f1"] or 0)
-    if gain >= _GAIN_WORTH_A_WARNING or shares.max() >= _OVERWHELMING_SHARE:
-        job.warn(
-            Code.IMBALANCED,
-            f"{job.settings['task']}: the largest class has {shares.max():.1%} of the rows, and the smallest "
-            f"{shares.min():.1%}. On held-out training rows, --metric macro_f1 would take macro F1 from "
-            f"{now['macro_f1']:.3f} to {then['macro_f1']:.3f}, and accuracy from {now['accuracy']:.3f} to "
-            f"{then['accuracy']:.3f}.",
-        )
+    gain = (after["macro_f1"] or 0) - (before["macro_f1"] or 0)
+    if gain < _GAIN_WORTH_A_WARNING and shares.max() < _OVERWHELMING_SHARE:
+        return ""
+    return (
+        f"the largest class has {shares.max():.1%} of the rows, and the smallest {shares.min():.1%}. On "
+        f"out-of-fold predictions, --metric macro_f1 would take macro F1 from {before['macro_f1']:.3f} to "
+        f"{after['macro_f1']:.3f}, and accuracy from {before['accuracy']:.3f} to {after['accuracy']:.3f}."
+    )

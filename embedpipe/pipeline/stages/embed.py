@@ -1,4 +1,4 @@
-"""Embed: one task's texts through one encoder, by way of the cache."""
+"""Embed: fix an encoder's files and settings, and then pass each task's texts through it."""
 
 from dataclasses import replace
 from itertools import chain
@@ -8,49 +8,60 @@ import numpy as np
 from embedpipe.digests import digest_files
 from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, cut_message, distinct_texts
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
+from embedpipe.encoder.hardware import choose_device
+from embedpipe.encoder.precision import load_encoder
 from embedpipe.encoder.tokens import TextTokenizer
 from embedpipe.features.blocks import encoder_inputs
-from embedpipe.files import read_json, write_json
+from embedpipe.files import preserve
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import load_texts
+from embedpipe.pipeline.results import ENCODER, ENCODER_SPEC, TRAIN, TUNING, VALID, WINDOWS
+from embedpipe.pipeline.sources import TextOptions
 from embedpipe.reporting import Code
 
-_CUT_SHARE_FOR_WINDOWS, _TEXTS_SAMPLED = 0.2, 500
+_TRUNCATED_SHARE_FOR_WINDOWS = 0.2
+_TEXTS_SAMPLED = 500
 
 
-def build(job: Job) -> None:
-    task, parts = job.settings["task"], job.inputs_under("texts")
-    texts = {rows: load_texts(path) for rows, path in parts.items()}
-    embedder = _embedder(job, list(chain(*texts.get("train", ()))))
-    inputs = [encoder_inputs(sides, job.settings["joint"]) for sides in texts.values()]
-    distinct, places = distinct_texts([text for sides in zip(*inputs, strict=True) for text in chain(*sides)])
+def freeze(job: Job, *, encoder: TextOptions, precision: str) -> None:
+    """Keep a copy of the encoder's files, and resolve its "auto" settings once for all tasks."""
+    checkpoint = Checkpoint(job.inputs.path(ENCODER))
+    for name in checkpoint.files:
+        preserve(checkpoint.folder / name, job.out / ENCODER / name, job.runtime.artifacts)
+    device = choose_device(job.runtime)
+    loaded = load_encoder(checkpoint, encoder.spec(checkpoint, precision), device, job.findings)
+    job.save(ENCODER_SPEC, loaded.spec)
+
+
+def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str) -> None:
+    texts = {split: job.inputs.load(split.texts) for split in (TRAIN, TUNING, VALID) if split.texts in job.inputs}
+    training_texts = list(chain(*texts.get(TRAIN, ())))
+    checkpoint = Checkpoint(job.inputs.path(ENCODER))
+    spec = _with_windows(job.inputs.load(ENCODER_SPEC), windows, checkpoint, training_texts)
+    digests = digest_files(checkpoint.folder, checkpoint.files)
+    embedder = CachedEmbedder(title, checkpoint, digests, spec, job.runtime, fills_cache=True)
+    embedder.check_language(training_texts, task, job.findings)
+
+    inputs = [encoder_inputs(sides, is_joint) for sides in texts.values()]
+    distinct, indices = distinct_texts([text for side in zip(*inputs, strict=True) for text in chain(*side)])
     with job.runtime.reporter.progress(f"Embedding {task}", len(distinct)) as advance:
         entries = embedder.embed(distinct, advance)
-    edges = np.cumsum([len(sides[0]) for sides in inputs])[:-1]
-    by_part = dict(zip(parts, np.split(places.reshape(len(inputs[0]), -1), edges, axis=1), strict=True))
-    for rows, some in by_part.items():
-        np.save(job.out / f"{rows}.npy", entries.vectors[some])  # sides, rows, width
-    write_json(job.out / "windows.json", embedder.spec.windows)
+    boundaries = np.cumsum([len(sides[0]) for sides in inputs])[:-1]
+    by_split = dict(zip(texts, np.split(indices.reshape(len(inputs[0]), -1), boundaries, axis=1), strict=True))
+    for split, split_indices in by_split.items():
+        job.save(split.vectors, entries.vectors[split_indices])
+    job.save(WINDOWS, embedder.spec.windows)
     job.encoded = embedder.encoded
-    counted = np.hstack([by_part["train" if "train" in parts else "tuning"], by_part["valid"]])
-    if cut_rows := int(entries.cut[counted].any(axis=0).sum()):
-        job.warn(
-            Code.CUT_TEXTS, f"{task}: {cut_message(cut_rows, counted.shape[1], embedder.spec.tokens_read)}"
-        )
+
+    # The tuning rows are among the training rows, and must not be counted twice.
+    rows = np.hstack([by_split[TRAIN if TRAIN in by_split else TUNING], by_split[VALID]])
+    if truncated := int(entries.cut[rows].any(axis=0).sum()):
+        job.warn(Code.CUT_TEXTS, f"{task}: {cut_message(truncated, rows.shape[1], embedder.spec.tokens_read)}")
 
 
-def _embedder(job: Job, training_texts: list[str]) -> CachedEmbedder:
-    checkpoint, spec = Checkpoint(job.inputs["encoder"]), EncoderSpec(**read_json(job.inputs["spec"]))
-    if (windows := job.settings["windows"]) == "auto":
-        sample = training_texts[:: len(training_texts) // _TEXTS_SAMPLED + 1]
-        windows = (
-            AUTO_WINDOWS
-            if TextTokenizer(checkpoint, spec)(sample).cut.mean() >= _CUT_SHARE_FOR_WINDOWS
-            else 1
-        )
-    digests, spec = digest_files(checkpoint.folder, checkpoint.files), replace(spec, windows=windows)
-    embedder = CachedEmbedder(
-        job.settings["encoder"], checkpoint, digests, spec, job.runtime, fills_cache=True
-    )
-    embedder.check_language(training_texts, job.settings["task"], job.findings)
-    return embedder
+def _with_windows(spec: EncoderSpec, windows: int | str, checkpoint: Checkpoint, texts: list[str]) -> EncoderSpec:
+    """With "auto", long texts are read in several windows if enough of them would be truncated."""
+    if isinstance(windows, int):
+        return replace(spec, windows=windows)
+    sample = texts[:: len(texts) // _TEXTS_SAMPLED + 1]
+    truncated_share = TextTokenizer(checkpoint, spec)(sample).cut.mean()
+    return replace(spec, windows=AUTO_WINDOWS if truncated_share >= _TRUNCATED_SHARE_FOR_WINDOWS else 1)

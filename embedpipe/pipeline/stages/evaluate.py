@@ -1,125 +1,90 @@
-"""Evaluate: the stored heads and their blend, on the validation rows and the rare classes' rows."""
+"""Evaluate: the stored heads and their blend, on the validation set and on the rows of rare classes."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.errors import listing
-from embedpipe.evaluation import curves
-from embedpipe.evaluation.answers import Answers
-from embedpipe.evaluation.baseline import strongest_constant
-from embedpipe.evaluation.metrics import Aim, class_table
-from embedpipe.features.blocks import Sources
+from embedpipe.evaluation import holdout
+from embedpipe.evaluation.evaluation import Evaluation
+from embedpipe.evaluation.holdout import Holdout
+from embedpipe.evaluation.scores import summarise
 from embedpipe.features.lexicon import Lexicon
-from embedpipe.files import read_json, write_json
-from embedpipe.pipeline.blend import Blend
+from embedpipe.model.weighting import HeadOutputs
+from embedpipe.pipeline import results
+from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, OutOfFold, load_sources, load_texts, save_blocks
-from embedpipe.pipeline.targets import shown_labels
+from embedpipe.pipeline.results import HEAD, LEXICON, VALID, DataSummary, TaskScores
 from embedpipe.reporting import Code
 
 
-def build(job: Job) -> None:
-    summary, blend = read_json(job.inputs["summary"]), Blend.load(job.inputs["blend"])
-    aim, lexical = Aim(**read_json(job.inputs["aim"])), {}
-    if "lexicon" in job.inputs:
-        lexical = Lexicon.load(job.inputs["lexicon"]).blocks(load_texts(job.inputs["texts"]))
-    save_blocks(lexical, job.out / "lexical.safetensors")
-    results = {key: summary[key] for key in ("kind", "classes", "rows", "range")}
-    results["rare_rows"] = summary["rows"].get("out_of_fold", 0)
-    results |= {"metric": aim.metric, "weights": blend.weights, "heads": {name: {} for name in blend.weights}}
-    results |= {"metrics": {}, "intervals": {}, "baseline": {}, "calibration_error": None}
-    if summary["rows"]["valid"] or "out_of_fold" in summary["rows"]:
-        model, alone = _answers(job, blend, load_sources(job.inputs) | lexical, aim, summary)
-        results |= _measure(job, blend, model, alone, summary)
-        if rare := len(model.truths) - summary["rows"]["valid"]:  # after fine-tuning, only some are held out
-            results["rows"] = summary["rows"] | {"out_of_fold": rare}
-    write_json(job.out / "results.json", results)
+def evaluate(job: Job) -> None:
+    inputs = job.inputs
+    summary = inputs.load(results.SUMMARY)
+    blend = inputs.load(results.BLEND)
+    lexical = {}
+    if LEXICON in inputs.paths:
+        lexical = Lexicon.load(inputs.path(LEXICON)).blocks(inputs.load(VALID.texts))
+    job.save(VALID.lexical, lexical)
+    if not summary.rows.measured:
+        no_metrics = TaskScores(summary.rows, blend.weights, {name: {} for name in blend.weights}, None)
+        job.save(results.TASK_SCORES, no_metrics)
+        return
+
+    ensemble = blend.ensemble(lambda name: inputs.path(HEAD.within(name)))
+    rows, indices = _measured_rows(inputs, summary, ensemble.head_outputs({**VALID.load_sources(inputs), **lexical}))
+    evaluation = holdout.evaluate(blend, rows)
+    rare_rows = len(evaluation) - summary.rows.valid  # after fine-tuning, only some of them are held out
+    if rare_rows:
+        class_rows = np.array(summary.train_class_rows)[evaluation.y[-rare_rows:]]
+        evaluation = replace(evaluation, optimistic_weights=_with_one_more_row(evaluation, class_rows))
+    scores = summarise(evaluation, summary.prior)
+    if scores.unbeaten:
+        comparison = scores.unbeaten.comparison
+        job.warn(
+            Code.NO_BETTER_THAN_BASELINE,
+            f"{job.name}: on held-out rows, the model is not clearly better than "
+            f"{scores.unbeaten.description}. Its gain in {comparison.metric} is {comparison}. Check the text "
+            "and label columns, or add rows.",
+        )
+
+    head_metrics = {name: evaluation.with_outputs(rows.inputs[name]).metrics for name in blend.weights}
+    counts = replace(summary.rows, out_of_fold=rare_rows)
+    job.save(results.TASK_SCORES, TaskScores(counts, blend.weights, head_metrics, scores))
+    job.save(results.EVALUATION, evaluation)
+    job.save(results.HEAD_OUTPUTS, rows.inputs)
+    job.save(results.MEASURED_ROWS, inputs.load(results.MEASURABLE_ROWS).take(indices))
 
 
-def _answers(
-    job: Job, blend: Blend, sources: Sources, aim: Aim, summary: Any
-) -> tuple[Answers, dict[str, NDArray[Any]]]:
-    """The model's answers, and each head's outputs for the same rows."""
-    truths, rare = Labels.load(job.inputs["labels"]).targets, OutOfFold.load(job.inputs["out_of_fold"])
-    ensemble = blend.ensemble(job.inputs_under("heads"))
-    alone, rows, weights = ensemble.each(sources), np.arange(len(truths)), None
-    if len(rare.places):
-        alone = {name: np.vstack([outputs, rare.outputs[name]]) for name, outputs in alone.items()}
-        rows = np.concatenate([rows, len(truths) + rare.places])
-        weights = np.concatenate([np.ones(len(truths)), summary["rare_weight"] * rare.weights])
-        truths = np.concatenate([truths, rare.truths])
-    model = blend.decision.answers(aim, truths, ensemble.blend(alone))
-    model = replace(model, weights=weights, clusters=np.load(job.inputs["clusters"])[rows])
-    if len(rare.places):
-        class_rows = np.array(summary["class_rows"]["train"])[rare.truths.astype(np.int64)]
-        model = replace(model, optimistic_weights=_with_one_more_row(model, class_rows))
-    model.save(job.out / "answers.npz")
-    np.save(job.out / "measured.npy", rows)
-    np.savez(job.out / "alone.npz", allow_pickle=False, **alone)
-    return model, alone
+def _measured_rows(
+    inputs: Inputs, summary: DataSummary, outputs: HeadOutputs
+) -> tuple[Holdout[HeadOutputs], NDArray[np.int64]]:
+    """The validation rows and then the held-out rare rows, with their indices among the measurable rows."""
+    y = inputs.load(VALID.labels).y
+    indices = np.arange(len(y))
+    weights = None
+    rare = inputs.load(results.RARE_OUTPUTS)
+    if len(rare.indices):
+        outputs = {name: np.vstack([array, rare.outputs[name]]) for name, array in outputs.items()}
+        indices = np.concatenate([indices, len(y) + rare.indices])
+        weights = np.concatenate([np.ones(len(y)), summary.rare_weight * rare.weights])
+        y = np.concatenate([y, rare.y])
+    target = inputs.load(results.VALID_GOAL).target
+    return Holdout(outputs, target, y, weights, inputs.load(results.CLUSTERS)[indices]), indices
 
 
-def _with_one_more_row(model: Answers, class_rows: NDArray[np.int64]) -> NDArray[np.float64]:
+def _with_one_more_row(evaluation: Evaluation, class_rows: NDArray[np.int64]) -> NDArray[np.float64]:
     """Weights under which the last rows, those of rare classes, score as well as the final heads might.
 
     Out of fold, a class of n rows was learnt from n - 1. Each row teaches less than the one before, so the
-    last adds at most 1 / (n - 1) of the hits. Errors seldom fall faster than by 1 / n.
+    last one adds at most 1 / (n - 1) to the correct rows. Errors seldom fall by more than 1 / n.
     """
-    assert model.weights is not None
-    weights = model.weights.copy()
-    rare, is_right = weights[-len(class_rows) :], model.is_right[-len(class_rows) :]
-    may_gain = rare * is_right / np.maximum(class_rows - 1, 1)
-    may_lose = rare * ~is_right * (class_rows > 1) / class_rows
+    assert evaluation.weights is not None
+    weights = evaluation.weights.copy()
+    rare_weights = weights[-len(class_rows) :]  # a view
+    is_correct = evaluation.is_correct[-len(class_rows) :]
+    may_gain = rare_weights * is_correct / np.maximum(class_rows - 1, 1)
+    may_lose = rare_weights * ~is_correct * (class_rows > 1) / class_rows
     if moved := min(may_gain.sum(), may_lose.sum()):
-        rare += moved * (may_gain / may_gain.sum() - may_lose / may_lose.sum())
+        rare_weights += moved * (may_gain / may_gain.sum() - may_lose / may_lose.sum())
     return weights
-
-
-def _measure(
-    job: Job, blend: Blend, model: Answers, alone: Mapping[str, NDArray[Any]], summary: Any
-) -> dict[str, Any]:
-    classes, baseline = summary["classes"], strongest_constant(model, summary["mean"])
-    constant = _in_words(baseline, classes)
-    return {
-        "metrics": model.metrics,
-        "intervals": model.intervals,
-        "measured_rows": len(model.truths),
-        "heads": {name: blend.decision.instead(model, alone[name]).metrics for name in blend.weights},
-        "baseline": baseline.metrics,
-        "baseline_prediction": constant,
-        "baseline_intervals": baseline.intervals,
-        "over_baseline": _judge(job, model, baseline, constant),
-        "calibration_error": curves.reliability(model)["error"] if classes else None,
-        "per_class": class_table(model.truths, model.predictions, classes, model.weights) if classes else [],
-    }
-
-
-def _in_words(baseline: Answers, classes: list[str]) -> str:
-    prediction = baseline.predictions[:1]
-    if baseline.aim.kind == "multilabel":
-        return listing((classes[place] for place in np.flatnonzero(prediction)), most=2) or "no label"
-    shown = shown_labels(prediction, classes, digits=4)
-    return listing(shown) if classes else shown[0]
-
-
-def _judge(job: Job, model: Answers, baseline: Answers, constant: str) -> dict[str, Any]:
-    """A constant has a poor F1, which even guesses beat, so there the model must beat guesses too."""
-    rivals = {f"always predicting {constant}": baseline}
-    if "f1" in model.aim.metric:
-        shuffled = model.take(np.random.default_rng(0).permutation(len(model.truths)))
-        rivals["its own answers in a random order"] = replace(
-            model, outputs=shuffled.outputs, predictions=shuffled.predictions
-        )
-    for rival, answers in rivals.items():
-        if not (comparison := model.against(answers)).is_clear_gain:
-            job.warn(
-                Code.NO_BETTER_THAN_BASELINE,
-                f"{job.name}: on held-out rows, the model is not clearly better than {rival}. Its gain in "
-                f"{comparison.metric} is {comparison}. Check the text and label columns, or add rows.",
-            )
-            return {"is_clear": False, "rival": rival, "comparison": asdict(comparison)}
-    return {"is_clear": True}

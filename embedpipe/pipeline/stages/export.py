@@ -1,10 +1,10 @@
-"""Export: gather the model folder, which holds no text, and its review folder, which does."""
+"""Export: write the model folder, which holds no text, and its review folder, which does."""
 
 import shutil
 import tomllib
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path, PurePath
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,194 +13,222 @@ from embedpipe.config.settings import Pipeline
 from embedpipe.config.task import Task
 from embedpipe.digests import digest_file, digest_files
 from embedpipe.encoder.versions import ENGINE_VERSION
-from embedpipe.evaluation.report.page import render
+from embedpipe.evaluation.report.content import HeadReport, Measurement, Origin, Report, TaskReport
+from embedpipe.evaluation.report.page import render_report
 from embedpipe.features.blocks import EXTRAS, LEXICAL, encoders_of
 from embedpipe.files import files_under, link_or_copy, read_json, write_json
-from embedpipe.model.manifest import (
-    PIPELINE,
-    REPORT,
-    STEPS,
-    Columns,
-    Evidence,
-    Manifest,
-    StoredEncoder,
-    StoredTask,
-)
-from embedpipe.pipeline.blend import Blend
+from embedpipe.model import PIPELINE, REPORT, TRAINING_LOG
+from embedpipe.model.manifest import Evidence, Manifest, StoredColumns, StoredEncoder, StoredTask
+from embedpipe.pipeline import results
+from embedpipe.pipeline.blend import FittedHead
+from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
+from embedpipe.pipeline.results import HEAD, TRAIN
+from embedpipe.reporting import Notice
 from embedpipe.review import SUSPECTS, Review, review_folder, training_rows_file
 from embedpipe.tables.corrections import AS_LISTED
 from embedpipe.tables.writing import write_for_people
 
-_CHARACTERS_LISTED = 30_000  # a spreadsheet's cell holds little more
+_MAX_CHARACTERS_LISTED = 30_000  # a spreadsheet's cell holds little more
 
 
-def build(job: Job) -> None:
-    folder, pipeline = job.out / "model", Pipeline.model_validate(tomllib.loads(job.settings["pipeline"]))
-    tasks = {name: _store_task(name, task, job) for name, task in pipeline.tasks.items()}
+def export(job: Job, *, pipeline_text: str, embedpipe: str, warnings: list[Notice]) -> None:
+    folder = job.out / results.MODEL
+    review = review_folder(folder)
+    pipeline = Pipeline.model_validate(tomllib.loads(pipeline_text))
+    task_inputs = {name: job.inputs.within(f"tasks/{name}") for name in pipeline.tasks}
+
+    tasks = {name: _store_task(name, task, task_inputs[name], folder) for name, task in pipeline.tasks.items()}
     encoders = {
-        name: _store_encoder(name, encoder.model, job)
+        name: _store_encoder(name, encoder.model, job.inputs.within(f"encoders/{name}"), folder)
         for name, encoder in pipeline.encoders.items()
         if any(name in task.windows for task in tasks.values())
     }
     files = digest_files(folder, files_under(folder))
-    Manifest(embedpipe=job.settings["embedpipe"], encoders=encoders, tasks=tasks, files=files).save(folder)
-    if trainings := job.inputs_under("training"):
-        with (folder / STEPS).open("wb") as steps:
-            steps.writelines((path / "steps.jsonl").read_bytes() for path in trainings.values())
-    text, paths = local_paths.hide(job.settings["pipeline"])
-    (folder / PIPELINE).write_text(text, encoding="utf-8")
+    Manifest(embedpipe=embedpipe, encoders=encoders, tasks=tasks, files=files).save(folder)
 
-    review = review_folder(folder)
-    _store_rows(job, pipeline, review)
-    _list_suspects(job, pipeline, review / SUSPECTS)
-    full_report, report = render(
-        {name: _findings(name, job) | _origin(name, pipeline, task) for name, task in tasks.items()},
-        {name: read_json(path / "epochs.json") for name, path in trainings.items()},
-        job.settings["warnings"],
-        text,
-        date.today(),
-    )
-    (folder / REPORT).write_text(report, encoding="utf-8")
-    (review / REPORT).write_text(full_report, encoding="utf-8")
-    Review(digest_files(review, files_under(review)), paths=paths).save(review)
+    trainings = job.inputs.within("trainings")
+    histories = trainings.load_each(results.TRAINING_HISTORY)
+    if histories:
+        logs = (trainings.within(name).path(results.TRAINING_STEPS) for name in histories)
+        (folder / TRAINING_LOG).write_bytes(b"".join(map(Path.read_bytes, logs)))
+    shareable_pipeline, hidden_paths = local_paths.hide(pipeline_text)
+    (folder / PIPELINE).write_text(shareable_pipeline, encoding="utf-8")
 
-
-def _store_rows(job: Job, pipeline: Pipeline, review: Path) -> None:
-    for task in pipeline.tasks:
-        inputs = job.inputs_under(f"tasks/{task}")
-        for key, name in ("examples", training_rows_file(task)), ("written", f"model-written/{task}.csv"):
-            if key in inputs:
-                (review / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(inputs[key], review / name)
+    for name, inputs in task_inputs.items():
+        _copy_if_present(inputs.path(TRAIN.rows), review / training_rows_file(name))
+        _copy_if_present(inputs.path(results.PARAPHRASES), review / f"model-written/{name}.csv")
+    _write_suspects(pipeline, task_inputs, review / SUSPECTS)
+    reports = [_task_report(name, pipeline, tasks[name], task_inputs[name]) for name in tasks]
+    pages = render_report(Report(reports, histories, warnings, shareable_pipeline, date.today()))
+    (folder / REPORT).write_text(pages.shareable, encoding="utf-8")
+    (review / REPORT).write_text(pages.full, encoding="utf-8")
+    Review(digest_files(review, files_under(review)), paths=hidden_paths).save(review)
 
 
-def _store_encoder(name: str, source: str, job: Job) -> StoredEncoder:
-    frozen, path = job.inputs[f"encoders/{name}"], f"encoders/{name}"
-    for file in files_under(frozen):
-        link_or_copy(frozen / file, stored := job.out / "model" / path / file)
+def _copy_if_present(source: Path, destination: Path) -> None:
+    if source.exists():
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, destination)
+
+
+def _store_encoder(name: str, model: str, inputs: Inputs, folder: Path) -> StoredEncoder:
+    checkpoint = inputs.path(results.ENCODER)
+    path = f"encoders/{name}"
+    for file in files_under(checkpoint):
+        stored = folder / path / file
+        link_or_copy(checkpoint / file, stored)
         if stored.match("*config*.json"):
             _remove_paths(stored)
-    spec = read_json(job.inputs[f"specs/{name}"])
-    return StoredEncoder(path=path, source=_name_of(source), engine=ENGINE_VERSION, **spec)
+    spec = inputs.load(results.ENCODER_SPEC)
+    return StoredEncoder(
+        path=path,
+        source=PurePath(model).name if PurePath(model).is_absolute() else model,
+        pooling=spec.pooling,
+        max_length=spec.max_length,
+        prefix=spec.prefix,
+        precision=spec.precision,
+        engine=ENGINE_VERSION,
+    )
 
 
-def _remove_paths(file: Path) -> None:
+def _remove_paths(config_file: Path) -> None:
     """Some versions of transformers record where a model was loaded from."""
-    settings = read_json(file)
-    keys = [
-        key
-        for key in settings
-        if key.endswith(("_path", "_file")) and PurePath(str(settings[key])).is_absolute()
-    ]
-    if keys:
-        write_json(file, {key: value for key, value in settings.items() if key not in keys})
+    config = read_json(config_file)
+    kept = {
+        key: value
+        for key, value in config.items()
+        if not (key.endswith(("_path", "_file")) and PurePath(str(value)).is_absolute())
+    }
+    if len(kept) < len(config):
+        write_json(config_file, kept)
 
 
-def _name_of(encoder: str) -> str:
-    """A Hub name as it is, and a folder's own name."""
-    return PurePath(encoder).name if PurePath(encoder).is_absolute() else encoder
-
-
-def _store_task(name: str, task: Task, job: Job) -> StoredTask:
-    inputs = job.inputs_under(f"tasks/{name}")
-    results, blend = read_json(inputs["results"]), Blend.load(inputs["blend"]).shipped()
-
+def _store_task(name: str, task: Task, inputs: Inputs, folder: Path) -> StoredTask:
     def store(source: Path, path: str) -> str:
-        link_or_copy(source, job.out / "model" / path)
+        link_or_copy(source, folder / path)
         return path
 
-    heads = blend.members(
-        lambda head: store(inputs[f"heads/{head}"] / "head.safetensors", f"heads/{name}/{head}.safetensors")
+    goal = inputs.load(results.GOAL)
+    scores = inputs.load(results.TASK_SCORES).scores
+    blend = inputs.load(results.BLEND).pruned()
+    members = blend.members(lambda head: store(_head_file(inputs, head), f"heads/{name}/{head}.safetensors"))
+    encoders = encoders_of(blend.all_blocks)
+    lexicon = ""
+    if set(blend.all_blocks) & set(LEXICAL):
+        lexicon = store(inputs.path(results.LEXICON), f"lexicons/{name}.safetensors")
+    novelty = {}
+    for encoder in encoders:
+        detector = inputs.within(encoder).path(results.NOVELTY_DETECTOR)
+        if detector.exists():
+            novelty[encoder] = store(detector, f"evidence/{name}/usual.safetensors")
+            break  # one is enough to notice drift
+    evidence = Evidence(
+        held_out_scores=store(inputs.path(results.HELD_OUT_SCORES), f"evidence/{name}/record.safetensors"),
+        row_hashes=store(inputs.path(results.ROW_HASHES), f"evidence/{name}/seen.safetensors"),
+        novelty=novelty,
     )
-    blocks = blend.every_block
-    usual = {encoder: inputs[f"usual/{encoder}"] / "usual.safetensors" for encoder in encoders_of(blocks)}
-    watcher = [encoder for encoder in usual if usual[encoder].exists()][:1]  # one is enough to notice drift
     return StoredTask(
-        kind=results["kind"],
-        classes=results["classes"],
-        columns=Columns(
-            names=task.pair or task.text,
-            is_pair=bool(task.pair),
-            label=task.label,
-            no_header=task.no_header,
+        kind=goal.kind,
+        classes=goal.classes,
+        declared_classes=goal.declared,
+        columns=StoredColumns(
+            names=task.pair or task.text, is_pair=bool(task.pair), label=task.label, no_header=task.no_header
         ),
-        labels=read_json(inputs["labels"]),
-        members=[head for head in heads if head.weight],
-        feeders=[head for head in heads if not head.weight],
-        lexicon=store(inputs["lexicon"], f"lexicons/{name}.safetensors") if {*blocks} & {*LEXICAL} else "",
-        extras=read_json(inputs["extras"]) if EXTRAS in blocks else [],
-        windows={encoder: read_json(inputs[f"windows/{encoder}"]) for encoder in encoders_of(blocks)},
+        labels=inputs.load(results.LABEL_READER),
+        members=[member for member in members if member.weight],
+        base_heads=[member for member in members if not member.weight],
+        lexicon=lexicon,
+        extras=inputs.load(results.EXTRA_COLUMNS) if EXTRAS in blend.all_blocks else [],
+        windows={encoder: inputs.load(results.WINDOWS.within(encoder)) for encoder in encoders},
         calibrator=blend.calibrator,
         decision=blend.decision,
-        evidence=Evidence(
-            record=store(inputs["record"], f"evidence/{name}/record.safetensors"),
-            seen=store(inputs["seen"], f"evidence/{name}/seen.safetensors"),
-            usual={
-                encoder: store(usual[encoder], f"evidence/{name}/usual.safetensors") for encoder in watcher
-            },
-        ),
-        metric=results["metric"],
-        positive=read_json(inputs["aim"])["positive"],
-        metrics=results["metrics"],
-        beats_baseline=results["over_baseline"]["is_clear"] if results["metrics"] else None,
-        training_rows=digest_file(inputs["examples"]),
+        evidence=evidence,
+        metric=goal.metric_name,
+        positive=goal.positive,
+        metrics=scores.metrics if scores else {},
+        beats_baseline=scores.unbeaten is None if scores else None,
+        training_rows=digest_file(inputs.path(TRAIN.rows)),
     )
 
 
-def _list_suspects(job: Job, pipeline: Pipeline, path: Path) -> None:
+def _head_file(inputs: Inputs, head: str) -> Path:
+    return FittedHead.head_file(inputs.path(HEAD.within(head)))
+
+
+def _write_suspects(pipeline: Pipeline, task_inputs: Mapping[str, Inputs], path: Path) -> None:
     """The corrections so far come last, so that one file carries them from each model to the next."""
-    lines = [
-        {
-            "task": task,
-            AS_LISTED: line["label"],
-            **line,
-            **dict(
-                zip(("text", "text_2"), (text[:_CHARACTERS_LISTED] for text in line["texts"]), strict=False)
-            ),
-        }
-        for part in ("suspects", "corrections")
-        for task in pipeline.tasks
-        for line in read_json(job.inputs[f"tasks/{task}/{part}"])
+
+    def line(task: str, row: int, label: str, texts: list[str]) -> dict[str, str]:
+        cells = {"task": task, "row": str(row), "label": label, AS_LISTED: label}
+        for column, text in zip(("text", "text_2"), texts, strict=False):
+            cells[column] = text[:_MAX_CHARACTERS_LISTED]
+        return cells
+
+    suspects = [
+        line(task, suspect.row.number, suspect.row.label, suspect.row.texts)
+        | {"suspicion": f"{suspect.suspicion:.6f}", "suggested_label": suspect.suggestion}
+        for task, inputs in task_inputs.items()
+        for suspect in inputs.load(results.AUDIT).suspects
     ]
-    names = ["suspicion", *["task"] * (len(pipeline.tasks) > 1), "row", "label", "suggested_label"]
-    names += [
-        "correct_label",
-        "text",
-        *["text_2"] * any(task.pair for task in pipeline.tasks.values()),
-        AS_LISTED,
+    corrections = [
+        line(task, correction.row, correction.label, correction.texts)
+        | {"correct_label": correction.correct_label}
+        for task, inputs in task_inputs.items()
+        for correction in inputs.load(results.CORRECTIONS)
     ]
-    cells = {name: pa.array([_cell(line.get(name, "")) for line in lines], pa.string()) for name in names}
-    write_for_people(pa.table(cells), path)
+    names = ["suspicion", "task", "row", "label", "suggested_label", "correct_label", "text", "text_2", AS_LISTED]
+    if len(pipeline.tasks) == 1:
+        names.remove("task")
+    if not any(task.pair for task in pipeline.tasks.values()):
+        names.remove("text_2")
+    lines = suspects + corrections
+    columns = {name: pa.array([cells.get(name, "") for cells in lines], pa.string()) for name in names}
+    write_for_people(pa.table(columns), path)
 
 
-def _cell(value: object) -> str:
-    return f"{value:.6f}" if isinstance(value, float) else str(value)
+def _task_report(name: str, pipeline: Pipeline, stored: StoredTask, inputs: Inputs) -> TaskReport:
+    goal = inputs.load(results.GOAL)
+    summary = inputs.load(results.SUMMARY)
+    evaluated = inputs.load(results.TASK_SCORES)
+    measurement = None
+    if evaluated.scores:
+        diagnosed = inputs.load(results.DIAGNOSIS)
+        heads = [
+            HeadReport(
+                name=head,
+                weight=weight,
+                metrics=evaluated.head_metrics[head],
+                intervals=diagnosed.head_intervals[head],
+                seconds=inputs.seconds[HEAD.within(head).name],
+                bytes=_head_file(inputs, head).stat().st_size,
+            )
+            for head, weight in evaluated.weights.items()
+        ]
+        measurement = Measurement(evaluated.scores, diagnosed.diagnosis, heads, diagnosed.importances)
+    return TaskReport(
+        name=name,
+        origin=_origin(pipeline, pipeline.tasks[name], stored),
+        target=goal.target,
+        metric=goal.metric,
+        rows=evaluated.rows,
+        rare_rows=summary.rows.out_of_fold,
+        label_range=summary.label_range,
+        audit=inputs.load(results.AUDIT),
+        measurement=measurement,
+    )
 
 
-def _findings(task: str, job: Job) -> dict[str, Any]:
-    inputs, prefix = job.inputs_under(f"tasks/{task}"), f"tasks/{task}/heads"
-    results, diagnosis, audit = (read_json(inputs[name]) for name in ("results", "diagnosis", "audit"))
-    costs = {
-        head: {
-            "seconds": job.seconds[f"{prefix}/{head}"],
-            "bytes": (inputs[f"heads/{head}"] / "head.safetensors").stat().st_size,
-        }
-        for head in results["weights"]
-    }
-    return results | diagnosis | audit | {"suspects": read_json(inputs["suspects"]), "costs": costs}
-
-
-def _origin(name: str, pipeline: Pipeline, stored: StoredTask) -> dict[str, Any]:
-    task = pipeline.tasks[name]
-    encoders = [
-        PurePath(pipeline.encoders[each].model).name
-        + (", fine-tuned" if pipeline.encoders[each].finetune else "")
-        for each in stored.windows
-    ]
-    files = {
-        "train": ", ".join(PurePath(file).name for file in task.train_files),
-        "valid": PurePath(task.valid).name,
-    }
-    label = ", ".join(task.label_columns)
-    return {"origin": files | {"columns": task.pair or task.text, "label": label, "encoders": encoders}}
+def _origin(pipeline: Pipeline, task: Task, stored: StoredTask) -> Origin:
+    encoders = []
+    for name in stored.windows:
+        encoder = pipeline.encoders[name]
+        title = PurePath(encoder.model).name
+        encoders.append(f"{title}, fine-tuned" if encoder.finetune else title)
+    return Origin(
+        train=", ".join(PurePath(file).name for file in task.train_files),
+        valid=PurePath(task.valid).name,
+        columns=task.pair or task.text,
+        label=", ".join(task.label_columns),
+        encoders=encoders,
+    )

@@ -7,65 +7,79 @@ from embedpipe.config.training import Finetune
 from embedpipe.encoder.memory import needing_memory
 from embedpipe.errors import InputError
 from embedpipe.features.blocks import encoder_inputs, feature_names
-from embedpipe.files import read_json
+from embedpipe.pipeline.blend import FittedHead
+from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, load_texts
-from embedpipe.pipeline.stages.fit import save_head
-from embedpipe.pipeline.torchrun import shared
+from embedpipe.pipeline.results import ENCODER, HEAD, OUTPUT_SHAPE, TRAIN
+from embedpipe.pipeline.sources import TextOptions
+from embedpipe.pipeline.torchrun import distributed_step
 from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.training.backbone import Backbone
-from embedpipe.training.contrastive import Contrastive, is_contrastive
-from embedpipe.training.conversion import stored_head
+from embedpipe.training.contrastive import Contrastive, has_few_labels
 from embedpipe.training.objective import Examples
 from embedpipe.training.readers import TextReader
-from embedpipe.training.supervised import HeadShape, Supervised, correlation, supervised
+from embedpipe.training.supervised import HeadShape, Supervised, correlation, objective_for
 
 _ROWS_FOR_DIRECTION = 128
 
 
-@shared
-def build(job: Job) -> None:
-    device = begin(job)
-    backbone, settings = load_backbone(job, Finetune.model_validate(job.settings["finetune"]), device)
-    tasks = [_task(name, job, settings, backbone) for name in settings.tasks]
-    if settings.pair_loss == "cosine_ranking" and not any(task.ranking for task, _ in tasks):
+@distributed_step
+def finetune(job: Job, *, encoder: TextOptions, cross: bool, finetune: Finetune, seed: int) -> None:
+    device = begin(job, seed)
+    backbone, settings = load_backbone(job, encoder, finetune, device)
+    objectives = []
+    blocks = {}
+    for task in settings.tasks:
+        objective, features = _objective(task, job.inputs.within(task), settings, cross, backbone, seed)
+        objectives.append(objective)
+        blocks[task] = [f"{job.name}.{feature}" for feature in features]
+    if settings.pair_loss == "cosine_ranking" and not any(objective.ranking for objective in objectives):
         raise InputError(
-            f"encoders.{job.name}: cosine_ranking needs pairs that are read apart, with a number or "
-            "two classes as their label, and no task is of that kind. Leave pair_loss out."
+            f"encoders.{job.name}: cosine_ranking needs pairs whose texts are encoded separately, with a "
+            "number or two classes as their label, and no task is of that kind. Leave pair_loss out."
         )
-    if any(isinstance(task, Contrastive) for task, _ in tasks):  # a pair is two rows
+    if any(isinstance(objective, Contrastive) for objective in objectives):  # each example is two texts
         settings = settings.model_copy(update={"batch_size": -(-settings.batch_size // 2)})
-    train(job, "finetune", settings, backbone, [task for task, _ in tasks], device)
-    backbone.save(job.out / "encoder")
-    for task, features in tasks:
-        blocks = [f"{job.name}.{feature}" for feature in features]
-        save_head(stored_head(task), blocks, job.out / "heads" / task.name)
+    train(job, "finetune", settings, seed, backbone, objectives, device)
+    backbone.save(job.out / ENCODER)
+    for objective in objectives:
+        head = FittedHead(objective.stored_head(), blocks[objective.name], tuned={}, out_of_fold=None)
+        job.save(HEAD.within(objective.name), head)
 
 
-def _task(name: str, job: Job, settings: Finetune, backbone: Backbone) -> tuple[Supervised, list[str]]:
-    """The task, and the features that its head reads."""
-    files = job.inputs_under(name)
-    labels = Labels.load(files["train-labels.safetensors"])
-    classes = read_json(files["target.json"])["classes"]
-    texts = load_texts(files["train-texts.parquet"])
-    features = feature_names(len(texts) == 2, job.settings["cross"], settings.pair)
-    sides = [backbone.tokenize(side) for side in encoder_inputs(texts, features == ["joint"])]
-    rows = Examples(sides, labels.targets, labels.weights).split(labels.is_tuning)
+def _objective(
+    task: str, inputs: Inputs, settings: Finetune, cross: bool, backbone: Backbone, seed: int
+) -> tuple[Supervised, list[str]]:
+    """The task's objective, and the features that its head reads."""
+    labels = inputs.load(TRAIN.labels)
+    output = inputs.load(OUTPUT_SHAPE)
+    texts = inputs.load(TRAIN.texts)
+    is_pair = len(texts) == 2
+    features = feature_names(is_pair, cross, settings.pair)
+    sides = [backbone.tokenize(side) for side in encoder_inputs(texts, is_pair and cross)]
+    rows = Examples(sides, labels.y, labels.weights).split(labels.is_tuning)
     reader = TextReader(features, backbone.width, backbone.checkpoint.normalizes)
     shape = HeadShape(0 if settings.hidden == "none" else settings.hidden, settings.dropout, settings.init)
-    if is_contrastive(settings.contrastive, len(settings.tasks), labels.targets, classes, len(texts)):
-        return Contrastive(name, rows, reader, shape, classes, job.settings["seed"]), features
-    is_a_scale = classes <= 2 and labels.targets.ndim == 1
-    direction = _direction(backbone, rows[0]) if len(sides) == 2 and is_a_scale else 0
-    task = supervised(name, rows, reader, shape, classes, direction)
-    task.ranking = direction if settings.pair_loss == "cosine_ranking" else 0
-    return task, features
+
+    is_contrastive = settings.contrastive
+    if is_contrastive == "auto":
+        is_contrastive = len(settings.tasks) == 1 and has_few_labels(len(labels), output.size)
+    if is_contrastive and output.link == "softmax" and not is_pair:
+        return Contrastive(task, rows, reader, shape, output.size, seed), features
+
+    is_one_scale = output.link != "sigmoid" and output.size <= 2  # a number, or two classes
+    direction = _direction(backbone, rows[0]) if len(sides) == 2 and is_one_scale else 0
+    objective = objective_for(task, rows, reader, shape, output, direction)
+    if settings.pair_loss == "cosine_ranking":
+        objective.ranking = direction
+    return objective, features
 
 
 @needing_memory("train")
 @torch.no_grad()
 def _direction(backbone: Backbone, pairs: Examples) -> int:
-    """1 if a higher target means more alike, as a score does; -1 if less, as a distance or "unlike" does."""
+    """1 if a higher label means more similar texts, as with a score. -1 if it means less, as a distance does."""
     sample = pairs.spread(_ROWS_FOR_DIRECTION)
     u, v = (backbone.eval()(side) for side in sample.sides)
-    return -1 if correlation(functional.cosine_similarity(u, v).numpy(force=True), sample.targets) < 0 else 1
+    cosines = functional.cosine_similarity(u, v).numpy(force=True)
+    return -1 if correlation(cosines, sample.targets) < 0 else 1

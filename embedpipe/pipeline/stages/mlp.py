@@ -1,56 +1,59 @@
 """The part of fit that needs torch: MLP heads, trained on cached vectors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from embedpipe.config.heads import Mlp
 from embedpipe.heads.problem import Fitted, Problem
+from embedpipe.heads.stored import mean_network
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.stages.fit import load_problem, save_fitted
+from embedpipe.pipeline.results import HEAD
+from embedpipe.pipeline.stages.fit import load_problem, with_out_of_fold
 from embedpipe.pipeline.training import begin, train
 from embedpipe.reporting import Advance, Reporter
-from embedpipe.training.conversion import mean_network, stored_head
 from embedpipe.training.objective import Examples
 from embedpipe.training.readers import Cached, CacheReader
-from embedpipe.training.supervised import HeadShape, Supervised, supervised
+from embedpipe.training.supervised import HeadShape, Supervised, objective_for
 
 
-def build(job: Job) -> None:
-    """Each fold trains a network, and the head is their mean."""
-    settings, device = Mlp.model_validate(job.settings["mlp"]), begin(job)
-    loaded = {
-        name: load_problem(job, job.inputs_under(name), read) for name, read in job.settings["blocks"].items()
+def mlp(job: Job, *, mlp: Mlp, blocks: Mapping[str, list[str]], seed: int) -> None:
+    """Each fold of each task trains a network, and a task's head is the mean of its networks."""
+    device = begin(job, seed)
+    problems = {
+        task: load_problem(job.inputs.within(task), read, seed, job.runtime.threads)
+        for task, read in blocks.items()
     }
-    networks = {name: _networks(name, problem, settings) for name, (problem, _) in loaded.items()}
-    tasks = [task for some in networks.values() for task in some]
-    if len(tasks) == len(networks):
-        train(job, "fit", settings, None, tasks, device)
+    networks = {task: _networks(task, problem, mlp) for task, (problem, _) in problems.items()}
+    objectives = list(chain(*networks.values()))
+    if len(objectives) == len(networks):
+        train(job, "fit", mlp, seed, None, objectives, device)
     else:
-        with job.runtime.reporter.progress(f"Training {job.name}", settings.epochs) as advance:
-            quiet = replace(job, runtime=replace(job.runtime, reporter=_EpochCounter(advance)))
-            train(quiet, "fit", settings, None, tasks, device)
-    for name, (problem, blocks) in loaded.items():
-        heads = list(map(stored_head, networks[name]))
-        save_fitted(Fitted(mean_network(heads), heads), problem, blocks, job.out / "heads" / name)
+        with job.runtime.reporter.progress(f"Training {job.name}", mlp.epochs) as advance:
+            quiet_job = replace(job, runtime=replace(job.runtime, reporter=_EpochCounter(advance)))
+            train(quiet_job, "fit", mlp, seed, None, objectives, device)
+    for task, (problem, read) in problems.items():
+        heads = [network.stored_head() for network in networks[task]]
+        job.save(HEAD.within(task), with_out_of_fold(Fitted(mean_network(heads), heads), problem, read))
 
 
-def _networks(name: str, problem: Problem, settings: Mlp) -> list[Supervised]:
-    features = Cached(problem.features, np.arange(len(problem.features)))
-    rows = Examples([features], problem.targets, problem.weights)
+def _networks(task: str, problem: Problem, settings: Mlp) -> list[Supervised]:
+    rows = Examples([Cached(problem.features, np.arange(len(problem)))], problem.y, problem.weights)
     reader = CacheReader(problem.features, settings.standardize)
-    shape, folds = HeadShape(settings.hidden, settings.dropout, settings.init), problem.folds.max() + 1
-    names = [f"{name}.{fold + 1}" for fold in range(folds)] if folds > 1 else [name]
+    shape = HeadShape(settings.hidden, settings.dropout, settings.init)
+    folds = problem.folds.max() + 1
+    names = [f"{task}.{fold + 1}" for fold in range(folds)] if folds > 1 else [task]
     return [
-        supervised(each, rows.split(problem.folds == fold), reader, shape, problem.classes)
-        for fold, each in enumerate(names)
+        objective_for(name, rows.split(problem.folds == fold), reader, shape, problem.output)
+        for fold, name in enumerate(names)
     ]
 
 
 class _EpochCounter(Reporter):
-    """One bar, in place of a line for every fold of every epoch."""
+    """Shows one bar for all epochs, in place of a line for every fold of every epoch."""
 
     def __init__(self, advance: Advance) -> None:
         super().__init__()

@@ -1,175 +1,175 @@
-"""Prepare: read a task's files, settle its labels, and split its rows."""
+"""Prepare: read a task's files, find its target, and split its rows."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.config.task import Task
-from embedpipe.evaluation.metrics import Aim
+from embedpipe.errors import InputError, counted, listing
+from embedpipe.evaluation.quoted_rows import QuotedRows
+from embedpipe.evaluation.report.content import RowCounts
 from embedpipe.features.blocks import EXTRAS, Sources
-from embedpipe.files import write_json
+from embedpipe.pipeline import results
+from embedpipe.pipeline.arrays import HeldOutRows, Labels
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.rows import Labels, ShownRows, save_blocks, save_texts
-from embedpipe.pipeline.split import Split, split_rows
-from embedpipe.pipeline.summary import aim_of, summarise
-from embedpipe.pipeline.targets import (
-    balanced_weights,
-    class_targets,
-    label_targets,
-    numeric_targets,
-)
+from embedpipe.pipeline.results import TRAIN, TUNING, VALID, DataSummary, Goal
+from embedpipe.pipeline.split import TrainValidSplit, split_rows
 from embedpipe.pipeline.task_files import open_task_tables, read_task
 from embedpipe.reporting import Code, Reporter
-from embedpipe.tables.corrections import correct
-from embedpipe.tables.extras import ExtraColumn, UnreadableCells
+from embedpipe.tables.corrections import Correction, correct
+from embedpipe.tables.extras import UnreadableCells
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
-from embedpipe.tables.repeats import row_hashes, save_hashes, warn_of_conflicts
+from embedpipe.tables.repeats import row_hashes, warn_of_conflicts
 from embedpipe.tables.splits import Splitter, has_copy_in_another, one_of_each
 from embedpipe.tables.table import Table
+from embedpipe.targets import Categorical, Metric, Target
+from embedpipe.targets.classification import F1
 
 _ROWS_FOR_FEWER_FOLDS = 2000
 
 
-def build(job: Job) -> None:
-    task = Task.model_validate(job.settings["task"])
-    tables = open_task_tables(task, job.inputs, job.findings)
-    prepared = prepare(
-        job.name, task, tables, job.settings["split_seed"], job.settings["folds"], job.findings
-    )
-    prepared.save(job.out)
-    job.describe(f"{job.name}: {prepared.summary['description']}")
+def prepare(job: Job, *, task: Task, split_seed: int, folds: int | str) -> None:
+    tables = open_task_tables(task, job.inputs.paths, job.findings)
+    prepared = prepare_task(job.name, task, tables, split_seed, folds, job.findings)
+    _save(prepared, job)
+    job.describe(f"{job.name}: {_description(task, prepared)}")
 
 
 @dataclass(frozen=True)
-class Portion:
+class Split:
+    """The training set or the validation set."""
+
     rows: LabelledRows
     labels: Labels
-    blocks: Sources
-    shown_labels: list[str]
-
-    @property
-    def shown(self) -> ShownRows:
-        return ShownRows(self.rows.numbers, self.shown_labels, self.rows.sides)
+    extras: Sources
 
 
 @dataclass(frozen=True)
 class Prepared:
-    train: Portion
-    valid: Portion
-    folds: NDArray[np.int64]
-    audit_folds: NDArray[np.int64]  # several, even where the heads have only the tuning rows
-    is_judged: NDArray[np.bool_]  # held out by a fold, with no near copy outside that fold
-    rare_rows: NDArray[np.int64]
-    lone_rows: NDArray[np.int64]  # of classes that no fold can hold out
-    clusters: NDArray[np.int64]
-    hashes: NDArray[np.uint64]  # of the training rows
-    corrections: list[dict[str, Any]]
+    target: Target  # with the labels that only the validation set has
+    metric: Metric
     reader: LabelReader
-    extras: list[ExtraColumn]
-    aim: Aim
-    summary: dict[str, Any]
-
-    def save(self, folder: Path) -> None:
-        """In many files, so that a change to one leaves the readers of the others cached."""
-        for name, portion in ("train", self.train), ("valid", self.valid):
-            save_texts(portion.rows.sides, folder / f"{name}-texts.parquet")
-            portion.labels.save(folder / f"{name}-labels.safetensors")
-            save_blocks(portion.blocks, folder / f"{name}-blocks.safetensors")
-            portion.shown.save(folder / f"{name}-rows.parquet")
-        self.valid.shown.then(self.train.shown.take(self.rare_rows)).save(folder / "measured-rows.parquet")
-        tuning = self.train.rows.where(self.train.labels.is_tuning)
-        save_texts(tuning.sides, folder / "tuning-texts.parquet")
-        for name, rows in ("train", self.train.rows), ("tuning", tuning):
-            np.save(folder / f"{name}-distinct.npy", one_of_each(rows.originals))
-        np.save(folder / "folds.npy", self.folds)
-        np.save(folder / "judged.npy", self.is_judged)
-        np.save(folder / "rare.npy", self.rare_rows)
-        np.save(folder / "lone.npy", self.lone_rows)
-        np.save(folder / "clusters.npy", self.clusters)
-        np.save(folder / "audit-folds.npy", self.audit_folds)
-        save_hashes(self.hashes, folder / "seen.safetensors")
-        write_json(folder / "corrections.json", self.corrections)
-        write_json(folder / "target.json", {"classes": len(self.summary["classes"])})
-        write_json(folder / "labels.json", self.reader.model_dump())
-        write_json(folder / "extras.json", [column.model_dump() for column in self.extras])
-        write_json(folder / "aim.json", asdict(self.aim))
-        write_json(folder / "summary.json", self.summary)
+    train: Split
+    valid: Split
+    folds: NDArray[np.int64]
+    audit_folds: NDArray[np.int64]
+    held_out: HeldOutRows
+    clusters: NDArray[np.int64]
+    corrections: list[Correction]
+    summary: DataSummary
 
 
-def prepare(
+def prepare_task(
     name: str, task: Task, tables: Mapping[str, Table], seed: int, folds: int | str, reporter: Reporter
 ) -> Prepared:
-    """`tables` holds "train", and perhaps "valid" and "corrections", from files or from anywhere else."""
+    """`tables` has "train", and perhaps "valid" and "corrections". `folds` is a count, "auto" or "tuning"."""
     read = read_task(task, tables, reporter)
-    rows, kind = read.train, read.reader.kind
-    corrections: list[dict[str, Any]] = []
+    rows = read.train
+    corrections: list[Correction] = []
     if "corrections" in tables:
         rows, corrections = correct(
             rows, tables["train"].rows, tables["corrections"], name, read.reader, task.decimal, reporter
         )
-    if kind != "regress":
+    if issubclass(read.kind, Categorical):
         warn_of_conflicts(rows, reporter)
-    splitter = Splitter(seed, task.time, by_class=kind == "classify")
+    splitter = Splitter(seed, task.time, by_class=read.kind.one_class_per_row)
     split = split_rows(task, rows, read.valid, splitter, reporter)
-    rows, train, valid = split.rows, split.train, split.valid
-    if kind == "regress":
-        targets = numeric_targets(train, valid)
-    else:
-        targets = (class_targets if kind == "classify" else label_targets)(rows, train, valid, reporter)
-    weights = np.divide(train.weights, np.mean(train.weights)) if task.weight else np.ones(len(train))
-    is_tuning = splitter.tuning(train, task.tuning_share)
-    if kind == "classify":
-        is_tuning &= np.isin(targets.train, targets.train[~is_tuning])  # the latest rows may bring a class
-        if task.class_weights == "balanced":
-            weights = balanced_weights(targets.train, weights)
-    usual_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
-    dealt = splitter.folds(train, folds if isinstance(folds, int) else usual_folds)
-    held = np.where(is_tuning, 0, -1) if folds == "tuning" else dealt
-    is_judged = (held >= 0) & ~has_copy_in_another(held, train)
-    if not (valid or is_judged[split.rare_rows].any()):
+    train, valid = split.train, split.valid
+
+    target = read.kind.fit(split.rows, train, read.declared, reporter)
+    metric = target.metric(task.metric, rows.place)
+    train_labels = _training_labels(task, target, train, splitter)
+    target, valid_y = target.encode(valid)
+    _warn_of_unseen(target, valid_y, valid.place, reporter)
+
+    auto_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
+    audit_folds = splitter.folds(train, folds if isinstance(folds, int) else auto_folds)
+    head_folds = np.where(train_labels.is_tuning, 0, -1) if folds == "tuning" else audit_folds
+    is_usable = (head_folds >= 0) & ~has_copy_in_another(head_folds, train)
+    if not (valid or is_usable[split.rare_rows].any()):
         split = replace(split, rare_rows=split.rare_rows[:0])
-        cause = "every valid row is a copy of a training row" if split.seen else "no rows were set aside"
-        reporter.warn(
-            Code.NO_VALID_ROWS,
-            f"{rows.file}: {cause}, so the model is not measured. Add other rows, or pass --valid with some.",
-        )
-    may_be_lone = kind == "classify" and not task.time  # a class of one period need not come again
-    train, valid = _with_fitted_extras(split, reporter)
-    extras = list(train.extra_columns)
-    valid_labels = Labels(targets.valid, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
+        _warn_of_no_validation(split, reporter)
+    is_unfoldable = (audit_folds < 0) & ~splitter.of_stock_texts(train)
+    if task.time or not target.one_class_per_row:  # a class of one period need not come again
+        is_unfoldable[:] = False
+
+    train, valid = _with_fitted_extras(train, valid, reporter)
+    valid_labels = Labels(valid_y, np.zeros(len(valid), np.bool_), np.ones(len(valid)))
     skipped = len(read.train.skipped) + (len(read.valid.skipped) if read.valid else 0)
-
-    def portion(rows: LabelledRows, labels: Labels) -> Portion:
-        return Portion(rows, labels, _extra_blocks(rows, reporter), targets.shown(labels.targets))
-
-    aim = aim_of(task, kind, targets, rows.place)
-    summary = summarise(task, aim, targets, split, extras, skipped, corrections)
+    y = train_labels.y
+    summary = DataSummary(
+        rows=RowCounts(len(train), len(valid), skipped, split.seen, len(split.rare_rows)),
+        tuning_rows=int(train_labels.is_tuning.sum()),
+        rare_weight=split.rare_weight,
+        train_class_rows=target.class_counts(y),
+        valid_class_rows=target.class_counts(valid_y),
+        label_range=None if isinstance(target, Categorical) else [float(y.min()), float(y.max())],
+        prior=target.prior(y),
+    )
     return Prepared(
-        train=portion(train, Labels(targets.train, is_tuning, weights)),
-        valid=portion(valid, valid_labels),
-        folds=held,
-        audit_folds=dealt,
-        is_judged=is_judged,
-        rare_rows=split.rare_rows,
-        lone_rows=np.flatnonzero((dealt < 0) & ~splitter.of_stock_texts(train) & may_be_lone),
-        clusters=split.clusters,
-        hashes=row_hashes(train.sides),
-        corrections=corrections,
+        target=target,
+        metric=metric,
         reader=read.reader,
-        extras=extras,
-        aim=aim,
-        summary=summary | {"tuning_rows": int(is_tuning.sum()), "folds": int(held.max()) + 1},
+        train=Split(train, train_labels, _extra_blocks(train, reporter)),
+        valid=Split(valid, valid_labels, _extra_blocks(valid, reporter)),
+        folds=head_folds,
+        audit_folds=audit_folds,
+        held_out=HeldOutRows(is_usable, split.rare_rows, np.flatnonzero(is_unfoldable)),
+        clusters=split.clusters,
+        corrections=corrections,
+        summary=summary,
     )
 
 
-def _with_fitted_extras(split: Split, reporter: Reporter) -> tuple[LabelledRows, LabelledRows]:
-    """The training rows alone decide the features. Each file keeps its own reading of the cells."""
-    train, valid = split.train, split.valid
+def _training_labels(task: Task, target: Target, train: LabelledRows, splitter: Splitter) -> Labels:
+    _, y = target.encode(train)
+    weights = np.divide(train.weights, np.mean(train.weights)) if task.weight else np.ones(len(train))
+    is_tuning = splitter.tuning(train, task.tuning_share)
+    if target.one_class_per_row:
+        is_tuning &= np.isin(y, y[~is_tuning])  # in a split by time, the latest rows may bring a new class
+        if task.class_weights == "balanced":
+            weights = balanced_weights(y, weights)
+    elif task.class_weights != "none" and isinstance(target, Categorical):
+        raise InputError(
+            f"{train.place} has several labels per row, so class_weights cannot apply. "
+            'Set metric = "macro_f1" instead.'
+        )
+    return Labels(y, is_tuning, weights)
+
+
+def balanced_weights(y: NDArray[Any], weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Scale the weights so that every class has the same total, and their mean is 1."""
+    totals = np.bincount(y, weights)
+    return weights * (len(y) / len(totals) / totals)[y]
+
+
+def _warn_of_unseen(target: Target, y: NDArray[Any], place: str, reporter: Reporter) -> None:
+    if isinstance(target, Categorical) and target.unseen:
+        rows = counted(int(target.has_unseen(y).sum()), "validation row")
+        reporter.warn(
+            Code.UNSEEN_LABELS,
+            f"{place}: {rows} with a label that no training row has ({listing(target.unseen)}). "
+            "Each counts as an error.",
+        )
+
+
+def _warn_of_no_validation(split: TrainValidSplit, reporter: Reporter) -> None:
+    cause = "every validation row is a copy of a training row" if split.seen else "no rows were set aside"
+    reporter.warn(
+        Code.NO_VALID_ROWS,
+        f"{split.rows.file}: {cause}, so the model is not measured. Add other rows, or pass a validation "
+        "file with --valid.",
+    )
+
+
+def _with_fitted_extras(
+    train: LabelledRows, valid: LabelledRows, reporter: Reporter
+) -> tuple[LabelledRows, LabelledRows]:
+    """The training rows alone decide the features. Each file keeps its own way of reading the cells."""
     fitted = [
         column.fit(cells, f"{train.file}, column {column.name!r}", reporter)
         for column, cells in zip(train.extra_columns, train.extras, strict=True)
@@ -185,3 +185,48 @@ def _extra_blocks(rows: LabelledRows, reporter: Reporter) -> Sources:
     UnreadableCells(rows.extra_columns).count(rows.extras).warn(rows.file, reporter)
     features = rows.extra_features()
     return {} if features is None else {EXTRAS: features}
+
+
+def _description(task: Task, prepared: Prepared) -> str:
+    target = prepared.target
+    rows = prepared.summary.rows
+    parts = [
+        f"{target.description} (--kind overrides this)" if task.kind == "auto" else target.description,
+        f"{rows.train:,} training and {counted(rows.valid, 'validation row')}",
+    ]
+    if prepared.corrections:
+        parts.append(f"{counted(len(prepared.corrections), 'correction')} applied")
+    if prepared.metric == F1:
+        parts.append(f"f1 is computed for {target.classes[target.positive]!r}")
+    parts += [f"{column.name!r} holds {column.reading}" for column in prepared.train.rows.extra_columns]
+    return "; ".join(parts)
+
+
+def _save(prepared: Prepared, job: Job) -> None:
+    target = prepared.target
+    quoted = {}
+    for files, split in (TRAIN, prepared.train), (VALID, prepared.valid):
+        quoted[files] = QuotedRows(split.rows.numbers, target.decode(split.labels.y), split.rows.sides)
+        job.save(files.texts, split.rows.sides)
+        job.save(files.labels, split.labels)
+        job.save(files.extras, split.extras)
+        job.save(files.rows, quoted[files])
+    train = prepared.train.rows
+    tuning = train.where(prepared.train.labels.is_tuning)
+    job.save(TUNING.texts, tuning.sides)
+    job.save(TRAIN.distinct, one_of_each(train.originals))
+    job.save(TUNING.distinct, one_of_each(tuning.originals))
+
+    job.save(results.GOAL, Goal.of(replace(target, unseen=[]), prepared.metric))
+    job.save(results.VALID_GOAL, Goal.of(target, prepared.metric))
+    job.save(results.OUTPUT_SHAPE, target.output_shape)
+    job.save(results.SUMMARY, prepared.summary)
+    job.save(results.FOLDS, prepared.folds)
+    job.save(results.AUDIT_FOLDS, prepared.audit_folds)
+    job.save(results.HELD_OUT_ROWS, prepared.held_out)
+    job.save(results.MEASURABLE_ROWS, quoted[VALID].concatenate(quoted[TRAIN].take(prepared.held_out.rare)))
+    job.save(results.CLUSTERS, prepared.clusters)
+    job.save(results.ROW_HASHES, row_hashes(train.sides))
+    job.save(results.LABEL_READER, prepared.reader)
+    job.save(results.EXTRA_COLUMNS, list(train.extra_columns))
+    job.save(results.CORRECTIONS, prepared.corrections)

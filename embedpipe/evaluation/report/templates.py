@@ -7,11 +7,11 @@ from unicodedata import bidirectional
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from embedpipe.evaluation import METRIC_NAMES
+from embedpipe.targets import METRICS
 
 _HANDLE_OR_LINK = re.compile(r"@\w+|https?://\S+")
 _LONG_WORD = re.compile(r"\S{29,}")  # it may not fit across a phone
-_PLACE_TO_BREAK = re.compile(r"(?<=[_./|])(?=\w)|(?<=[a-z])(?=[A-Z])")
+_WORD_BOUNDARY = re.compile(r"(?<=[_./|])(?=\w)|(?<=[a-z])(?=[A-Z])")
 
 
 def score(value: float | None) -> str:
@@ -24,23 +24,23 @@ def amount(value: float) -> str:
 
 
 def direction(text: str) -> str:
-    """That of most of its letters. A browser would go by the first, which is often that of `@user`."""
+    """The direction of most of its letters. A browser would use the first letter, often that of `@user`."""
     kinds = list(map(bidirectional, _HANDLE_OR_LINK.sub("", text)))
     return "rtl" if kinds.count("R") + kinds.count("AL") > kinds.count("L") else "ltr"
 
 
 def breakable(text: str) -> Markup:
-    """A line may then break between the words of a long name such as `card_payment_...`, not within one."""
-    places = [
-        word.start() + place.start()
+    """Let a line break between the words of a long name such as `card_payment_...`."""
+    offsets = [
+        word.start() + gap.start()
         for word in _LONG_WORD.finditer(text)
-        for place in _PLACE_TO_BREAK.finditer(word[0])
+        for gap in _WORD_BOUNDARY.finditer(word[0])
     ]
-    return Markup("<wbr>").join(text[start:end] for start, end in pairwise([0, *places, len(text)]))
+    return Markup("<wbr>").join(text[start:end] for start, end in pairwise([0, *offsets, len(text)]))
 
 
 _ENVIRONMENT = Environment(
-    loader=PackageLoader("embedpipe.evaluation", "."),
+    loader=PackageLoader("embedpipe.evaluation.report", "."),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
@@ -52,7 +52,7 @@ _ENVIRONMENT.filters |= {
     "direction": direction,
     "breakable": breakable,
     "percent": "{:.1%}".format,
-    "metric_name": METRIC_NAMES.get,
+    "metric_title": lambda name: METRICS[name].title,
     "thousands": "{:,}".format,
 }
 

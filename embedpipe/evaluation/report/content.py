@@ -1,0 +1,116 @@
+"""All that a report shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from embedpipe.evaluation.diagnosis import Diagnosis
+from embedpipe.evaluation.evaluation import Intervals
+from embedpipe.evaluation.findings import Audit
+from embedpipe.evaluation.scores import Scores
+from embedpipe.reporting import Notice
+from embedpipe.targets import Metric, Metrics, Target
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    train: int
+    valid: int
+    skipped: int  # for lack of a text or a label
+    seen: int = 0  # validation rows that were left out, because they repeat a training row
+    out_of_fold: int = 0  # training rows of rare classes, which the scores count too
+    model_written: int | None = None  # paraphrases; None if none were asked for
+
+    @property
+    def measured(self) -> int:
+        return self.valid + self.out_of_fold
+
+    def as_json(self) -> dict[str, int]:
+        """The last three counts appear only where they apply."""
+        counts = {"train": self.train, "valid": self.valid, "skipped": self.skipped}
+        if self.seen:
+            counts["seen"] = self.seen
+        if self.out_of_fold:
+            counts["out_of_fold"] = self.out_of_fold
+        if self.model_written is not None:
+            counts["model_written"] = self.model_written
+        return counts
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a model was made from."""
+
+    train: str
+    valid: str
+    columns: list[str]
+    label: str
+    encoders: list[str]
+
+
+@dataclass(frozen=True)
+class HeadReport:
+    name: str
+    weight: float
+    metrics: Metrics
+    intervals: Intervals
+    seconds: float  # to fit it
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Importance:
+    block: str  # in words
+    loss: float  # of the primary metric, when the block is shuffled
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What the validation set showed."""
+
+    scores: Scores
+    diagnosis: Diagnosis
+    heads: Sequence[HeadReport]
+    importances: Sequence[Importance]  # the largest first
+
+
+@dataclass(frozen=True)
+class TaskReport:
+    name: str
+    origin: Origin
+    target: Target
+    metric: Metric
+    rows: RowCounts
+    rare_rows: int  # training rows of classes that are too rare for the validation set
+    label_range: list[float] | None  # of a numeric label
+    audit: Audit
+    measurement: Measurement | None
+
+
+@dataclass(frozen=True)
+class HeldOutEpoch:
+    metric: str
+    score: float
+    loss: float
+
+
+@dataclass(frozen=True)
+class Epoch:
+    epoch: int
+    loss: float
+    tuning: dict[str, HeldOutEpoch]  # by task, or by fold as `task.1` and so on
+
+
+@dataclass(frozen=True)
+class TrainingHistory:
+    epochs: list[Epoch]
+    best_epochs: list[int]
+
+
+@dataclass(frozen=True)
+class Report:
+    tasks: Sequence[TaskReport]
+    trainings: dict[str, TrainingHistory]  # by `stage.name`
+    warnings: Sequence[Notice]
+    pipeline: str
+    trained_on: date

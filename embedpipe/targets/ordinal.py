@@ -1,0 +1,166 @@
+"""Ordinal regression: each row has one of several ordered levels, such as a star rating.
+
+The heads learn the levels as classes. The order changes how their probabilities become a prediction, how
+predictions are measured, and which prediction sets are allowed.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.errors import InputError, listing
+from embedpipe.reporting import Reporter
+from embedpipe.tables.labelled import LabelledRows
+from embedpipe.tables.labels import label_key
+from embedpipe.tables.number_reader import NumberReader
+from embedpipe.targets.base import Array, Decision, Metric, Metrics, Weights, best_rule
+from embedpipe.targets.classification import ACCURACY, Classification
+from embedpipe.targets.regression import MAE
+
+QWK = Metric("qwk", "quadratic weighted kappa")
+
+_STRETCH_FACTORS = np.geomspace(1, 4, 25)
+
+
+class Ordinal(Classification):
+    kind = "ordinal"
+    metrics = QWK, MAE, ACCURACY
+    noun = "level"
+    is_ordered = True
+
+    @classmethod
+    def fit(
+        cls, rows: LabelledRows, train: LabelledRows, declared: Sequence[str], reporter: Reporter
+    ) -> Self:
+        target, _ = super().fit(rows, train, declared, reporter).encode(train)
+        order = np.argsort(target.positions)
+        return replace(target, classes=[target.classes[index] for index in order])
+
+    def encode(self, rows: LabelledRows) -> tuple[Self, Array]:
+        """An unseen level needs a position too, or its distance from a prediction would be unknown."""
+        target, y = super().encode(rows)
+        levels = target.classes + target.unseen
+        is_unplaced = np.isnan(target.positions)
+        if is_unplaced.any():
+            unplaced = [levels[index] for index in np.flatnonzero(is_unplaced)]
+            raise InputError(
+                f"{rows.place}: the order of the levels does not include {listing(unplaced)}. Use numbers "
+                "as levels, or train with --classes and every level from the lowest to the highest."
+            )
+        if len(set(target.positions)) < len(levels):
+            raise InputError(
+                f"{rows.place}: some of the levels {listing(levels, most=12)} are the same number, written "
+                "in different ways. Write each level in one way, or merge them with --relabel."
+            )
+        return target, y
+
+    @cached_property
+    def positions(self) -> NDArray[np.float64]:
+        """Where each level, and then each unseen one, lies on the scale. It is NaN if that is unknown."""
+        levels = self.classes + self.unseen
+        if self.declared:
+            indices = {label_key(name): index for index, name in enumerate(self.declared)}
+            return np.array([indices.get(label_key(level), np.nan) for level in levels], np.float64)
+        numbers = NumberReader.with_commonest_unit(self.classes).values(levels)
+        return np.array([numbers.get(level, np.nan) for level in levels])
+
+    @property
+    def description(self) -> str:
+        return f"{super().description} in the order {listing(self.classes, most=12)}"
+
+    def default_decision(self, y: Array) -> Decision:
+        return Decision(kind="median")
+
+    def tune(self, metric: Metric, default: Decision, y: Array, outputs: Array) -> Decision:
+        """The median minimises MAE, and the most probable level maximises accuracy.
+
+        Kappa rewards predictions that vary as much as the labels do, but expected levels crowd around their
+        mean. So they are stretched away from it by a tuned factor, and rounded to the nearest level.
+        """
+        if metric == ACCURACY:
+            return Decision(kind="most_likely")
+        if metric == MAE:
+            return default
+        positions = self.positions[: len(self.classes)]
+        midpoints = (positions[:-1] + positions[1:]) / 2
+        mean = self.positions[y].mean()
+        rules = [
+            Decision(kind="cut_points", values=(mean + (midpoints - mean) / factor).tolist())
+            for factor in _STRETCH_FACTORS
+        ]
+        return best_rule(self, metric, [rules], y, outputs)
+
+    def decide(self, outputs: Array, decision: Decision) -> Array:
+        if decision.kind == "median":
+            return np.sum(outputs.cumsum(axis=1)[:, :-1] < 0.5, axis=1)
+        if decision.kind == "cut_points":
+            return np.searchsorted(decision.values, self._expected(outputs))
+        return outputs.argmax(axis=1)
+
+    def ranking_scores(self, outputs: Array, decision: Decision) -> Array:
+        return outputs + self.indicators(self.decide(outputs, decision))
+
+    def measure(
+        self, metric: Metric, y: Array, outputs: Array, predictions: Array, weights: Weights = None
+    ) -> Metrics:
+        actual = self.positions[y]
+        predicted = self.positions[predictions]
+        return {
+            QWK.name: _quadratic_kappa(actual, predicted, weights),
+            MAE.name: float(np.average(np.abs(actual - predicted), weights=weights)),
+            ACCURACY.name: float(np.average(y == predictions, weights=weights)),
+        }
+
+    def row_losses(self, metric: Metric, y: Array, outputs: Array) -> NDArray[np.float64]:
+        """The ranked probability score, under which a near miss costs less than a far one."""
+        return np.square((outputs - self.indicators(y)).cumsum(axis=1)).sum(axis=1)
+
+    def baselines(
+        self, metric: Metric, y: Array, weights: Weights, prior: NDArray[np.float64]
+    ) -> Iterator[tuple[Array, Any]]:
+        """Every constant has a kappa of 0, so the level with the lowest MAE comes first and wins the tie."""
+        distances = np.abs(self.positions[y, None] - self.positions[: len(self.classes)])
+        yield prior, np.average(distances, axis=0, weights=weights).argmin()
+        yield from super().baselines(metric, y, weights, prior)
+
+    def prediction_sets(self, outputs: Array, predictions: Array, margin: float) -> NDArray[np.bool_]:
+        return super().prediction_sets(_without_gaps(outputs, predictions), predictions, margin)
+
+    def nonconformity(self, y: Array, outputs: Array, predictions: Array) -> NDArray[np.float64]:
+        return super().nonconformity(y, _without_gaps(outputs, predictions), predictions)
+
+    def error_sizes(self, y: Array, outputs: Array, decision: Decision) -> NDArray[np.float64]:
+        return np.abs(self.positions[y] - self._expected(outputs))
+
+    def effects(self, outputs: Array, changed: Array, decision: Decision) -> NDArray[np.float64]:
+        return np.abs(self._expected(outputs) - self._expected(changed))
+
+    def _expected(self, outputs: Array) -> NDArray[np.float64]:
+        return outputs @ self.positions[: len(self.classes)]
+
+
+def _without_gaps(outputs: Array, predictions: Array) -> Array:
+    """Give each level the highest probability among itself and the levels beyond it from the prediction.
+
+    Any threshold on the result then selects a run of neighbouring levels around the prediction.
+    """
+    from_below = np.maximum.accumulate(outputs, axis=1)
+    from_above = np.maximum.accumulate(outputs[:, ::-1], axis=1)[:, ::-1]
+    return np.where(np.arange(outputs.shape[1]) < predictions[:, None], from_below, from_above)
+
+
+def _quadratic_kappa(actual: Array, predicted: Array, weights: Weights) -> float | None:
+    """Cohen's kappa with quadratic weights, in its form as a ratio of moments."""
+    if not np.ptp(np.concatenate([actual, predicted])):
+        return None
+    if not (np.ptp(actual) and np.ptp(predicted)):
+        return 0.0  # exactly, where the moments would leave a rounding error
+    (actual_variance, covariance), (_, predicted_variance) = np.cov(
+        actual, predicted, aweights=weights, bias=True
+    )
+    bias = np.average(actual - predicted, weights=weights)
+    return float(2 * covariance / (actual_variance + predicted_variance + bias**2))
