@@ -14,6 +14,8 @@ PLANS = {
     "SMS": ("SMS", ()),
     "BBC": ("BBC", ()),
     "MRPC": ("MRPC", ()),
+    "STS": ("STS", ()),
+    "SST": ("SST", ()),
     "SST, a forest on vectors": ("SST", _FOREST),
     "PhraseBank, fine-tuned": ("PhraseBank", (_FINETUNE,)),
     "Banking77": ("Banking77", ()),
@@ -41,20 +43,22 @@ def tokenizers(data: Path, work: Path) -> None:
                 f"{fit['unknown_share']:.2%}",
             ]
         )
-    print_table(["", "Seconds", "Tokens a word", "Unknown"], rows)
+    print_table(["", "Seconds", "Tokens per word", "Unknown"], rows)
 
 
 def compared(models: dict[str, Path], valid: Path, metric: str) -> list[str]:
     tested = embedpipe("test", *models.values(), "--on", valid, "--metric", metric)
-    gains = ("{:+.3f} to {:+.3f}".format(*each["interval"]) for each in tested["comparisons"])
+    gains = ("{:+.3f} to {:+.3f}".format(*gain["interval"]) for gain in tested["comparisons"])
     return [*(f"{model['metrics'][metric]:.3f}" for model in tested["models"]), *gains]
 
 
 def new_words(data: Path, work: Path) -> None:
-    (public := SETS["PhraseBank"]).write(data, work)
+    public = SETS["PhraseBank"]
+    public.write(data, work)
     models = {}
     for count in 0, 500:
-        models[f"{count} new words"] = out = work / f"model-{count}"
+        out = work / f"model-{count}"
+        models[f"{count} new words"] = out
         overrides = settings(
             "encoders.main.adapt.epochs=1",
             f"encoders.main.adapt.new_words={count}",
@@ -78,14 +82,15 @@ def new_words(data: Path, work: Path) -> None:
     )
     rows = [
         ["Accuracy", *compared(models, work / "valid.csv", "accuracy")],
-        ["Tokens a word", *(f"{fit['tokens_per_word']:.2f}" for fit in fits), ""],
+        ["Tokens per word", *(f"{fit['tokens_per_word']:.2f}" for fit in fits), ""],
     ]
     print_table(["", *models, "Gain, 95%"], rows)
 
 
 def paraphrases(data: Path, work: Path) -> None:
     """Every fourth class of Banking77 keeps 5 rows, and the others 25."""
-    (public := SETS["Banking77"]).write(data, work, rows_a_class=25)
+    public = SETS["Banking77"]
+    public.write(data, work, rows_a_class=25)
     train, valid = (pd.read_csv(work / f"{part}.csv") for part in ("train", "valid"))
     rare = sorted(set(train.label))[::4]
     is_kept = ~train.label.isin(rare) | (train.groupby("label").cumcount() < 5)
@@ -93,8 +98,8 @@ def paraphrases(data: Path, work: Path) -> None:
     valid[valid.label.isin(rare)].to_csv(work / "rare.csv", index=False)
     models = {"Plain": work / "plain", "Augmented": work / "augmented"}
     for out, value in zip(models.values(), ("none", "{below=10}"), strict=True):
-        places = "--out", out, "--artifacts", work / "artifacts"
-        embedpipe("train", *public.options(work), *settings(f"tasks.label.augment={value}"), *places)
+        folders = "--out", out, "--artifacts", work / "artifacts"
+        embedpipe("train", *public.options(work), *settings(f"tasks.label.augment={value}"), *folders)
     files = {"All classes": "valid.csv", "The rare ones": "rare.csv"}
     rows = [[title, *compared(models, work / file, "accuracy")] for title, file in files.items()]
     print_table(["Accuracy", *models, "Gain, 95%"], rows)
@@ -108,8 +113,9 @@ def plans(data: Path, work: Path, titles: list[str]) -> None:
         SETS[name].write(data, work)
         embedpipe("init", *SETS[name].options(work), "--out", work / "pipeline.toml")
         options = work / "pipeline.toml", *settings(*overrides), "--artifacts", work / "artifacts"
-        plan, real = embedpipe("plan", "run", *options), embedpipe("run", *options)
-        seconds = [f"{each:.0f}" for each in (plan["wall"], plan["seconds"], real["wall"])]
+        plan = embedpipe("plan", "run", *options)
+        real = embedpipe("run", *options)
+        seconds = [f"{value:.0f}" for value in (plan["wall"], plan["seconds"], real["wall"])]
         memory = f"{plan['memory'] / 2**20:,.0f} and {real['megabytes']:,.0f}"
         rows.append([title, *seconds, f"{plan['seconds'] / real['wall'] - 1:+.0%}", memory])
     print_table(["", "Probe, s", "Planned, s", "Real, s", "Error", "Peak MB, planned and real"], rows)
@@ -121,10 +127,10 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=parts)
     parser.add_argument("--plans", nargs="+", default=list(PLANS), choices=PLANS)
-    given = parser.parse_args()
-    parts["plans"] = partial(plans, titles=given.plans)
-    for name in given.parts:
-        parts[name](given.data, given.work / name)
+    args = parser.parse_args()
+    parts["plans"] = partial(plans, titles=args.plans)
+    for name in args.parts:
+        parts[name](args.data, args.work / name)
     print_machine()
 
 

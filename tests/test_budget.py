@@ -10,7 +10,7 @@ from support import FILLERS, codes, contents, embedpipe, labelled_rows, make_enc
 from embedpipe.budget import planner
 from embedpipe.budget.clock import Clock, OutOfTime
 from embedpipe.budget.trials import Trial
-from embedpipe.cli.quantities import SECONDS, quantity
+from embedpipe.cli.quantities import parse_duration, parse_size
 from embedpipe.errors import InputError
 from embedpipe.pipeline.stages import finetune
 from embedpipe.training import contrastive
@@ -18,9 +18,9 @@ from embedpipe.training import contrastive
 
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
-    monkeypatch.setattr(planner, "_MOST_EPOCHS", 2)
+    monkeypatch.setattr(planner, "_MAX_EPOCHS", 2)
     monkeypatch.setattr(contrastive, "_FEW_ROWS_A_CLASS", 20)
-    monkeypatch.setattr(planner, "_MORE_HEADS", {"mlp": {"epochs": 2}})
+    monkeypatch.setattr(planner, "_LARGER_HEADS", {"mlp": {"epochs": 2}})
 
 
 def names(result):
@@ -31,7 +31,7 @@ def names(result):
 def test_an_ample_budget_tries_everything_and_ships_the_kept_trial(train, encoder, monkeypatch):
     monkeypatch.setattr(planner, "DEFAULT_ENCODER", str(encoder))
     monkeypatch.setattr(planner, "LARGER", str(make_encoder(Path("wide").resolve(), width=64)))
-    monkeypatch.setattr(planner, "_QUICK_ROWS", 50)
+    monkeypatch.setattr(planner, "_FIRST_TRIAL_ROWS", 50)
     result = train(write_csv("data.csv", ["text", "label"], labelled_rows(150)), "--budget", "1h")
     assert names(result) == [
         "a linear head, on 50 rows",
@@ -52,10 +52,10 @@ def test_an_ample_budget_tries_everything_and_ships_the_kept_trial(train, encode
 @pytest.mark.slow
 def test_pairs_get_a_cross_encoder_and_a_person_gets_a_leaderboard(encoder, monkeypatch):
     monkeypatch.setattr(planner, "DEFAULT_ENCODER", str(encoder))
-    monkeypatch.setattr(planner, "_LARGER_COST", 10**9)
+    monkeypatch.setattr(planner, "_LARGER_ENCODER_COST", 10**9)
     monkeypatch.setattr(planner, "RERANKER", str(make_encoder(Path("reranker").resolve())))
-    chance = random.Random(0)
-    rows = [[" ".join(chance.choices(FILLERS, k=4)) for _ in "ab"] + [n % 2] for n in range(80)]
+    rng = random.Random(0)
+    rows = [[" ".join(rng.choices(FILLERS, k=4)) for _ in "ab"] + [n % 2] for n in range(80)]
     data = write_csv("data.csv", ["a", "b", "label"], rows)
     options = "--pair", "a", "b", "--label", "label", "--encoder", encoder, "--threads", "1"
     shown = printed("train", data, *options, "--budget", "1h", "--out", "model").stdout
@@ -72,10 +72,8 @@ def test_a_budget_too_short_for_anything_still_gives_a_model(train, data):
     result = train(data, "--budget", "0.01s")
     assert names(result) == ["a linear head"]
     assert result["tasks"]["label"]["metrics"]["accuracy"] > 0.8
-    before, rare = (
-        contents("model"),
-        write_csv("rare.csv", ["text", "label"], [*labelled_rows(150), ["one", "lonely"]]),
-    )
+    before = contents("model")
+    rare = write_csv("rare.csv", ["text", "label"], [*labelled_rows(150), ["one", "lonely"]])
     train(rare, "--budget", "0.01s", "--fail-on", "rare_classes", "--overwrite", code=3)
     assert contents("model") == before
 
@@ -83,7 +81,7 @@ def test_a_budget_too_short_for_anything_still_gives_a_model(train, data):
 def test_the_deadline_stops_work():
     clock = Clock(seconds=60, started=time.monotonic() - 56.7)
     with pytest.raises(OutOfTime), clock.enforced():
-        while clock.spent < 120:
+        while clock.elapsed < 120:
             time.sleep(0.01)
 
 
@@ -95,9 +93,10 @@ def test_a_trial_that_ends_badly_leaves_the_best_so_far_in_place(train, data, mo
 
     monkeypatch.setattr(finetune, "build", fail)
     result = train(data, "--budget", "1h")
-    goes_on = not isinstance(end, OutOfTime)
-    assert names(result) == ["a linear head", "the default ensemble", *["+ larger heads"] * goes_on]
-    assert ("run_failed" in codes(result)) == goes_on
+    continues = not isinstance(end, OutOfTime)
+    later_trials = ["+ larger heads"] if continues else []
+    assert names(result) == ["a linear head", "the default ensemble", *later_trials]
+    assert ("run_failed" in codes(result)) == continues
     assert embedpipe("score", "model", data, "--out", "scored.csv")["rows"] == 150
 
 
@@ -113,18 +112,55 @@ def test_a_trial_must_gain_more_than_noise_on_the_rows_that_both_held_out():
 
 
 def test_a_sample_of_a_large_file_keeps_its_rare_class(train, monkeypatch):
-    monkeypatch.setattr(planner, "_QUICK_ROWS", 20)
-    monkeypatch.setattr(planner, "_QUICK_VALID_ROWS", 30)
-    rows = [[text, "rare" if place < 3 else "usual"] for place, (text, _) in enumerate(labelled_rows(900))]
+    monkeypatch.setattr(planner, "_FIRST_TRIAL_ROWS", 20)
+    monkeypatch.setattr(planner, "_FIRST_TRIAL_VALID_ROWS", 30)
+    rows = [[text, "rare" if index < 3 else "usual"] for index, (text, _) in enumerate(labelled_rows(900))]
     result = train(write_csv("data.csv", ["text", "label"], rows), "--budget", "0.01s")
     assert result["tasks"]["label"]["rows"] == {"train": 20, "valid": 30, "skipped": 0, "out_of_fold": 3}
 
 
-@pytest.mark.parametrize(("typed", "seconds"), [("90s", 90), ("10m", 600), ("10 Min", 600), ("1h30m", 5400)])
-def test_a_budget_is_read_as_people_type_it(typed, seconds):
-    assert quantity("--budget", typed, SECONDS, "") == seconds
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("seconds", "spellings"),
+    [
+        (0, ["0", "0s"]),
+        (90, ["90s", "90 sec", "90 secs", "90 second", "90 seconds", "1.5m"]),
+        (600, ["10m", "10M", "10 Min", "10 mins", "10 minute", "10 minutes"]),
+        (5400, ["1h30m", "1h 30m", "1.5 hr", "1.5 hour", "1.5 hours"]),
+        (14 * 86400, ["14d", "14 day", "14 days", "2w", "2 week", "2 weeks", "1w7d"]),
+    ],
+)
+def test_a_duration_is_read_as_people_type_it(seconds, spellings):
+    assert {parse_duration("--budget", typed, "") for typed in spellings} == {seconds}
 
 
-@pytest.mark.parametrize("typed", ["10", "-5m", "soon", "10 parsecs"])
+@pytest.mark.parametrize(
+    ("typed", "size"),
+    [("0", 0), ("5b", 5), ("1.5kB", 1500), ("10G", 10**10), ("2 MiB", 2**21), ("1TB", 10**12)],
+)
+def test_a_size_is_read_as_people_type_it(typed, size):
+    assert parse_size("--max-size", typed, "") == size
+
+
+@pytest.mark.parametrize("typed", ["10", "1,5GB", "-1GB", "1GB 500MB", "10 apples", ""])
+def test_an_unclear_size_is_refused(typed):
+    with pytest.raises(InputError, match="with a unit"):
+        parse_size("--max-size", typed, "")
+
+
+def test_the_clock_starts_before_the_duration_is_read(data, monkeypatch):
+    read_at = []
+    clocks = []
+    monkeypatch.setattr(
+        "embedpipe.cli.train.parse_duration", lambda *_: read_at.append(time.monotonic()) or 1
+    )
+    monkeypatch.setattr("embedpipe.cli.budget.train_within", lambda clock, *_: clocks.append(clock))
+    printed("train", data, "--text", "text", "--label", "label", "--out", "model", "--budget", "1s")
+    assert clocks[0].started <= read_at[0]
+
+
+@pytest.mark.parametrize(
+    "typed", ["10", "-5m", "soon", "10 parsecs", "1,5h", "1h30", "nan", "99999999999999w"]
+)
 def test_an_unclear_budget_is_refused(train, data, typed):
     assert "90s or 10m" in train(data, "--budget", typed, code=2)

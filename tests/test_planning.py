@@ -6,10 +6,23 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FAMILIES, contents, embedpipe, make_encoder, make_writer, printed, read_csv
-from transformers import AutoModel, AutoTokenizer
+from support import (
+    FAMILIES,
+    contents,
+    embedpipe,
+    labelled_rows,
+    make_encoder,
+    make_writer,
+    printed,
+    read_csv,
+    write_csv,
+)
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from embedpipe.toolbox.laws import Training
+from embedpipe.config.pipeline_file import load
+from embedpipe.pipeline.graph import Graph
+from embedpipe.toolbox.laws import Pretraining
+from embedpipe.toolbox.sizes import Size
 
 FLAN_SMALL = {
     "d_ff": 1024,
@@ -48,7 +61,15 @@ def test_a_size_is_that_of_the_loaded_model(family):
 @pytest.mark.parametrize("config", [{"model_type": "vit"}, {"model_type": "bert", "num_attention_heads": 0}])
 def test_a_config_that_is_no_text_model(config):
     Path("config.json").write_text(json.dumps(config))
-    assert "not that of a text model" in embedpipe("plan", "size", ".", code=2)
+    assert "not the config of a text model" in embedpipe("plan", "size", ".", code=2)
+
+
+@pytest.mark.parametrize("model_type", ["bert", "mpnet", "distilbert"])
+def test_an_approximate_size_is_close_to_the_exact_one(model_type):
+    AutoConfig.for_model(model_type).save_pretrained(".")
+    exact, approximate = Size.of(Path()), Size.approximate(Path())
+    assert approximate.parameters == pytest.approx(exact.parameters, rel=0.02)
+    assert approximate.flops_per_token(100) == pytest.approx(exact.flops_per_token(100), rel=0.02)
 
 
 def test_the_lecture_s_checks():
@@ -64,9 +85,9 @@ def test_the_lecture_s_checks():
 
 @given(st.floats(12, 30), st.sampled_from([0.99, 1.01]))
 def test_no_other_split_of_a_budget_has_a_lower_loss(power, shift):
-    best = Training.by_law(10**power)
+    best = Pretraining.by_law(10**power)
     assert best.flops == pytest.approx(10**power)
-    assert best.loss < Training(best.parameters * shift, best.tokens / shift).loss
+    assert best.loss < Pretraining(best.parameters * shift, best.tokens / shift).loss
 
 
 def test_a_budget_in_any_unit():
@@ -95,6 +116,30 @@ def test_a_budget_in_any_unit():
 )
 def test_impossible_values(words, cause):
     assert cause in embedpipe("plan", *words.split(), code=2)
+
+
+@pytest.mark.parametrize(
+    ("columns", "overrides"),
+    [
+        (("--text", "a"), ()),
+        (("--pair", "a", "b", "--extra", "size"), ("stacking.trees_read=vectors",)),
+        (("--pair", "a", "b"), ("encoders.main.cross=true", "encoders.main.finetune.epochs=1")),
+    ],
+)
+def test_a_plan_has_a_cost_for_every_node(encoder, columns, overrides):
+    rows = [[text, text[::-1], len(text), label] for text, label in labelled_rows(60)]
+    data = write_csv("data.csv", ["a", "b", "size", "label"], rows)
+    embedpipe("init", data, *columns, "--label", "label", "--encoder", encoder)
+    options = [word for override in overrides for word in ("--set", override)]
+    nodes = embedpipe("plan", "run", "pipeline.toml", *options)["nodes"]
+    graph = Graph(load(Path("pipeline.toml"), list(overrides)))
+    names = [node.name for group in graph.groups_before_export() for node in group]
+    assert [node["name"] for node in nodes] == [*names, "model"]
+    assert {tuple(node) for node in nodes} == {
+        ("stage", "name", "tokens", "flops", "memory", "disk", "seconds")
+    }
+    assert all(node["seconds"] > 0 for node in nodes if node["stage"] == "fit")
+    assert not Path("artifacts").exists()
 
 
 @pytest.mark.slow

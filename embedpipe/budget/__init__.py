@@ -1,1 +1,1 @@
-"""Spending a time budget: trials of ever costlier pipelines, of which the best so far is kept."""
+"""What a pipeline will cost (`plan run`), and the search for the best model in a time limit (`--budget`)."""

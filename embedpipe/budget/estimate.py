@@ -1,4 +1,4 @@
-"""What a pipeline still needs. Encoding and training are timed on real texts; the rest is rehearsed."""
+"""`plan run`: the cost of each node of a pipeline that has no result yet."""
 
 import sys
 from dataclasses import replace
@@ -6,107 +6,117 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from embedpipe.budget.needs import Needs
-from embedpipe.budget.rehearsal import Rehearsal, side_by_side
+from embedpipe.budget.costs import CostEstimate, TaskCostModel, cpu_slowdown
+from embedpipe.budget.stage_results import TaskData
 from embedpipe.config.settings import Pipeline
-from embedpipe.files import files_under, link_or_copy
+from embedpipe.encoder.checkpoint import Checkpoint
+from embedpipe.pipeline.fit_graph import blocks_of
 from embedpipe.pipeline.jobs import build
 from embedpipe.pipeline.nodes import Node
 from embedpipe.pipeline.runner import Run
 from embedpipe.pipeline.sources import EncoderSource
 from embedpipe.reporting import Muted
-from embedpipe.runtime import Runtime, cache_root
+from embedpipe.runtime import Runtime
 
-_SECONDS_TO_ENCODE = 4
-_COPIES_OF_FEATURES = 4  # that a head holds at once, over its folds
+_STARTUP_SECONDS = 5  # for imports, worker processes and checking files, on the reference machine
+_SHORT_STEP_SECONDS = 0.5
 
 
-def estimate(pipeline: Pipeline, runtime: Runtime, start_up: float) -> list[Needs]:
-    """For each node that has no result. It adds nothing to the artifacts but the pins of Hub names."""
-    real = Run(pipeline, replace(runtime, reporter=Muted(runtime.reporter)))
+def estimate(pipeline: Pipeline, runtime: Runtime) -> dict[Node, CostEstimate]:
+    """Return the pending nodes in order, with their costs. Only the pins of Hub names are stored."""
+    run = Run(pipeline, replace(runtime, reporter=Muted(runtime.reporter)))
     with TemporaryDirectory(prefix="embedpipe-") as folder:
-        aside = replace(real.runtime, artifacts=Path(folder))
+        groups = _pending_groups(run, replace(run.runtime, artifacts=Path(folder)))
+        if not groups:
+            return {}
+        costs = _Estimator(run, runtime).costs(groups)
+    if any(node.step == "augment" for node in costs):
+        runtime.reporter.note("The estimate does not include augment, or the rows that it adds.")
+    return costs
 
-        def is_due(node: Node) -> bool:
-            """Files are read aside, as what they give decides whether the later nodes have results."""
-            if (order := real.order(node, download=False)) and real.reuse(node, order):
-                return False
+
+def _pending_groups(run: Run, temporary: Runtime) -> list[list[Node]]:
+    """Return the nodes that have no result, in groups that run in parallel.
+
+    The data files are read into temporary artifacts, because their rows decide which later results are valid.
+    """
+    groups = []
+    for nodes in run.steps():
+        pending = []
+        for node in nodes:
+            order = run.order(node, download=False)
+            if order and run.reuse(node, order):
+                continue
             if order and node.step == "prepare":
-                real.outcomes[node] = build(order, aside)
-            return True
-
-        if not (groups := [due for nodes in real.steps() if (due := list(filter(is_due, nodes)))]):
-            return []
-        for name in real.graph.frozen:
-            encoder = pipeline.encoders[name]
-            EncoderSource(encoder.model, encoder.revision).locate(runtime, download=True)
-        runtime.reporter.note("Probing this machine")
-        _mirror(runtime, Path(folder))
-        probe = _Probe(real, aside)
-        first, *rest = (each for nodes in groups for each in probe.needs_of(nodes))
-    if any(node.step == "augment" for node in chain(*groups)):
-        runtime.reporter.note("The estimate leaves out augment, and the rows that it adds.")
-    return [replace(first, seconds=first.seconds + start_up + probe.rehearsal.cold.idle_seconds), *rest]
+                run.outcomes[node] = build(order, temporary)
+            pending.append(node)
+        if pending:
+            groups.append(pending)
+    return groups
 
 
-def _mirror(runtime: Runtime, folder: Path) -> None:
-    """Let artifacts in `folder` read the real cache and pins, without adding to them."""
-    for shared in cache_root(runtime.artifacts), runtime.pins:
-        for name in files_under(shared):
-            (link := folder / shared.name / name).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                link.symlink_to((shared / name).resolve())
-            except OSError:  # Windows leaves that to administrators
-                link_or_copy(shared / name, link)
+class _Estimator:
+    def __init__(self, run: Run, runtime: Runtime) -> None:
+        from embedpipe.budget.encoder_costs import EncoderCosts  # it imports torch
 
+        self._run = run
+        tasks = {name: TaskData(run, name) for name in run.pipeline.tasks}
+        self._encoders = {}
+        for name in run.graph.frozen:
+            settings = run.pipeline.encoders[name]
+            folder = EncoderSource(settings.model, settings.revision).locate(runtime, download=True)
+            assert folder
+            self._encoders[name] = EncoderCosts(name, Checkpoint(folder), run, tasks)
+        widths = {name: encoder.size.width for name, encoder in self._encoders.items()}
+        self._tasks = {
+            name: TaskCostModel(name, data, blocks_of(run.pipeline, name), widths)
+            for name, data in tasks.items()
+        }
+        runtime.reporter.note("Measuring this machine's speed")
+        self._slowdown = cpu_slowdown()
 
-class _Probe:
-    def __init__(self, real: Run, runtime: Runtime) -> None:
-        self._real, self._runtime = real, runtime
-        self._summaries = {task: real.read(node, "summary.json") for task, node in real.graph.read.items()}
-        self.rehearsal = Rehearsal(
-            real.pipeline, self._summaries, runtime
-        )  # first, so that it pays for the imports
-        self._base_memory = _peak_memory()
-        from embedpipe.budget.encoder_work import EncoderWork
+    def costs(self, groups: list[list[Node]]) -> dict[Node, CostEstimate]:
+        # Encoding is probed before training, so that the process's memory is that of a run without training.
+        embeddings = {
+            node: self._encoders[node.name.split(".")[1]].embedding(node)
+            for node in chain(*groups)
+            if node.step == "embed"
+        }
+        base_memory = _peak_memory()
+        threads = self._run.runtime.threads
+        costs = {}
+        for nodes in groups:
+            threads_per_node = max(1, threads // len(nodes))
+            separate = [embeddings.get(node) or self._cost(node, threads_per_node) for node in nodes]
+            # The nodes of a group run in parallel, so each is given its share of the group's wall time.
+            seconds = [cost.seconds for cost in separate]
+            share = max(*seconds, sum(seconds) / threads) / (sum(seconds) or 1)
+            for node, cost in zip(nodes, separate, strict=True):
+                memory = _peak_memory() if node.step in ("adapt", "finetune") else base_memory
+                costs[node] = replace(cost, seconds=cost.seconds * share, memory=cost.memory + memory)
+        first = groups[0][0]
+        costs[first] = replace(costs[first], seconds=costs[first].seconds + _STARTUP_SECONDS * self._slowdown)
+        return costs
 
-        self._work = EncoderWork(real, self.rehearsal.cold.run, runtime)
-        self.rehearsal.grow(
-            {task: self._work.rows_encoded_in(_SECONDS_TO_ENCODE, task) for task in self._summaries}
-        )
-
-    def needs_of(self, nodes: list[Node]) -> list[Needs]:
-        """Nodes that run side by side share their time."""
-        alone = [self._alone(node) for node in nodes]
-        seconds = [each.seconds for each in alone]
-        share = side_by_side(seconds, self._runtime.threads) / (sum(seconds) or 1)
-        return [replace(each, seconds=each.seconds * share) for each in alone]
-
-    def _alone(self, node: Node) -> Needs:
-        needs = Needs(node.stage, node.name, 0, memory=self._base_memory)
-        if node.step in ("adapt", "finetune"):
-            training = self._work.training(node)
-            return replace(training, memory=training.memory + _peak_memory())  # now with transformers loaded
-        if node.step == "embed":
-            return replace(self._work.encodings[node], memory=needs.memory)
+    def _cost(self, node: Node, threads: int) -> CostEstimate:
+        owner = node.name.partition(".")[0]  # a task or an encoder
         if node.step == "prepare":
-            done = self._real.outcomes[node].result
-            return replace(needs, seconds=done.seconds, disk=done.bytes)
-        if node.step == "freeze":  # what it was trained from is as large
-            return replace(
-                needs, seconds=self.rehearsal.cold.seconds.get(("freeze", node.name.partition(".")[0]), 0)
-            )
-        task = node.name.partition(".")[0]
-        memory = _COPIES_OF_FEATURES * self._work.feature_bytes(task) if task in self._summaries else 0
-        return replace(
-            needs,
-            seconds=self.rehearsal.seconds(node),
-            memory=needs.memory + memory,
-            disk=self.rehearsal.bytes(node),
-        )
+            result = self._run.outcomes[node].result
+            return CostEstimate(result.seconds, disk=result.bytes)
+        if node.step in ("adapt", "finetune"):
+            return self._encoders[owner].training(node)
+        if node.step in ("augment", "freeze"):  # the cost of `embed` includes loading the encoder
+            return CostEstimate(0)
+        if node.step == "export":  # `--out` gets a copy of each encoder
+            parameters = sum(encoder.size.parameters for encoder in self._encoders.values())
+            return CostEstimate(_SHORT_STEP_SECONDS, disk=4 * parameters)
+        tasks = list(node.settings["blocks"]) if node.step == "mlp" else [owner]  # tasks can share one
+        cost = CostEstimate.total([self._tasks[task].cost(node, threads) for task in tasks])
+        return replace(cost, seconds=cost.seconds * self._slowdown)
 
 
 def _peak_memory() -> int:
+    """Return the most bytes that this process has held, or 0 on Windows."""
     if sys.platform == "win32":
         return 0
     import resource

@@ -1,14 +1,13 @@
-"""What to try in the time that is left. A trial adds to the best so far, and reuses its stages."""
+"""Choosing what to try in the remaining time. A trial extends the best one so far, and reuses its stages."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from embedpipe.budget.fetching import fetch
-from embedpipe.budget.speed import training_speed
-from embedpipe.budget.trials import Contest, Plan
+from embedpipe.budget.probe import training_speed
+from embedpipe.budget.trials import ModelSearch, TrialPlan
 from embedpipe.config.defaults import merged
 from embedpipe.config.settings import DEFAULT_ENCODER, EncoderSettings, Pipeline
 from embedpipe.errors import counted
@@ -19,178 +18,231 @@ from embedpipe.training.contrastive import has_few_labels, texts_an_epoch
 LARGER = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-_QUICK_ROWS, _QUICK_VALID_ROWS = 2000, 5000
-_SHARE_PLANNED = 0.9  # of the time left, as a trial that overruns is lost
-_USUAL_EPOCHS, _MOST_EPOCHS, _STEPS_WANTED = 3, 10, 500
-_MORE_HEADS = {
+_FIRST_TRIAL_ROWS = 2000
+_FIRST_TRIAL_VALID_ROWS = 5000
+_PLANNED_SHARE = 0.9  # of the remaining time, as a trial that overruns is lost
+_DEFAULT_EPOCHS = 3
+_MAX_EPOCHS = 10
+_TARGET_STEPS = 500  # a small training set gets more epochs, to reach this many steps
+_LARGER_HEADS = {
     "forest": {"trees": 300, "max_rows": "all", "max_classes": "all"},
     "mlp": {"hidden": 768, "epochs": 20, "batch_size": 64, "learning_rate": 1e-3},
 }
 
-# What has not been measured is estimated as a multiple of what has.
-_LARGER_COST = 6  # of the default encoder's time for a text
-_ENSEMBLE_COST = 2  # of a linear head's time to fit
-_WIDER_COST, _MORE_HEADS_COST = 3, 4  # of the ensemble's
-_LEAST_TRAINING_COST = 3  # of the time to encode the same rows
-_LOADING_COST = 1000  # of the time to encode a row: loading, checking and saving an encoder
+# A cost that has not been measured is estimated as a multiple of one that has.
+_LARGER_ENCODER_COST = 6  # times the default encoder's time per text
+_ENSEMBLE_COST = 2  # times a linear head's time to fit
+_WIDER_FEATURES_COST = 3  # times the ensemble's time to fit
+_LARGER_HEADS_COST = 4  # times the ensemble's time to fit
+_MIN_TRAINING_COST = 3  # times the time to encode the same rows
+_LOADING_COST = 1000  # times the time to encode one row: loading, checking and saving an encoder
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    name: str
+    """An encoder that a trial might add."""
+
+    name: str  # its key in the pipeline
     encoder: EncoderSettings
-    seconds_a_row: float  # to encode
+    seconds_per_row: float  # to encode
 
     @property
     def title(self) -> str:
         return Path(self.encoder.model).name
 
     @property
-    def keys(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return self.encoder.model_dump(exclude_none=True)
 
-    def changed(self, **changes: Any) -> "_Candidate":
-        return replace(self, encoder=EncoderSettings.model_validate(merged(self.keys, changes)))
+    def changed(self, **changes: object) -> "_Candidate":
+        return replace(self, encoder=EncoderSettings.model_validate(merged(self.settings, changes)))
 
 
-@dataclass
 class Planner:
-    """It plans each trial after the last has run, from what that one measured."""
+    """Plans each trial after the previous one has run, from the times that have been measured so far."""
 
-    asked: Pipeline
-    contest: Contest
-    kind: str
-    classes: int
-    train: int  # rows
-    valid: int
+    def __init__(self, pipeline: Pipeline, search: ModelSearch) -> None:
+        self._pipeline = pipeline  # as the user gave it
+        self._search = search
+        self._data = search.data
+        self._is_pair = len(search.data.train_texts) == 2
 
-    def quick(self) -> Plan:
-        untrained = {name: {"adapt": "none", "finetune": "none"} for name in self.asked.encoders}
-        tasks = {self.contest.task: {"heads": ["linear"]}}
-        linear = _changed(self.asked, encoders=untrained, heads={"linear": {}}, tasks=tasks)
-        return self._on_rows("a linear head", linear, _QUICK_ROWS, _QUICK_VALID_ROWS)
+    def first_plan(self) -> TrialPlan:
+        """Plan the quickest useful model: a linear head on a sample of the rows."""
+        untrained = {name: {"adapt": "none", "finetune": "none"} for name in self._pipeline.encoders}
+        tasks = {self._search.task: {"heads": ["linear"]}}
+        linear = _changed(self._pipeline, encoders=untrained, heads={"linear": {}}, tasks=tasks)
+        return self._plan_on_sample("a linear head", linear, _FIRST_TRIAL_ROWS, _FIRST_TRIAL_VALID_ROWS)
 
-    def plans(self) -> Iterator[Plan]:
-        name, encoder = next(iter(self.asked.encoders.items()))
-        main = _Candidate(name, encoder, 1 / self.contest.best.rows_a_second)
-        train, valid = self._affordable_rows(main)
-        yield self._on_rows("the default ensemble", self.asked, train, valid)._replace(is_favourite=True)
-        if train < self.train or valid < self.valid:
+    def later_plans(self) -> Iterator[TrialPlan]:
+        """Yield ever costlier plans. The caller must run each one before it takes the next."""
+        data = self._data
+        name, encoder = next(iter(self._pipeline.encoders.items()))
+        main = _Candidate(name, encoder, 1 / self._search.best.rows_per_second)
+        train_rows, valid_rows = self._affordable_rows(main)
+        ensemble = self._plan_on_sample("the default ensemble", self._pipeline, train_rows, valid_rows)
+        yield replace(ensemble, wins_ties=True)
+        if train_rows < data.train_rows or valid_rows < data.valid_rows:
             return
+
         candidates = [main]
-        if larger := self._larger(main):
+        if larger := self._larger_encoder(main):
             candidates.insert(0, larger)
-            yield Plan(f"+ {larger.title}", _changed(self.asked, encoders={larger.name: larger.keys}))
-        if self.kind == "classify" and len(self.contest.sides) == 1 and has_few_labels(train, self.classes):
-            yield from self._contrastive(candidates)
+            pipeline = _changed(self._pipeline, encoders={larger.name: larger.settings})
+            yield TrialPlan(f"+ {larger.title}", pipeline)
+        if data.kind == "classify" and not self._is_pair and has_few_labels(train_rows, data.classes):
+            if plan := self._contrastive_plan(candidates):
+                yield plan
             return
-        for candidate in self._to_finetune(candidates):
-            yield from self._finetuning(candidate)
-        if _MORE_HEADS_COST * self.contest.best.seconds_of("fit") < self._seconds:
-            yield Plan("+ larger heads", _changed(self.contest.best.run.pipeline, heads=_MORE_HEADS))
+        for candidate in self._finetuning_candidates(candidates):
+            if plan := self._finetuning_plan(candidate):
+                yield plan
+        best = self._search.best
+        if _LARGER_HEADS_COST * best.stage_seconds("fit") < self._available_seconds:
+            yield TrialPlan("+ larger heads", _changed(best.run.pipeline, heads=_LARGER_HEADS))
 
     @property
-    def _seconds(self) -> float:
-        return _SHARE_PLANNED * self.contest.clock.left
+    def _available_seconds(self) -> float:
+        return _PLANNED_SHARE * self._search.clock.remaining
 
     @property
-    def _is_foreign(self) -> bool:
-        warnings = self.contest.trials[0].run.runtime.reporter.warnings
-        return any(notice.code == Code.NOT_ENGLISH for notice in warnings)
+    def _is_english(self) -> bool:
+        warnings = self._search.trials[0].run.runtime.reporter.warnings
+        return all(notice.code != Code.NOT_ENGLISH for notice in warnings)
 
-    def _on_rows(self, name: str, pipeline: Pipeline, train: int, valid: int) -> Plan:
+    def _plan_on_sample(self, name: str, pipeline: Pipeline, train_rows: int, valid_rows: int) -> TrialPlan:
         limits = {}
-        if train < self.train:
-            name, limits["max_rows"] = f"{name}, on {train:,} rows", train
-        if valid < self.valid:
-            name, limits["max_valid_rows"] = f"{name}, {valid:,} valid", valid
-        return Plan(name, _changed(pipeline, tasks={self.contest.task: limits}))
+        if train_rows < self._data.train_rows:
+            name += f", on {train_rows:,} rows"
+            limits["max_rows"] = train_rows
+        if valid_rows < self._data.valid_rows:
+            name += f", {valid_rows:,} validation rows"
+            limits["max_valid_rows"] = valid_rows
+        return TrialPlan(name, _changed(pipeline, tasks={self._search.task: limits}))
 
     def _affordable_rows(self, main: _Candidate) -> tuple[int, int]:
-        """Training and valid rows. Those of the quick trial are encoded already; the others shrink alike."""
-        quick = self.contest.best
-        train, valid = len(quick.losses), quick.valid_rows
-        fitting = _ENSEMBLE_COST * quick.seconds_of("fit") / train
-        rest = (self.train - train) * fitting + (self.train - train + self.valid - valid) * main.seconds_a_row
-        spare = self._seconds - train * fitting - quick.seconds_of("prepare")
-        share = min(max(spare / rest, 0), 1) if rest else 1
-        return train + int(share * (self.train - train)), valid + int(share * (self.valid - valid))
+        """Return how many training and validation rows the ensemble has time for.
 
-    def _larger(self, main: _Candidate) -> _Candidate | None:
-        """Only beside the default encoder: one that the user chose may know a language or a field."""
-        best, seconds_a_row = self.contest.best, _LARGER_COST * main.seconds_a_row
-        needed = seconds_a_row * (self.train + self.valid + _LOADING_COST)
-        needed += _WIDER_COST * best.seconds_of("fit")
-        if main.encoder.model != DEFAULT_ENCODER or needed > self._seconds:
+        The first trial's rows are already encoded. The same share is taken of the other rows of both sets.
+        """
+        first = self._search.best
+        train_rows = len(first.losses)
+        new_train_rows = self._data.train_rows - train_rows
+        new_valid_rows = self._data.valid_rows - first.valid_rows
+        fit_seconds_per_row = _ENSEMBLE_COST * first.stage_seconds("fit") / train_rows
+        needed = new_train_rows * fit_seconds_per_row
+        needed += (new_train_rows + new_valid_rows) * main.seconds_per_row
+        spare = self._available_seconds - train_rows * fit_seconds_per_row - first.stage_seconds("prepare")
+        share = min(max(spare / needed, 0), 1) if needed else 1
+        return train_rows + int(share * new_train_rows), first.valid_rows + int(share * new_valid_rows)
+
+    def _larger_encoder(self, main: _Candidate) -> _Candidate | None:
+        """Fetch a larger encoder, if there is time to use it.
+
+        Only the default encoder gets one, as an encoder that the user chose may know a language or a domain.
+        """
+        seconds_per_row = _LARGER_ENCODER_COST * main.seconds_per_row
+        needed = seconds_per_row * (self._data.train_rows + self._data.valid_rows + _LOADING_COST)
+        needed += _WIDER_FEATURES_COST * self._search.best.stage_seconds("fit")
+        available = self._available_seconds
+        if main.encoder.model != DEFAULT_ENCODER or needed > available:
             return None
-        model = MULTILINGUAL if self._is_foreign else LARGER
-        if not fetch(model, self.contest.runtime, min(self._seconds - needed + 5, self._seconds / 2)):
+        model = LARGER if self._is_english else MULTILINGUAL
+        if not fetch(model, self._search.runtime, timeout=min(available - needed + 5, available / 2)):
             return None
-        return _Candidate("large", EncoderSettings(model=model, windows=main.encoder.windows), seconds_a_row)
+        return _Candidate(
+            "large", EncoderSettings(model=model, windows=main.encoder.windows), seconds_per_row
+        )
 
-    def _contrastive(self, candidates: list[_Candidate]) -> Iterator[Plan]:
-        """So few tuning rows could not show its gain, so it is the favourite."""
-        for candidate in (each.changed(finetune={"contrastive": True}) for each in candidates):
-            if self._epochs(candidate, texts_an_epoch(self.train), self.train) >= _USUAL_EPOCHS:
-                pipeline = _changed(
-                    self.asked, encoders={candidate.name: candidate.keys}, heads={"finetuned": {}}
-                )
-                yield Plan(f"{candidate.title} fine-tuned, contrastive", pipeline, is_favourite=True)
-                return
+    def _contrastive_plan(self, candidates: list[_Candidate]) -> TrialPlan | None:
+        """Plan contrastive fine-tuning of the first candidate that there is time for.
 
-    def _to_finetune(self, candidates: list[_Candidate]) -> Iterator[_Candidate]:
-        """The likeliest gain first. A similarity suits a cosine, and classes of pairs a cross-encoder."""
-        if len(self.contest.sides) == 1:
+        The plan wins ties, because so few tuning rows could not show its gain.
+        """
+        rows = self._data.train_rows
+        for frozen in candidates:
+            candidate = frozen.changed(finetune={"contrastive": True})
+            if self._affordable_epochs(candidate, texts_an_epoch(rows), rows) >= _DEFAULT_EPOCHS:
+                encoders = {candidate.name: candidate.settings}
+                pipeline = _changed(self._pipeline, encoders=encoders, heads={"finetuned": {}})
+                return TrialPlan(f"{candidate.title} fine-tuned, contrastive", pipeline, wins_ties=True)
+        return None
+
+    def _finetuning_candidates(self, candidates: list[_Candidate]) -> Iterator[_Candidate]:
+        """Yield the encoders to fine-tune, the most promising first.
+
+        For pairs, a cosine suits a similarity score, and a cross-encoder suits classes.
+        """
+        if not self._is_pair:
             yield from candidates
-        elif self.kind == "regress":
-            for each in candidates:
-                yield from (each.changed(finetune={"pair": ["cosine"]}), each.changed(cross=True))
+        elif self._data.kind == "regress":
+            for candidate in candidates:
+                yield candidate.changed(finetune={"pair": ["cosine"]})
+                yield candidate.changed(cross=True)
         else:
-            yield from self._reranker(candidates[-1])
-            for each in candidates:
-                yield from (each.changed(cross=True), each)
+            if reranker := self._reranker(main=candidates[-1]):
+                yield reranker
+            for candidate in candidates:
+                yield candidate.changed(cross=True)
+                yield candidate
 
-    def _reranker(self, main: _Candidate) -> Iterator[_Candidate]:
-        """It can already compare two texts, which costs a sentence encoder its first epoch to learn."""
-        may_fit = _LEAST_TRAINING_COST * main.seconds_a_row * self.train < self._seconds
-        is_for_us = main.encoder.model == DEFAULT_ENCODER and not self._is_foreign
-        if may_fit and is_for_us and fetch(RERANKER, self.contest.runtime, self._seconds / 4):
-            yield _Candidate(
-                "reranker", EncoderSettings(model=RERANKER, cross=True, pooling="cls"), main.seconds_a_row
-            )
+    def _reranker(self, main: _Candidate) -> _Candidate | None:
+        """Fetch a pretrained cross-encoder, which saves the epoch that learning to compare texts takes."""
+        if main.encoder.model != DEFAULT_ENCODER or not self._is_english:
+            return None
+        if _MIN_TRAINING_COST * main.seconds_per_row * self._data.train_rows >= self._available_seconds:
+            return None
+        if not fetch(RERANKER, self._search.runtime, timeout=self._available_seconds / 4):
+            return None
+        encoder = EncoderSettings(model=RERANKER, cross=True, pooling="cls")
+        return _Candidate("reranker", encoder, main.seconds_per_row)
 
-    def _finetuning(self, candidate: _Candidate) -> Iterator[Plan]:
-        batch_size = 32 if self.train > 32 * _STEPS_WANTED else 16
-        wanted = min(max(_USUAL_EPOCHS, math.ceil(_STEPS_WANTED * batch_size / self.train)), _MOST_EPOCHS)
-        tuning = self.train * self.asked.tasks[self.contest.task].tuning_share
+    def _finetuning_plan(self, candidate: _Candidate) -> TrialPlan | None:
+        """Plan to add a fine-tuned encoder to the best pipeline so far, if there is time for one epoch."""
+        task = self._search.task
+        rows = self._data.train_rows
+        tuning_rows = rows * self._pipeline.tasks[task].tuning_share
+        if not tuning_rows:
+            return None
+        batch_size = 32 if rows > 32 * _TARGET_STEPS else 16
         candidate = candidate.changed(finetune={"batch_size": batch_size})
-        rows = self.train - tuning + tuning / _LEAST_TRAINING_COST
-        if tuning and (epochs := min(wanted, self._epochs(candidate, rows, tuning))):
-            best, is_cross = self.contest.best.run.pipeline, candidate.encoder.cross
-            name = f"{candidate.name}_{'cross' if is_cross else 'tuned'}"
-            pipeline = _changed(
-                best,
-                encoders={name: candidate.changed(finetune={"epochs": epochs}).keys},
-                features={"encoders": best.read_by_heads(self.contest.task)},
-                heads={"finetuned": {}},
-            )
-            how = "as a cross-encoder" if is_cross else "fine-tuned"
-            yield Plan(f"+ {candidate.title} {how}, {counted(epochs, 'epoch')}", pipeline)
+        target_epochs = max(_DEFAULT_EPOCHS, math.ceil(_TARGET_STEPS * batch_size / rows))
+        rows_per_epoch = rows - tuning_rows + tuning_rows / _MIN_TRAINING_COST  # tuning rows only go forward
+        epochs = min(
+            target_epochs, _MAX_EPOCHS, self._affordable_epochs(candidate, rows_per_epoch, tuning_rows)
+        )
+        if not epochs:
+            return None
 
-    def _epochs(self, candidate: _Candidate, trained: float, encoded: float) -> int:
-        """How many fit in the time, if each trains on so many rows, and so many are encoded afterwards."""
-        contest, encoder = self.contest, candidate.encoder
-        afterwards = candidate.seconds_a_row * (encoded + self.valid + _LOADING_COST)
-        afterwards += contest.best.seconds_of("evaluate")
-        if _LEAST_TRAINING_COST * candidate.seconds_a_row * trained + afterwards > self._seconds:
+        best = self._search.best.run.pipeline
+        is_cross = candidate.encoder.cross
+        name = f"{candidate.name}_{'cross' if is_cross else 'tuned'}"
+        pipeline = _changed(
+            best,
+            encoders={name: candidate.changed(finetune={"epochs": epochs}).settings},
+            features={"encoders": best.read_by_heads(task)},
+            heads={"finetuned": {}},
+        )
+        method = "as a cross-encoder" if is_cross else "fine-tuned"
+        return TrialPlan(f"+ {candidate.title} {method}, {counted(epochs, 'epoch')}", pipeline)
+
+    def _affordable_epochs(self, candidate: _Candidate, rows_per_epoch: float, encoded_rows: float) -> int:
+        """Return how many epochs leave time to encode `encoded_rows` and the validation set afterwards."""
+        search = self._search
+        encoder = candidate.encoder
+        afterwards = candidate.seconds_per_row * (encoded_rows + self._data.valid_rows + _LOADING_COST)
+        afterwards += search.best.stage_seconds("evaluate")
+        min_epoch_seconds = _MIN_TRAINING_COST * candidate.seconds_per_row * rows_per_epoch
+        if min_epoch_seconds + afterwards > self._available_seconds:
             return 0
-        speed = 0.0
-        with contest.attempt(f"{candidate.title} fine-tuned"):
-            folder = EncoderSource(encoder.model, encoder.revision).locate(contest.runtime, download=True)
+        speed = 0.0  # if the probe fails
+        with search.optional_work(f"{candidate.title} fine-tuned"):
+            folder = EncoderSource(encoder.model, encoder.revision).locate(search.runtime, download=True)
             assert folder
-            speed = training_speed(folder, encoder, contest.sides, contest.runtime, self._seconds / 50)
-        return max(0, int((self._seconds - afterwards) * speed / trained))
+            max_seconds = self._available_seconds / 50
+            speed = training_speed(folder, encoder, self._data.train_texts, search.runtime, max_seconds)
+        return max(0, int((self._available_seconds - afterwards) * speed / rows_per_epoch))
 
 
-def _changed(pipeline: Pipeline, **changes: Any) -> Pipeline:
+def _changed(pipeline: Pipeline, **changes: object) -> Pipeline:
     return Pipeline.model_validate(merged(pipeline.model_dump(exclude_none=True), changes))

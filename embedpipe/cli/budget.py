@@ -1,9 +1,9 @@
-"""`train --budget`: its leaderboard, and when its models reach `--out`."""
+"""`train --budget`: the leaderboard, and when a model is written to `--out`."""
 
 from pathlib import Path
 
 from embedpipe.budget.clock import Clock
-from embedpipe.budget.search import spend
+from embedpipe.budget.search import search_models
 from embedpipe.cli.summaries import run_lines, scores
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.config.settings import Pipeline
@@ -15,22 +15,36 @@ from embedpipe.runtime import Runtime
 def train_within(
     clock: Clock, pipeline: Pipeline, runtime: Runtime, gates: Gates, terminal: Terminal
 ) -> None:
-    out, is_gated = gates.out, gates.may_refuse or terminal.fail_on
+    """Search for the best model in the time, install it and show the leaderboard.
 
-    def keep(model: Path) -> None:
-        if not is_gated:  # a gate has to see the winner first
-            install(model, out, terminal)
+    Each best model so far is installed at once, unless a gate has to check the final winner first.
+    """
+    is_gated = gates.may_refuse or terminal.fail_on
 
-    contest = spend(pipeline, clock, runtime, keep)
-    best = contest.best.run
-    judged = gates.install(best, terminal) if is_gated else {}
-    board, rows = [], [["", *best.tasks[contest.task]["metrics"], "scored rows/s", "took", ""]]
-    for trial in contest.trials:
-        metrics, is_kept = trial.run.tasks[contest.task]["metrics"], trial is contest.best
-        costs = {"rows_per_second": trial.rows_a_second, "seconds": trial.seconds}
-        board.append({"name": trial.name, "metrics": metrics, **costs, "kept": is_kept})
-        shown = f"{trial.rows_a_second:,.0f}", f"{trial.seconds:,.0f} s"
-        rows.append([trial.name, *scores(metrics), *shown, "kept" * is_kept])
-    data = best.summary(out, contest.runs) | judged | {"leaderboard": board}
-    title = "Leaderboard (scores of the valid rows; held-out training rows chose the model):"
+    def on_best(model: Path) -> None:
+        if not is_gated:
+            install(model, gates.out, terminal)
+
+    search = search_models(pipeline, clock, runtime, on_best)
+    best = search.best.run
+    gate_results = gates.install(best, terminal) if is_gated else {}
+
+    leaderboard = []
+    rows = [["", *best.tasks[search.task]["metrics"], "scored rows/s", "took", ""]]
+    for trial in search.trials:
+        metrics = trial.run.tasks[search.task]["metrics"]
+        is_kept = trial is search.best
+        leaderboard.append(
+            {
+                "name": trial.name,
+                "metrics": metrics,
+                "rows_per_second": trial.rows_per_second,
+                "seconds": trial.seconds,
+                "kept": is_kept,
+            }
+        )
+        costs = [f"{trial.rows_per_second:,.0f}", f"{trial.seconds:,.0f} s"]
+        rows.append([trial.name, *scores(metrics), *costs, "kept" if is_kept else ""])
+    data = best.summary(gates.out, search.runs) | gate_results | {"leaderboard": leaderboard}
+    title = "Leaderboard (validation scores; the model was chosen on held-out training rows):"
     terminal.result(data, [title, *aligned(rows), *run_lines(data)])

@@ -1,11 +1,10 @@
-"""What GPUs can do and cost, by their makers' and renters' figures. None of it is measured."""
+"""The speeds and prices of GPUs, as their makers and cloud providers publish them. None is measured here."""
 
 from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
-from embedpipe.config.defaults import merged
 from embedpipe.config.pipeline_file import checked, read_toml
 from embedpipe.config.section import Positive, Section
 from embedpipe.errors import InputError, suggest
@@ -16,25 +15,29 @@ class Gpu(Section):
     dollars_an_hour: Positive | None = None
     priced_on: date | None = None
 
-    def flops_a_second(self, utilization: float) -> float:
+    def flops_per_second(self, utilization: float) -> float:
         return self.tflops * 1e12 * utilization
 
 
-class _Table(Section):
+class _GpuTable(Section):
     version: Literal[1] = 1
     gpus: dict[str, Gpu]
 
 
-def named_gpus(names: Sequence[str], own_table: Path | None) -> dict[str, Gpu]:
-    """The user's table adds to ours, and overrides it. Our date does not vouch for their price."""
-    document, origin = _read(Path(__file__).with_name("gpus.toml")), str(own_table)
-    if own_table:
-        own = _read(own_table)
-        for name, keys in own["gpus"].items():
-            if isinstance(keys, dict) and "dollars_an_hour" in keys:
-                document["gpus"].get(name, {}).pop("priced_on", None)
-        document = merged(document, own)
-    gpus = checked(_Table, document, origin).gpus
+def find_gpus(names: Sequence[str], user_table: Path | None) -> dict[str, Gpu]:
+    """Look GPUs up by name, in any case. The user's table extends and overrides the built-in one."""
+    document = _read(Path(__file__).with_name("gpus.toml"))
+    if user_table:
+        overrides = _read(user_table)
+        document["version"] = overrides["version"]
+        for name, keys in overrides["gpus"].items():
+            if isinstance(keys, dict):  # anything else fails the check below
+                built_in = document["gpus"].get(name, {})
+                if "dollars_an_hour" in keys:
+                    built_in.pop("priced_on", None)  # that was the built-in price's date
+                keys = built_in | keys
+            document["gpus"][name] = keys
+    gpus = checked(_GpuTable, document, str(user_table)).gpus
     for name in names:
         if name.upper() not in gpus:
             raise InputError(

@@ -1,29 +1,28 @@
-"""A transformer's parameters, memory and arithmetic, from its config alone."""
+"""A transformer's parameters, memory and FLOPs, from its config alone."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel
 
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.pretrained import hushed
 from embedpipe.errors import InputError, first_line
 
-_PARTS_BY_NAME = {
+_PART_PATTERNS = {
     "attention": re.compile("attention|attn", re.IGNORECASE),
     "feed_forward": re.compile(r"mlp|ffn|intermediate|DenseReluDense|\.output\.|\.fc\d"),
+    "pooler": re.compile("pooler"),
 }
-_BYTES = {"fp32": 4, "half": 2, "int8": 1}
+_BERT_KEYS = "num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "vocab_size"
+_INFERENCE_BYTES = {"fp32": 4, "half": 2, "int8": 1}  # per parameter
 _TRAINING_BYTES = 16  # a weight, its gradient and Adam's two moments, all in fp32
 
 
 @dataclass(frozen=True)
 class Size:
-    parts: dict[str, int]
+    parts: dict[str, int]  # the number of parameters in each part
     layers: int
     width: int
     heads: int
@@ -31,52 +30,76 @@ class Size:
 
     @classmethod
     def of(cls, folder: Path) -> "Size":
-        """The model is built on torch's meta device, where a weight has a shape and no memory."""
+        """Count exactly, by building the model on torch's meta device, where weights take no memory."""
+        from transformers import AutoConfig, AutoModel
+
+        from embedpipe.encoder.pretrained import hushed
+
         checkpoint = Checkpoint(folder)
         try:
             with hushed(), torch.device("meta"):
                 config = AutoConfig.from_pretrained(checkpoint.transformer, trust_remote_code=False)
                 model = AutoModel.from_config(config, trust_remote_code=False)
-            parts, words = Counter[str](), model.get_input_embeddings().weight
-            shape = config.hidden_size, config.num_attention_heads, len(words)
+            embeddings = model.get_input_embeddings().weight
+            width = config.hidden_size
+            heads = config.num_attention_heads
         except Exception as error:  # each architecture has errors of its own
-            cause = first_line(error)
             raise InputError(
-                f"{folder / 'config.json'} is not that of a text model that transformers knows ({cause})."
+                f"{folder / 'config.json'} is not the config of a text model that transformers knows "
+                f"({first_line(error)})."
             ) from error
+        parts = Counter[str]()
         for name, weight in model.named_parameters():
-            owner = model.get_submodule(name.rpartition(".")[0])
-            if weight is words or not name.endswith("embed_tokens.weight"):  # T5's stacks share one table
-                parts[_part(name, owner)] += weight.numel()
+            module = model.get_submodule(name.rpartition(".")[0])
+            if weight is embeddings or not name.endswith("embed_tokens.weight"):  # T5's stacks share one
+                parts[_part(name, module)] += weight.numel()
         if checkpoint.config.get("tie_word_embeddings") is False:
-            parts["output"] += words.numel()
+            parts["output"] += embeddings.numel()
         decoder_layers = getattr(config, "num_decoder_layers", getattr(config, "decoder_layers", 0))
-        return cls(dict(parts.most_common()), config.num_hidden_layers + decoder_layers, *shape)
+        layers = config.num_hidden_layers + decoder_layers
+        return cls(dict(parts.most_common()), layers, width, heads, len(embeddings))
+
+    @classmethod
+    def approximate(cls, folder: Path) -> "Size":
+        """Count only the large matrices of a BERT-like encoder, which avoids importing transformers."""
+        config = Checkpoint(folder).config
+        if not all(isinstance(config.get(key), int) for key in _BERT_KEYS):
+            return cls.of(folder)
+        layers, width, inner_width, heads, vocabulary = (config[key] for key in _BERT_KEYS)
+        parts = {
+            "embeddings": vocabulary * width,
+            "attention": layers * 4 * width * width,
+            "feed_forward": layers * 2 * width * inner_width,
+        }
+        return cls(parts, layers, width, heads, vocabulary)
 
     @property
     def parameters(self) -> int:
         return sum(self.parts.values())
 
-    def flops_a_token(self, length: float) -> float:
-        """Of one forward pass, in a text of this many tokens. Looking up an embedding costs none."""
+    def flops_per_token(self, length: float) -> float:
+        """Return the FLOPs of a forward pass in a text of `length` tokens. Embedding look-ups cost none."""
         return 2 * (self.parameters - self.parts["embeddings"]) + 4 * self.layers * self.width * length
 
     def memory(self, batch_size: int, length: int) -> dict[str, int]:
-        """Bytes. A layer's activations in half precision are as Korthikanti et al. (2022) count them."""
-        layer = batch_size * length * (34 * self.width + 5 * self.heads * length)
-        inference = {
-            f"inference_{name}": size * self.parameters + layer * max(size, 2) // 2
-            for name, size in _BYTES.items()
+        """Return the bytes needed for inference in each precision, and for training."""
+        # One layer's activations in half precision, as Korthikanti et al. (2022) count them.
+        activations = batch_size * length * (34 * self.width + 5 * self.heads * length)
+        memory = {
+            f"inference_{precision}": size * self.parameters + activations * max(size, 2) // 2
+            for precision, size in _INFERENCE_BYTES.items()
         }
-        return inference | {"training": _TRAINING_BYTES * self.parameters + self.layers * layer}
+        memory["training"] = _TRAINING_BYTES * self.parameters + self.layers * activations
+        return memory
 
 
-def _part(name: str, owner: Any) -> str:
-    if isinstance(owner, torch.nn.Embedding):
+def _part(name: str, module: torch.nn.Module) -> str:
+    """Return the part of the model that the named weight belongs to."""
+    if isinstance(module, torch.nn.Embedding):
         return "embeddings"
-    if "Norm" in type(owner).__name__:
+    if "Norm" in type(module).__name__:
         return "norms"
-    return next(
-        (part for part, pattern in _PARTS_BY_NAME.items() if pattern.search(name)),
-        "pooler" if "pooler" in name else "other",
-    )
+    for part, pattern in _PART_PATTERNS.items():
+        if pattern.search(name):
+            return part
+    return "other"
