@@ -4,7 +4,8 @@ from xml.etree import ElementTree
 import pytest
 from support import codes, embedpipe, read_csv
 
-from embedpipe.evaluation.plot import Point, frontier
+from embedpipe.evaluation.plot import Point, frontier, is_sweep_plot, score_against_cost
+from embedpipe.evaluation.report.charts import BLUE
 
 
 @pytest.fixture
@@ -28,14 +29,16 @@ def test_a_grid_shares_stages_and_gives_what_run_gives(pipeline):
     assert [float(row["topic.accuracy"]) for row in read_csv("grid.csv")] == [
         run["tasks"]["topic"]["metrics"]["accuracy"] for run in runs
     ]
-    assert len(ElementTree.parse(result["plot"]).findall(".//{*}circle")) == 4
+    points = ElementTree.parse(result["plot"]).find(".//*[@id='runs of topic.accuracy']")
+    assert len(points.findall(".//{*}use")) == 4
 
 
+@pytest.mark.filterwarnings("error:Glyph")
 def test_values_may_be_lists_and_any_text(pipeline):
-    over = "--over", "features.pair=[concat,cosine],sum", "--over", 'encoders.main.prefix="<a, b> & "'
+    over = "--over", "features.pair=[concat,cosine],sum", "--over", 'encoders.main.prefix="<a, b> & $x^$ 漢"'
     result = embedpipe("sweep", pipeline, *over)
     assert [run["settings"]["features.pair"] for run in result["runs"]] == [["concat", "cosine"], "sum"]
-    assert '"<a, b> & "' in "".join(ElementTree.parse(result["plot"]).getroot().itertext())
+    assert '"<a, b> & $x^$ 漢"' in "".join(ElementTree.parse(result["plot"]).getroot().itertext())
 
 
 @pytest.mark.parametrize(
@@ -70,6 +73,24 @@ def test_a_stage_can_be_swept_off(pipeline):
     assert len(list(Path("artifacts/finetune").glob("*/*/encoder"))) == 2
 
 
+def test_a_plot_of_an_earlier_release_is_replaced(pipeline):
+    Path("grid.svg").write_text("<svg><text>seconds that the run's stages took to build</text></svg>")
+    embedpipe("sweep", pipeline, "--over", "seed=0", "--out", "grid.csv")
+    assert "1: seed = 0" in Path("grid.svg").read_text(encoding="utf-8")
+
+
+def test_a_plot_with_no_scores_is_still_recognised():
+    assert is_sweep_plot(score_against_cost({}, ["seed = 0"]))
+    assert not is_sweep_plot(b"<svg/>")
+
+
 def test_the_frontier_has_the_runs_that_no_cheaper_one_matches():
     points = [Point(1, 9.0, 0.8), Point(2, 1.0, 0.5), Point(3, 5.0, 0.5), Point(4, 9.0, 0.7)]
     assert [point.run for point in frontier(points)] == [2, 1]
+
+
+@pytest.mark.parametrize(("metric", "blue_points"), [("accuracy", 1), ("rmse", 2)])
+def test_a_costlier_run_with_a_lower_value_is_on_the_frontier_only_for_a_loss(metric, blue_points):
+    svg = score_against_cost({f"topic.{metric}": [Point(1, 1.0, 0.9), Point(2, 2.0, 0.5)]}, ["a", "b"])
+    points = ElementTree.fromstring(svg).find(f".//*[@id='runs of topic.{metric}']")
+    assert sum(f"fill: {BLUE}" in part.get("style", "") for part in points.iter()) == blue_points
