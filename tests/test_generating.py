@@ -14,12 +14,12 @@ from embedpipe.pipeline.runner import Run
 from embedpipe.runtime import Runtime
 from embedpipe.toolbox.generation import Writer
 
-CHANCES = np.array([0.30, 0.15, 0.05, 0.01, *np.linspace(0.0045, 0.0053, 100)])
+PROBABILITIES = np.array([0.30, 0.15, 0.05, 0.01, *np.linspace(0.0045, 0.0053, 100)])
 
 
 @pytest.fixture(scope="module")
 def known(tmp_path_factory):
-    return make_writer(tmp_path_factory.mktemp("known"), chances=CHANCES.tolist())
+    return make_writer(tmp_path_factory.mktemp("known"), chances=PROBABILITIES.tolist())
 
 
 @pytest.fixture(scope="module", params=["gpt2", "t5"])
@@ -30,32 +30,33 @@ def writer(request, tmp_path_factory):
 @pytest.mark.parametrize(
     ("options", "odds"),
     [
-        (("top-k", "--top-k", "3"), CHANCES[:3]),
-        (("top-p", "--top-p", "0.44"), CHANCES[:2]),
-        (("top-p", "--top-p", "1"), CHANCES),
-        (("temperature", "--temperature", "1"), CHANCES),
-        (("temperature", "--temperature", "2"), CHANCES**0.5),
-        (("temperature", "--temperature", "1e-300"), CHANCES[:1]),
+        (("top-k", "--top-k", "3"), PROBABILITIES[:3]),
+        (("top-p", "--top-p", "0.44"), PROBABILITIES[:2]),
+        (("top-p", "--top-p", "1"), PROBABILITIES),
+        (("temperature", "--temperature", "1"), PROBABILITIES),
+        (("temperature", "--temperature", "2"), PROBABILITIES**0.5),
+        (("temperature", "--temperature", "1e-300"), PROBABILITIES[:1]),
     ],
 )
 def test_tokens_are_drawn_as_the_strategy_says(known, options, odds):
     sizes = "--samples", "100", "--max-tokens", "40"
     result = embedpipe("generate", "w0", "--model", known, "--strategy", *options, *sizes, "--show-next")
-    drawn, chances = Counter(" ".join(result["texts"]).split()), odds / odds.sum()
+    drawn = Counter(" ".join(result["texts"]).split())
+    expected = odds / odds.sum()
     assert set(drawn) == {f"w{number}" for number in range(len(odds))}
-    assert [drawn[f"w{number}"] / 4000 for number in range(len(odds))] == pytest.approx(chances, abs=0.025)
+    assert [drawn[f"w{number}"] / 4000 for number in range(len(odds))] == pytest.approx(expected, abs=0.025)
     first = result["next"][0]
     assert (first["token"], first["before"], first["after"]) == (
         "w0",
         pytest.approx(0.3),
-        pytest.approx(chances[0]),
+        pytest.approx(expected[0]),
     )
-    assert min(result["kept"], len(CHANCES)) == len(odds)  # the special tokens have a trace of a chance
+    assert min(result["kept"], len(PROBABILITIES)) == len(odds)  # the special tokens have a tiny probability
 
 
 def test_the_lecture_s_example_is_shown(known):
     shown = printed(
-        "generate", "w0", "--model", known, "--strategy", "top-k", "--k", "3", "--show-next"
+        "generate", "w0", "--model", known, "--strategy", "top-k", "--top-k", "3", "--show-next"
     ).stdout
     assert [line.split() for line in shown.splitlines()[1:5:3]] == [
         ["'w0'", "0.3000", "0.6000"],
@@ -120,10 +121,11 @@ def test_an_encoder_cannot_write(encoder):
 
 
 def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
-    rows = [row for place, row in enumerate(labelled_rows(240)) if row[1] != "mango" or place < 90]
-    asked, write = [], Writer.write
+    rows = [row for index, row in enumerate(labelled_rows(240)) if row[1] != "mango" or index < 90]
+    prompted = []
+    write = Writer.write
     monkeypatch.setattr(
-        Writer, "write", lambda self, prompts, *rest: asked.extend(prompts) or write(self, prompts, *rest)
+        Writer, "write", lambda self, prompts, *rest: prompted.extend(prompts) or write(self, prompts, *rest)
     )
     augment = f"tasks.label.augment={{model='{make_writer('writer')}', below=30, prompt='{{text}}'}}"
     monkeypatch.setattr("embedpipe.pipeline.stages.augment._MOST_TOKENS", 20)
@@ -149,7 +151,7 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
         for text, target, is_tuning in zip(texts, labels.targets, labels.is_tuning, strict=True)
         if target == 1 and not is_tuning
     ]
-    assert sorted(asked) == sorted(rare_and_fit * 2)
+    assert sorted(prompted) == sorted(rare_and_fit * 2)
     written = read_csv("model.review/model-written/label.csv")
     assert (counts["train"], counts["model_written"]) == (len(texts), len(written)) != (len(texts), 0)
     assert {(row["label"], row["origin"]) for row in written} == {("mango", "model-written by writer")}

@@ -15,7 +15,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.vocabulary import words_of, words_worth_adding
-from embedpipe.toolbox.wordpiece import Merger, spelt
+from embedpipe.toolbox.wordpiece import Merger, character_pieces
 from embedpipe.training.backbone import Backbone
 
 HUGS = {"hug": 10, "pug": 5, "pun": 12, "bun": 4, "hugs": 5}
@@ -51,7 +51,7 @@ def test_every_merge_has_the_highest_score_of_a_fresh_count(counts):
 
     def scores():
         pieces, pairs = Counter(), Counter()
-        for word, repeats in zip(merger._words, merger._repeats, strict=True):
+        for word, repeats in zip(merger._words, merger._word_counts, strict=True):
             pieces.update(word * repeats)
             pairs.update(list(pairwise(word)) * repeats)
         return {pair: Fraction(count, pieces[pair[0]] * pieces[pair[1]]) for pair, count in pairs.items()}
@@ -62,7 +62,7 @@ def test_every_merge_has_the_highest_score_of_a_fresh_count(counts):
         made = {merger.pieces[a] + merger.pieces[b].removeprefix("##") for a, b in best}
         assert piece in made or made & set(merger.pieces[:-1])
         before = scores()
-    assert set(counts) | {piece for word in counts for piece in spelt(word)} <= set(merger.pieces)
+    assert set(counts) | {piece for word in counts for piece in character_pieces(word)} <= set(merger.pieces)
     assert len(set(merger.pieces)) == len(merger.pieces)
 
 

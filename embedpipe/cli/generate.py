@@ -1,10 +1,9 @@
 """`generate`: text from a language model."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -14,7 +13,12 @@ from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.toolbox.strategies import Strategy
 
-_STRATEGY, _FILE = "Strategy", "A column of prompts"
+if TYPE_CHECKING:
+    from embedpipe.runtime import Runtime
+    from embedpipe.scoring.generate import Request
+
+_STRATEGY_PANEL = "Strategy"
+_FILE_PANEL = "A column of prompts"
 
 
 class StrategyName(StrEnum):
@@ -25,100 +29,117 @@ class StrategyName(StrEnum):
     TOP_P = "top-p"
 
 
-def _setting(purpose: str, default: str, *names: str) -> Any:
-    return Option(*names, help=purpose, show_default=default, rich_help_panel=_STRATEGY)
+def _option(description: str, default: str) -> Any:
+    return Option(help=description, show_default=default, rich_help_panel=_STRATEGY_PANEL)
 
 
 @dataclass(frozen=True)
 class Decoding:
-    strategy: Annotated[StrategyName, _setting("How to pick each token.", "greedy")] = StrategyName.GREEDY
-    beams: Annotated[int | None, _setting("Texts that beam search follows.", "4")] = None
-    top_k: Annotated[int | None, _setting("Draw from this many tokens.", "50", "--top-k", "--k")] = None
-    temperature: Annotated[float | None, _setting("Below 1 is safer, above 1 wilder.", "0.7")] = None
+    strategy: Annotated[StrategyName, _option("How to pick each token.", "greedy")] = StrategyName.GREEDY
+    beams: Annotated[int | None, _option("The number of beams in beam search.", "4")] = None
+    top_k: Annotated[int | None, _option("Sample from this many most likely tokens.", "50")] = None
+    temperature: Annotated[
+        float | None, _option("Divide the logits by this. Higher values give more varied text.", "0.7")
+    ] = None
     top_p: Annotated[
-        float | None, _setting("Draw from the fewest tokens with this much chance.", "0.9", "--top-p", "--p")
+        float | None, _option("Sample from the fewest tokens with this total probability.", "0.9")
     ] = None
 
-    def chosen(self) -> Strategy:
-        given = {
+    def to_strategy(self) -> Strategy:
+        options = {
             "--beams": self.beams,
             "--top-k": self.top_k,
             "--temperature": self.temperature,
             "--top-p": self.top_p,
         }
-        return Strategy.of(self.strategy.value, given)
+        return Strategy.of(self.strategy.value, options)
 
 
 def generate(
     prompt: Annotated[
-        str, Argument(metavar="PROMPT", help="The text to go on from; with --text, a file of them.")
+        str, Argument(metavar="PROMPT", help="The text to continue or, with --text, a file of prompts.")
     ],
     model: Annotated[str, Option(metavar="M", help="A GPT-2 or T5 model: a Hub name or a folder.")],
     decoding: Decoding,
     reading: Reading,
     machine: Machine,
     terminal: Terminal,
-    max_tokens: Annotated[int, Option(min=1, max=100_000, help="The most tokens to write.")] = 40,
-    samples: Annotated[int, Option(min=1, max=10_000, help="Texts to draw for each prompt.")] = 1,
-    seed: Annotated[int, Option(min=0, help="The same seed draws the same texts.")] = 0,
+    max_tokens: Annotated[int, Option(min=1, max=100_000, help="The maximum number of new tokens.")] = 40,
+    samples: Annotated[int, Option(min=1, max=10_000, help="The number of texts for each prompt.")] = 1,
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same texts.")] = 0,
     show_next: Annotated[
         bool,
-        Option("--show-next", help="Show the next token's chances, before and after the strategy's cut."),
+        Option("--show-next", help="Show next-token probabilities, before and after the strategy."),
     ] = False,
     text: Annotated[
-        list[str] | None, Option(metavar="COL", help="The prompts' column.", rich_help_panel=_FILE)
+        list[str] | None, Option(metavar="COL", help="The column of prompts.", rich_help_panel=_FILE_PANEL)
     ] = None,
     out: Annotated[
         Path | None,
-        Option(metavar="FILE", help="The input's columns and `generated`.", rich_help_panel=_FILE),
+        Option(
+            metavar="FILE",
+            help="The file to write: the input's columns, then `generated`.",
+            rich_help_panel=_FILE_PANEL,
+        ),
     ] = None,
     overwrite: Overwrite = False,
     escape_formulas: EscapeFormulas = True,
 ) -> None:
-    """Write text with a language model.
+    """Generate text with a language model.
 
     Example: embedpipe generate "Once upon a time" --model distilbert/distilgpt2 --strategy top-p
     """
-    strategy = decoding.chosen()
-    if samples > 1 and not strategy.draws:
-        raise InputError(f"--strategy {strategy.name} gives the same text every time. Leave --samples out.")
+    strategy = decoding.to_strategy()
+    if samples > 1 and not strategy.is_sampling:
+        raise InputError(f"--strategy {strategy.name} gives the same text every time. Remove --samples.")
     if bool(text) != bool(out) or (text and show_next):
         raise InputError(
-            "Give one prompt, or else a file with --text COL and --out FILE, and no --show-next."
+            "Give either one prompt, or a file with --text COL and --out FILE. --show-next needs one prompt."
         )
     with machine.runtime(terminal) as runtime:
         from embedpipe.scoring.generate import Request, generate_file
         from embedpipe.scoring.output_file import OutputFile
         from embedpipe.tables.documents import TextColumns
 
-        request, texts = Request(model, strategy, max_tokens, samples, seed), list[str]()
-        if text and out:
-            options, target = reading.options(), OutputFile(out, (), escape_formulas, overwrite)
-            keep = texts.extend if terminal.as_json else lambda _: None
-            done = generate_file(
-                request, s3.path_or_url(prompt), options, TextColumns(text, False), target, keep, runtime
-            )
-            data = {"texts": texts, "out": s3.shown(out), "rows": done.rows, "seconds": done.seconds}
-            line = f"Answered {counted(done.rows, 'row')} in {done.seconds:.1f} s: {s3.shown(out)}"
-            terminal.result(data, [line])
+        request = Request(model, strategy, max_tokens, samples, seed)
+        if not (text and out):
+            _answer_prompt(request, prompt, show_next, runtime, terminal)
             return
-        writer, prompt = request.load(runtime)[0], prompt.encode(errors="replace").decode()
-        if not 0 < (length := writer.lengths([prompt])[0]) <= (room := writer.room(max_tokens)):
-            raise InputError(
-                f"The prompt has {length:,} tokens, and this model has room for 1 to {room:,}. Change it."
-            )
-        data = {"texts": request.answers(writer, [prompt])}
-        if show_next:
-            data["next"], data["kept"] = writer.next_tokens(prompt, strategy)
-    terminal.result(data, _lines(data))
+        texts: list[str] = []
+        collect = texts.extend if terminal.as_json else lambda _: None  # only the JSON lists them
+        read_options = reading.options()
+        output = OutputFile(out, (), escape_formulas, overwrite)
+        result = generate_file(
+            request, s3.path_or_url(prompt), read_options, TextColumns(text, False), output, collect, runtime
+        )
+        data = {"texts": texts, "out": s3.shown(out), "rows": result.rows, "seconds": result.seconds}
+        line = f"Generated text for {counted(result.rows, 'row')} in {result.seconds:.1f} s: {s3.shown(out)}"
+        terminal.result(data, [line])
 
 
-def _lines(data: Mapping[str, Any]) -> Iterator[str]:
-    if "next" in data:
-        rows = [
-            [repr(each["token"]), f"{each['before']:.4f}", f"{each['after']:.4f}"] for each in data["next"]
-        ]
-        yield from aligned([["next token", "before", "after"], *rows])
-        yield f"  The strategy keeps {counted(data['kept'], 'token')}"
-    for text in data["texts"]:  # a model's text cannot send codes to the terminal
-        yield "".join(each if each.isprintable() or each in "\n\t" else " " for each in text.rstrip())
+def _answer_prompt(
+    request: "Request", prompt: str, show_next: bool, runtime: "Runtime", terminal: Terminal
+) -> None:
+    writer, _ = request.load(runtime)
+    prompt = prompt.encode(errors="replace").decode()  # an argument may hold bytes that are not UTF-8
+    (length,) = writer.lengths([prompt])
+    max_length = writer.room(request.max_tokens)
+    if not 0 < length <= max_length:
+        raise InputError(
+            f"The prompt has {length:,} tokens, and this model has room for 1 to {max_length:,}. Change it."
+        )
+    texts = request.answers(writer, [prompt])
+    data: dict[str, object] = {"texts": texts}
+    lines: list[str] = []
+    if show_next:
+        next_tokens, kept = writer.next_tokens(prompt, request.strategy)
+        data |= {"next": [asdict(token) for token in next_tokens], "kept": kept}
+        rows = [[repr(token.token), f"{token.before:.4f}", f"{token.after:.4f}"] for token in next_tokens]
+        lines += aligned([["next token", "before", "after"], *rows])
+        lines.append(f"  The strategy keeps {counted(kept, 'token')}")
+    terminal.result(data, [*lines, *map(_printable, texts)])
+
+
+def _printable(text: str) -> str:
+    """Replace control characters, so that a model cannot send escape codes to the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\t" else " " for char in text.rstrip())

@@ -1,11 +1,12 @@
 """`tokenizer train` and `tokenizer inspect`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -15,7 +16,10 @@ from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
 
-_FILES = {"tokenizer.json", "tokenizer_config.json"}
+if TYPE_CHECKING:
+    from embedpipe.toolbox.tokenizer_fit import TokenizerFit
+
+_TOKENIZER_FILES = {"tokenizer.json", "tokenizer_config.json"}
 
 
 class Algorithm(StrEnum):
@@ -28,12 +32,14 @@ def train(
     file: DataFile,
     text: Text,
     algorithm: Annotated[Algorithm, Option(help="BPE over characters or bytes, or WordPiece.")],
-    vocab_size: Annotated[int, Option(min=1, max=1_000_000, metavar="N", help="With the special tokens.")],
-    out: Annotated[Path, Option(metavar="DIR", help="A folder that AutoTokenizer will load.")],
+    vocab_size: Annotated[
+        int, Option(min=1, max=1_000_000, metavar="N", help="The number of tokens, including special ones.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write. AutoTokenizer can load it.")],
     reading: Reading,
     machine: Machine,
     terminal: Terminal,
-    lowercase: Annotated[bool, Option("--lowercase", help="Read capitals as small letters.")] = False,
+    lowercase: Annotated[bool, Option("--lowercase", help="Convert texts to lower case.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a tokenizer on a column of texts.
@@ -41,7 +47,7 @@ def train(
     Example: embedpipe tokenizer train posts.csv --text body --algorithm wordpiece --vocab-size 8000 --out tok
     """
     s3.refuse_url(out)
-    if out.exists() and (not out.is_dir() or {path.name for path in out.glob("[!.]*")} - _FILES):
+    if out.exists() and (not out.is_dir() or {path.name for path in out.glob("[!.]*")} - _TOKENIZER_FILES):
         raise InputError(f"--out {out} holds more than a tokenizer, so it is left as it is. Choose another.")
     if not overwrite and any(out.glob("[!.]*")) and not _is_trained_here(out):
         raise InputError(
@@ -54,17 +60,19 @@ def train(
         trained = tokenizer_training.train(
             algorithm.value, chain.from_iterable(chunks), vocab_size, lowercase
         )
-    if (size := trained.tokenizer.get_vocab_size()) < vocab_size:
+    size = trained.tokenizer.get_vocab_size()
+    if size < vocab_size:
         terminal.warn(
             Code.SMALL_VOCABULARY,
-            f"Every word of {file} is whole at {size:,} tokens, so the vocabulary has no more. Add texts.",
+            f"The vocabulary has only {size:,} tokens, because every word of {file} is already one token. "
+            "Add more texts for a larger one.",
         )
     trained.save(out)
     terminal.result({"out": str(out), "vocab_size": size}, [f"Wrote a tokenizer of {size:,} tokens: {out}"])
 
 
 def _is_trained_here(folder: Path) -> bool:
-    """transformers adds a length limit to the settings of every tokenizer that it saves."""
+    """Return whether `tokenizer train` wrote the folder. transformers would have added a length limit."""
     path = folder / "tokenizer_config.json"
     settings = path.read_bytes() if path.exists() else b""
     return b"split_special_tokens" in settings and b"model_max_length" not in settings
@@ -78,7 +86,7 @@ def inspect(
     terminal: Terminal,
     encoder: EncoderName = None,
 ) -> None:
-    """Show how an encoder's tokenizer, or one that you trained, cuts up a column of texts.
+    """Show how an encoder's tokenizer, or one that you trained, splits a column of texts.
 
     Example: embedpipe tokenizer inspect posts.csv --text body
     """
@@ -89,51 +97,48 @@ def inspect(
 
         name = encoder or DEFAULT_ENCODER
         folder = hub.locate_offline(name, "main", runtime.pins) or hub.locate_tokenizer(name)
-        found = tokenizer_fit.inspect(folder, chunks)
-    terminal.result(found, _lines(found))
+        fit = tokenizer_fit.inspect(folder, chunks)
+    terminal.result(asdict(fit), _lines(fit))
 
 
 @contextmanager
 def _texts(
     file: Path, names: list[str], reading: Reading, terminal: Terminal
 ) -> Iterator[Iterator[list[str]]]:
-    """The texts that are not empty, chunk by chunk."""
+    """Open the file, and give its non-empty texts in chunks. There is at least one text."""
     from embedpipe.tables.documents import TextColumns, read_sides
     from embedpipe.tables.reading import open_table, rereadable_file
 
     with rereadable_file(file) as (path, name):
         table = open_table(path, name, reading.options(), names, terminal)
         columns = TextColumns(names, is_pair=False).locate(table)
-        chunks = filter(None, (list(filter(None, read_sides(chunk, columns)[0])) for chunk in table.chunks()))
-        if not (first := next(chunks, None)):
+        texts = ([text for text in read_sides(chunk, columns)[0] if text] for chunk in table.chunks())
+        chunks = (chunk for chunk in texts if chunk)
+        first = next(chunks, None)
+        if first is None:
             raise InputError(f"{name} has no text in {', '.join(map(repr, names))}. Check the column.")
         yield chain([first], chunks)
 
 
-def _lines(found: Mapping[str, Any]) -> Iterator[str]:
+def _lines(fit: "TokenizerFit") -> Iterator[str]:
     yield (
-        f"{counted(found['rows'], 'text')}: {found['tokens_per_word']:.2f} tokens a word, "
-        f"{found['unknown_share']:.2%} of them unknown"
+        f"{counted(fit.rows, 'text')}: {fit.tokens_per_word:.2f} tokens per word, "
+        f"{fit.unknown_share:.2%} of them unknown"
     )
-    yield "Tokens in a text, with the special ones:"
-    yield from aligned(
-        [
-            ["percentile", *(name[1:] for name in found["lengths"])],
-            ["tokens", *map(str, found["lengths"].values())],
-        ]
-    )
-    yield "Texts that a limit would cut" + (
-        f" (the encoder's is {found['limit']}):" if found["limit"] else ":"
-    )
-    yield from aligned(
-        [["limit", *found["cut_share"]], ["cut", *(f"{share:.1%}" for share in found["cut_share"].values())]]
-    )
-    for key, title in (
-        ("shattered", "The most shattered words"),
-        ("costliest", "The words that cost the most tokens"),
-    ):
-        if found[key]:
+    yield "Tokens per text, including special tokens:"
+    percentiles = [name.removeprefix("p") for name in fit.lengths]
+    yield from aligned([["percentile", *percentiles], ["tokens", *map(str, fit.lengths.values())]])
+
+    encoder_limit = f" (the encoder's is {fit.limit})" if fit.limit else ""
+    yield f"Texts that each length limit would truncate{encoder_limit}:"
+    shares = [f"{share:.1%}" for share in fit.cut_share.values()]
+    yield from aligned([["limit", *fit.cut_share], ["truncated", *shares]])
+
+    word_lists = {
+        "The words with the most pieces": fit.shattered,
+        "The words that add the most tokens": fit.costliest,
+    }
+    for title, words in word_lists.items():
+        if words:
             yield f"{title}, and their counts:"
-            yield from aligned(
-                [[each["word"], f"{each['count']:,}", " ".join(each["pieces"])] for each in found[key]]
-            )
+            yield from aligned([[word.word, f"{word.count:,}", " ".join(word.pieces)] for word in words])

@@ -1,1 +1,1 @@
-"""Tokenizers, decoders, and the arithmetic of transformers."""
+"""Tokenizer training, text generation, and the sizes and scaling laws of transformers."""

@@ -2,47 +2,63 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.pretrained import hushed, load_tokenizer
-from embedpipe.encoder.vocabulary import broken_words, words_of
+from embedpipe.encoder.vocabulary import BrokenWord, broken_words, words_of
 
-_LIMITS, _PERCENTILES, _WORDS_LISTED = {32, 64, 128, 256, 512}, (50, 90, 95, 99, 100), 15
+_COMMON_LIMITS = {32, 64, 128, 256, 512}
+_PERCENTILES = 50, 90, 95, 99, 100
+_LISTED_WORDS = 15
 
 
-def inspect(folder: Path, chunks: Iterable[Sequence[str]]) -> dict[str, Any]:
-    """`folder` holds an encoder, or only a tokenizer. The chunks hold at least one text."""
+@dataclass(frozen=True)
+class TokenizerFit:
+    """The fields are the keys of `tokenizer inspect --json`."""
+
+    rows: int
+    tokens: int
+    tokens_per_word: float
+    unknown_share: float
+    lengths: dict[str, int]  # by percentile, such as "p90"; with the special tokens
+    limit: int | None  # the encoder's maximum length, if there is an encoder
+    cut_share: dict[str, float]  # the fraction of the texts that each limit would truncate
+    shattered: list[BrokenWord]  # the words that are split into the most pieces
+    costliest: list[BrokenWord]  # the words that add the most tokens over all the texts
+
+
+def inspect(folder: Path, chunks: Iterable[Sequence[str]]) -> TokenizerFit:
+    """Tokenize the chunks, which hold at least one text. `folder` has an encoder, or only a tokenizer."""
     checkpoint = Checkpoint(folder) if any(folder.glob("**/config.json")) else None
     tokenizer = load_tokenizer(checkpoint.transformer if checkpoint else folder)
-    own_limit = checkpoint.spec().max_length if checkpoint else None
-    spellings, sizes, words, unknown = Counter[str](), list[int](), 0, 0
-    with hushed():  # it would warn of every text over the limit
+    encoder_limit = checkpoint.spec().max_length if checkpoint else None
+    word_counts = Counter[str]()
+    token_counts: list[int] = []
+    words = 0
+    unknown_tokens = 0
+    with hushed():  # transformers would warn of every text over the limit
         for texts in filter(None, chunks):
             for ids in tokenizer(texts, add_special_tokens=False, return_attention_mask=False)["input_ids"]:
-                sizes.append(len(ids))
-                unknown += ids.count(tokenizer.unk_token_id)
+                token_counts.append(len(ids))
+                unknown_tokens += ids.count(tokenizer.unk_token_id)
             words += sum(len(text.split()) for text in texts)
-            spellings.update(words_of(texts))
-        costliest = broken_words(spellings, tokenizer)
-    lengths = np.array(sizes) + tokenizer.num_special_tokens_to_add()
-    shattered = sorted(costliest, key=lambda word: -len(word.pieces))
-    return {
-        "rows": len(sizes),
-        "tokens": sum(sizes),
-        "tokens_per_word": sum(sizes) / words,
-        "unknown_share": unknown / max(sum(sizes), 1),
-        "lengths": {
-            f"p{share}": int(np.percentile(lengths, share, method="higher")) for share in _PERCENTILES
-        },
-        "limit": own_limit,
-        "cut_share": {
-            str(limit): float(np.mean(lengths > limit)) for limit in sorted(_LIMITS | {own_limit or 512})
-        },
-        "shattered": list(map(asdict, shattered[:_WORDS_LISTED])),
-        "costliest": list(map(asdict, costliest[:_WORDS_LISTED])),
-    }
+            word_counts.update(words_of(texts))
+        costliest = broken_words(word_counts, tokenizer)
+    tokens = sum(token_counts)
+    lengths = np.array(token_counts) + tokenizer.num_special_tokens_to_add()
+    limits = _COMMON_LIMITS | {encoder_limit} if encoder_limit else _COMMON_LIMITS
+    return TokenizerFit(
+        rows=len(token_counts),
+        tokens=tokens,
+        tokens_per_word=tokens / words,
+        unknown_share=unknown_tokens / max(tokens, 1),
+        lengths={f"p{rank}": int(np.percentile(lengths, rank, method="higher")) for rank in _PERCENTILES},
+        limit=encoder_limit,
+        cut_share={str(limit): float(np.mean(lengths > limit)) for limit in sorted(limits)},
+        shattered=sorted(costliest, key=lambda word: -len(word.pieces))[:_LISTED_WORDS],
+        costliest=costliest[:_LISTED_WORDS],
+    )
