@@ -1,4 +1,4 @@
-"""`demo`: the whole job on the sample that ships in the package."""
+"""The `demo` command, which trains and scores on the sample data in the package."""
 
 import shutil
 from dataclasses import asdict
@@ -20,7 +20,6 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
     with machine.runtime(terminal) as runtime:
         from embedpipe.config.one_task import one_task
         from embedpipe.config.pipeline_file import validate
-        from embedpipe.files import atomic_file
         from embedpipe.model.install import install
         from embedpipe.model.manifest import SavedTask
         from embedpipe.pipeline.runner import Run
@@ -31,14 +30,12 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
 
         task = {"train": str(SAMPLES / "tickets.csv"), "text": "text", "label": "team"}
         folder = artifact_folder(runtime.artifacts, "demo")
-        model, scored = folder / "model", folder / "scored.csv"
-        for sample in SAMPLES.glob("*.csv"):  # for the tutorial
-            if not (folder / sample.name).exists():  # someone may have edited it
-                with atomic_file(folder / sample.name) as draft:
-                    shutil.copyfile(sample, draft)
+        model = folder / "model"
+        scored = folder / "scored.csv"
+        _copy_samples(folder)
         run = Run(validate(one_task(task, encoder), Path(), "The demo"), runtime).complete()
         install(run.model, model, terminal)
-        done = score_file(
+        scoring = score_file(
             SavedTask.open(model, None),
             SAMPLES / "new-tickets.csv",
             ReadOptions(),
@@ -47,10 +44,20 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
             ScoreOptions(),
             runtime,
         )
-    data = run.summary(model) | {"scored": {"out": str(scored), **asdict(done)}}
+    data = run.summary(model) | {"scored": {"out": str(scored), **asdict(scoring)}}
     lines = [
         *run_lines(data),
-        f"Scored {done.rows} new tickets: {scored}",
-        "Next, your own file: embedpipe train FILE --text COL --label COL --out model",
+        f"Scored {scoring.rows} new tickets: {scored}",
+        "Next, train on your own file: embedpipe train FILE --text COL --label COL --out model",
     ]
     terminal.result(data, lines)
+
+
+def _copy_samples(folder: Path) -> None:
+    """Copy the sample files for the tutorial to use. An existing copy is kept, as it may have been edited."""
+    from embedpipe.files import atomic_file
+
+    for sample in SAMPLES.glob("*.csv"):
+        if not (folder / sample.name).exists():
+            with atomic_file(folder / sample.name) as draft:
+                shutil.copyfile(sample, draft)

@@ -1,4 +1,4 @@
-"""`run`, `status` and a command for each stage."""
+"""The commands that take a pipeline file: `run`, `status`, and one for each stage."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -11,36 +11,45 @@ from embedpipe.cli.options import Machine, Overrides, OverwriteModel, Seed
 from embedpipe.cli.summaries import forecast_lines, show_run
 from embedpipe.cli.terminal import Terminal
 from embedpipe.pipeline import Stage
+from embedpipe.reporting import Reporter
 
 if TYPE_CHECKING:
     from embedpipe.config.settings import Pipeline
 
 
-Force = Annotated[list[Stage] | None, Option(help="Run this stage again, though it has a result.")]
+Force = Annotated[list[Stage] | None, Option(help="Run this stage again, even if its result is cached.")]
 Out = Annotated[
     Path | None, Option(metavar="MODEL_DIR", help="Copy the model here.", show_default="left in artifacts")
 ]
 _PURPOSES = {
-    Stage.PREPARE: "Read, check and split the tasks' files.",
-    Stage.ADAPT: "Train the encoders that ask for it on unlabelled text.",
-    Stage.FINETUNE: "Fine-tune the encoders that ask for it.",
-    Stage.EMBED: "Embed the tasks' texts.",
+    Stage.PREPARE: "Read, check and split each task's data.",
+    Stage.ADAPT: "Continue pretraining each encoder that has an `adapt` table.",
+    Stage.FINETUNE: "Fine-tune each encoder that has a `finetune` table.",
+    Stage.EMBED: "Embed each task's texts.",
     Stage.FIT: "Fit the heads.",
-    Stage.EVALUATE: "Measure the heads on the valid rows.",
+    Stage.EVALUATE: "Evaluate the heads and their ensemble on the validation set.",
+    Stage.EXPORT: "Write the model folder and its review folder.",
 }
 
 
 @dataclass(frozen=True)
 class PipelineFile:
-    pipeline: Annotated[Path, Argument(metavar="PIPELINE.toml", help="A pipeline file, as `init` writes.")]
+    """A pipeline file and the options that override its keys."""
+
+    pipeline: Annotated[
+        Path, Argument(metavar="PIPELINE.toml", help="A pipeline file, such as `init` writes.")
+    ]
     overrides: Overrides = None
     seed: Seed = None
 
-    def load(self, more: Sequence[str] = ()) -> "Pipeline":
+    def load(self, extra_overrides: Sequence[str] = (), reporter: Reporter | None = None) -> "Pipeline":
+        """Read the file, and apply --set, --seed and `extra_overrides` in that order."""
         from embedpipe.config.pipeline_file import load
 
-        seed = [] if self.seed is None else [f"seed={self.seed}"]
-        return load(self.pipeline, [*(self.overrides or ()), *seed, *more])
+        overrides = list(self.overrides or ())
+        if self.seed is not None:
+            overrides.append(f"seed={self.seed}")
+        return load(self.pipeline, [*overrides, *extra_overrides], reporter)
 
 
 def run(
@@ -51,7 +60,7 @@ def run(
     out: Out = None,
     overwrite: OverwriteModel = False,
 ) -> None:
-    """Run every stage that has no result for these settings and files.
+    """Run a pipeline, skipping the stages whose results are cached.
 
     Example: embedpipe run pipeline.toml --set heads.forest.max_features=0.3
     """
@@ -59,43 +68,42 @@ def run(
     from embedpipe.model.install import check_destination
     from embedpipe.pipeline.runner import Run
 
-    pipeline = file.load()
+    pipeline = file.load(reporter=terminal)
     if out:
         check_destination(out)
     with machine.runtime(terminal) as runtime:
-        done = Run(pipeline, runtime, force or ()).complete()
-        judged = Gates(out, overwrite=overwrite).install(done, terminal) if out else {}
-        show_run(done, out or done.model, terminal, judged)
+        finished = Run(pipeline, runtime, force or ()).complete()
+        gate_results = Gates(out, overwrite=overwrite).install(finished, terminal) if out else {}
+        show_run(finished, out or finished.model, terminal, gate_results)
 
 
 def stage_commands() -> dict[str, tuple[Callable[..., None], str]]:
-    """The function and the help of each stage's command."""
-
-    def up_to(stage: Stage) -> Callable[..., None]:
-        def run_stage(file: PipelineFile, machine: Machine, terminal: Terminal, force: Force = None) -> None:
-            from embedpipe.pipeline.runner import Run
-
-            with machine.runtime(terminal) as runtime:
-                done = Run(file.load(), runtime, force or ()).complete(stage)
-                if stage not in done.stages:
-                    terminal.note(f"No encoder has a table [encoders.NAME.{stage}], so none was trained.")
-                show_run(done, None, terminal)
-
-        return run_stage
-
-    commands = {stage: (up_to(stage), purpose) for stage, purpose in _PURPOSES.items()}
-    commands[Stage.EXPORT] = run, "Write the model folder and its review folder."
-    return {
-        stage.value: (
-            function,
-            f"{purpose}\n\nEarlier stages run if they must. Example: embedpipe {stage} pipeline.toml",
+    """Return the function and the help text of each stage's command, by the command's name."""
+    commands = {}
+    for stage, purpose in _PURPOSES.items():
+        function = run if stage == Stage.EXPORT else _command_up_to(stage)
+        help_text = (
+            f"{purpose}\n\nEarlier stages run first if needed. Example: embedpipe {stage} pipeline.toml"
         )
-        for stage, (function, purpose) in commands.items()
-    }
+        commands[stage.value] = (function, help_text)
+    return commands
+
+
+def _command_up_to(stage: Stage) -> Callable[..., None]:
+    def run_stage(file: PipelineFile, machine: Machine, terminal: Terminal, force: Force = None) -> None:
+        from embedpipe.pipeline.runner import Run
+
+        with machine.runtime(terminal) as runtime:
+            finished = Run(file.load(reporter=terminal), runtime, force or ()).complete(stage)
+            if stage not in finished.stages:
+                terminal.note(f"No encoder has a table [encoders.NAME.{stage}], so none was trained.")
+            show_run(finished, None, terminal)
+
+    return run_stage
 
 
 def status(file: PipelineFile, machine: Machine, terminal: Terminal) -> None:
-    """Show what would run, and why.
+    """Show which stages would run, and why.
 
     Example: embedpipe status pipeline.toml --set seed=1
     """
@@ -103,5 +111,5 @@ def status(file: PipelineFile, machine: Machine, terminal: Terminal) -> None:
     from embedpipe.pipeline.status import forecast, stage_states
 
     with machine.runtime(terminal) as runtime:
-        nodes = forecast(Run(file.load(), runtime))
+        nodes = forecast(Run(file.load(reporter=terminal), runtime))
     terminal.result({"stages": stage_states(nodes), "nodes": list(map(asdict, nodes))}, forecast_lines(nodes))

@@ -1,4 +1,4 @@
-"""`train` and `init`: from options to a pipeline."""
+"""The `train` and `init` commands, which build a pipeline from their options."""
 
 import os
 from collections.abc import Iterator
@@ -33,7 +33,9 @@ from embedpipe.errors import InputError
 if TYPE_CHECKING:
     from embedpipe.pipeline.runner import Run
 
-Finetune = Annotated[bool, Option("--finetune", help="Fine-tune the encoder: slower, and often better.")]
+FinetuneFlag = Annotated[
+    bool, Option("--finetune", help="Fine-tune the encoder. This is slower, and often more accurate.")
+]
 
 
 def train(
@@ -46,28 +48,35 @@ def train(
     terminal: Terminal,
     out: Annotated[Path | None, Option(metavar="MODEL_DIR", help="Where to save the model.")] = None,
     encoder: EncoderName = None,
-    finetune: Finetune = False,
+    finetune: FinetuneFlag = False,
     budget: Annotated[
         str | None,
-        Option(metavar="10m", help="Spend up to this long on larger encoders, fine-tuning and more heads."),
+        Option(
+            metavar="10m", help="Spend up to this long trying larger encoders, fine-tuning and larger heads."
+        ),
     ] = None,
     max_features: Annotated[
         str | None,
-        Option(metavar="V", help="Tried at each split of a tree: sqrt, log2, all, a count or a fraction."),
+        Option(
+            metavar="V",
+            help="The number of features tried at each tree split: sqrt, log2, all, a count or a fraction.",
+        ),
     ] = None,
     require: Annotated[
         list[str] | None,
-        Option(metavar="METRIC=FLOOR", help="Keep the model only if it scores this well on the valid rows."),
+        Option(
+            metavar="METRIC=FLOOR", help="Save the model only if it reaches this score on the validation set."
+        ),
     ] = None,
     only_if_better: Annotated[
-        bool, Option("--only-if-better", help="Replace the model at --out only if the new one beats it.")
+        bool, Option("--only-if-better", help="Replace the model at --out only if the new one is better.")
     ] = False,
     overwrite: OverwriteModel = False,
     overrides: Overrides = None,
     seed: Seed = None,
     no_cache: NoCache = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Show what was read and what would run, and write nothing.")
+        bool, Option("--dry-run", help="Show how the data is read and which stages would run. Write nothing.")
     ] = False,
 ) -> None:
     """Train a model on a labelled table.
@@ -75,7 +84,7 @@ def train(
     Example: embedpipe train tickets.csv --text body --label team --out model
     """
     seconds = quantity("--budget", budget, SECONDS, "90s or 10m")
-    clock = None if seconds is None else Clock(seconds)  # before the imports, which take a while
+    clock = None if seconds is None else Clock(seconds)  # started first, as the imports take a while
 
     from embedpipe.config.one_task import max_features_overrides
     from embedpipe.config.pipeline_file import parse_value, validate
@@ -88,15 +97,18 @@ def train(
         check_destination(out)
     elif not dry_run:
         raise InputError("--out is missing. Name the folder to save the model in.")
-    requirements = list(map(Requirement.parse, require or ()))
+    requirements = [Requirement.parse(text) for text in require or ()]
     settings = max_features_overrides(parse_value(max_features) if max_features else None)
-    settings += [("seed", seed or 0), *(overrides or ())]
+    settings.append(("seed", seed or 0))
+    settings.extend(overrides or ())
     with (
         machine.runtime(terminal, no_cache) as runtime,
-        _files(labelling.files(data), None if dry_run else runtime.artifacts) as files,
+        _local_files(labelling.files(data), None if dry_run else runtime.artifacts) as files,
     ):
         if clock and finetune:
-            terminal.note("With --budget, the encoder is fine-tuned only if there is time and it wins.")
+            terminal.note(
+                "With --budget, the encoder is fine-tuned only if time allows and that improves the model."
+            )
         document = _document(files, texts, labelling, reading, notation, encoder, finetune and not clock)
         run = Run(validate(document, Path(), "The options", settings), runtime)
         if dry_run or not out:
@@ -111,8 +123,8 @@ def train(
 
             train_within(clock, run.pipeline, runtime, gates, terminal)
         else:
-            judged = gates.install(run.complete(), terminal)
-            show_run(run, out, terminal, judged)
+            gate_results = gates.install(run.complete(), terminal)
+            show_run(run, out, terminal, gate_results)
 
 
 def init(
@@ -124,9 +136,9 @@ def init(
     terminal: Terminal,
     out: Annotated[Path, Option(metavar="FILE", help="The pipeline file to write.")] = Path("pipeline.toml"),
     encoder: EncoderName = None,
-    finetune: Finetune = False,
+    finetune: FinetuneFlag = False,
 ) -> None:
-    """Write a commented pipeline file for a table.
+    """Write a commented pipeline file for a labelled table.
 
     Example: embedpipe init tickets.csv --text body --label team
     """
@@ -140,22 +152,27 @@ def init(
 
     s3.refuse_url(out)
     if out.exists():
-        raise InputError(f"{out} already exists, and is left as it is. Name another file with --out.")
-
-    def from_out(path: Path) -> str:
-        return str(path) if path.is_absolute() else os.path.relpath(path.resolve(), out.resolve().parent)
+        raise InputError(f"{out} already exists, and was not changed. Name another file with --out.")
 
     files = labelling.files(data)
     document = _document(files, texts, labelling, reading, notation, encoder, finetune)
     run = Run(validate(document, Path(), "The options"), Runtime(reporter=terminal))
     ((name, task),) = document["tasks"].items()
     task["kind"] = preview(run, name)["kind"]
-    task |= {role: one_or_more(list(map(from_out, paths))) for role, paths in files.items()}
+    for role, paths in files.items():
+        task[role] = one_or_more([_relative_to_file(path, out) for path in paths])
     if encoder and Path(encoder).is_dir():
-        document["encoders"]["main"]["model"] = from_out(Path(encoder))
+        document["encoders"]["main"]["model"] = _relative_to_file(Path(encoder), out)
     with atomic_file(out) as draft:
         draft.write_text(commented(Pipeline.model_validate(document)), encoding="utf-8")
     terminal.result({"pipeline": str(out)}, [f"Wrote {out}. Run it with: embedpipe run {out}"])
+
+
+def _relative_to_file(path: Path, pipeline_file: Path) -> str:
+    """Return the path as the pipeline file must write it. An absolute path stays absolute."""
+    if path.is_absolute():
+        return str(path)
+    return os.path.relpath(path.resolve(), pipeline_file.resolve().parent)
 
 
 def _document(
@@ -167,19 +184,25 @@ def _document(
     encoder: str | None,
     finetune: bool,
 ) -> dict[str, Any]:
+    """Return the pipeline document that the options describe."""
     from embedpipe.config.one_task import one_task
 
-    if not (columns := texts.columns()):
+    columns = texts.columns()
+    if not columns:
         raise InputError("No text column was named. Pass --text COL, or --pair COL_A COL_B.")
     task = labelling.task_keys() | asdict(reading) | asdict(notation.conventions())
-    task |= {role: one_or_more(list(map(str, paths))) for role, paths in files.items()}
+    for role, paths in files.items():
+        task[role] = one_or_more([str(path) for path in paths])
     task["pair" if columns.is_pair else "text"] = columns.names
     return one_task(task, encoder, finetune)
 
 
 @contextmanager
-def _files(given: dict[str, list[Path]], artifacts: Path | None) -> Iterator[dict[str, list[Path]]]:
-    """Piped or fetched data is kept with the artifacts, so that the saved pipeline names a file."""
+def _local_files(files: dict[str, list[Path]], artifacts: Path | None) -> Iterator[dict[str, list[Path]]]:
+    """Replace pipes and URLs with local copies.
+
+    The copies are kept in `artifacts`, if it is given, so that the saved pipeline can run again.
+    """
     from embedpipe.pipeline.sources import keep_input
     from embedpipe.tables.reading import rereadable
 
@@ -189,14 +212,15 @@ def _files(given: dict[str, list[Path]], artifacts: Path | None) -> Iterator[dic
             copy = copies.enter_context(rereadable(path))
             return keep_input(copy, artifacts) if artifacts and copy != path else copy
 
-        yield {role: list(map(local, dict.fromkeys(paths))) for role, paths in given.items()}
+        yield {role: list(map(local, dict.fromkeys(paths))) for role, paths in files.items()}
 
 
 def _show_dry_run(run: "Run", terminal: Terminal) -> None:
     from embedpipe.pipeline.preview import preview
     from embedpipe.pipeline.status import forecast, stage_states
 
-    tasks, nodes = {name: preview(run, name) for name in run.pipeline.tasks}, forecast(run)
+    tasks = {name: preview(run, name) for name in run.pipeline.tasks}
+    nodes = forecast(run)
     lines = [line for name, task in tasks.items() for line in preview_lines(name, task)]
     data = {"model": None, "report": None, "encoded": 0, "stages": stage_states(nodes), "tasks": tasks}
     terminal.result(data, [*lines, "Stages:", *forecast_lines(nodes)])

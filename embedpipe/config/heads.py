@@ -1,12 +1,16 @@
-"""The keys of the heads, and of what they read."""
+"""The settings of the heads, of the features that they read, and of stacking.
+
+The defaults were chosen on out-of-fold scores over public training files.
+"""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from embedpipe.config.section import (
-    USUAL_PAIR_FEATURES,
     Count,
+    CountOrAll,
+    CountOrNone,
     Dynamic,
     Init,
     MaxFeatures,
@@ -21,110 +25,127 @@ from embedpipe.config.section import (
 )
 from embedpipe.config.training import Loop
 
+# The heads of a task that selects none. It gets "finetuned" only if one of its encoders learnt it.
+# A new head is opt-in: adding it here would change the model of every pipeline that selects no heads.
+DEFAULT_HEADS = ("boosting", "forest", "linear", "mlp", "finetuned")
+
 
 class Features(Section):
-    """What the heads read."""
+    """The features that the heads read."""
 
-    text: Annotated[list[Literal["vector", "lexical"]], BeforeValidator(as_list)] = ["vector"]
-    """vector, and lexical for word and character TF-IDF"""
+    text: Annotated[list[Literal["vector", "lexical"]], BeforeValidator(as_list)] = ["vector", "lexical"]
+    """The features of a single text: `vector` is the encoder's output, and `lexical` is the TF-IDF of
+    word and character n-grams."""
     pair: Annotated[
         Annotated[list[PairBlock], Field(min_length=1)] | Literal["auto"],
         BeforeValidator(as_list_unless_auto),
-    ] = [*USUAL_PAIR_FEATURES]
-    """auto, or from concat, absdiff, product, sum, cosine, distances, lexical"""
+    ] = "auto"
+    """The features of a pair, from `concat`, `absdiff`, `product`, `sum`, `cosine`, `distances` and
+    `lexical`. `auto` uses all of them, but drops `concat` if the order of the two texts has no effect."""
     encoders: Names = []
-    """whose vectors the fitted heads read, side by side; none means all"""
+    """The encoders whose vectors are concatenated for the heads. If empty, all of the task's encoders."""
 
     @model_validator(mode="after")
-    def _has_vector(self) -> Self:
+    def _require_vector(self) -> Self:
         if "vector" not in self.text:
-            raise ValueError('text needs "vector", as only a linear head reads the lexical blocks of a text')
+            raise ValueError('text must include "vector", because only the linear head reads "lexical"')
         return self
 
 
 class Stacking(Section):
-    """Heads are weighed on folds. Without this table they are averaged, and tuned on the tuning rows."""
+    """Stacking weights the heads by their out-of-fold predictions.
+
+    It is on by default. With `stacking = "none"` at the top of the file, the heads are averaged, and are
+    tuned on the tuning set.
+    """
 
     folds: Annotated[int, Field(ge=2, le=20)] | Literal["auto"] = "auto"
-    """auto is 3, or 5 under 2,000 rows"""
+    """The number of cross-validation folds. `auto` is 3, or 5 with fewer than 2,000 rows."""
     trees_read: Literal["predictions", "vectors"] = "predictions"
-    """predictions (of the linear and mlp heads, with the narrow blocks) or vectors"""
+    """The input of the tree heads: `predictions` (those of the linear and MLP heads, plus low-dimensional
+    features such as the cosine and extra columns) or `vectors`."""
 
 
 class Forest(Section):
-    """scikit-learn's random forest."""
+    """A random forest, fitted by scikit-learn."""
 
-    trees: Count = 200
-    """in the forest"""
-    max_depth: Count | Literal["none"] = "none"
-    """of a tree, or none"""
+    trees: Count = 100
+    """The number of trees."""
+    max_depth: CountOrNone = "none"
+    """The maximum depth of a tree, or `none` for no limit."""
     max_features: MaxFeatures = "sqrt"
-    """tried at each split: sqrt, log2, all, a count or a fraction"""
-    min_leaf: Count | Literal["auto"] = "auto"
-    """rows in a leaf; auto is 1, or 5 to regress"""
-    max_rows: Count | Literal["all"] = "all"
-    """that a tree draws"""
-    max_classes: Count | Literal["all"] = "all"
-    """above this the head is left out, if a cheaper one remains"""
+    """The number of features tried at each split: `sqrt`, `log2`, `all`, a count or a fraction."""
+    min_leaf: Count | Literal["auto"] = 5
+    """The minimum number of rows in a leaf. `auto` is 1 for classification and 5 for regression."""
+    max_rows: CountOrAll = 5000
+    """The maximum number of rows sampled for each tree, or `all`."""
+    max_classes: CountOrAll = 20
+    """With more classes than this, the head is skipped if the task has a cheaper one. `all` is no limit."""
 
 
 class Boosting(Section):
-    """LightGBM's gradient boosting."""
+    """Gradient-boosted trees, fitted by LightGBM."""
 
     trees: Count = 500
-    """at most; held-out rows decide when to stop"""
-    max_depth: Count | Literal["none"] = "none"
-    """of a tree, or none"""
+    """The maximum number of boosting rounds. Early stopping on held-out rows picks the actual number."""
+    max_depth: CountOrNone = "none"
+    """The maximum depth of a tree, or `none` for no limit."""
     max_features: MaxFeatures = 0.25
-    """tried at each split: sqrt, log2, all, a count or a fraction"""
+    """The number of features tried at each split: `sqrt`, `log2`, `all`, a count or a fraction."""
     min_leaf: Count | Literal["auto"] = "auto"
-    """rows in a leaf; auto is up to 20, and fewer in a small file"""
-    leaves: Annotated[int, Field(ge=2, le=4096)] = 15
-    """in a tree"""
-    learning_rate: Positive = 0.08
-    """the share of each tree that is added"""
+    """The minimum number of rows in a leaf. `auto` is 20, or fewer for a small training set."""
+    leaves: Annotated[int, Field(ge=2, le=4096)] = 8
+    """The maximum number of leaves in a tree."""
+    learning_rate: Positive = 0.05
+    """The factor by which each tree's contribution is shrunk."""
     subsample: Annotated[float, Field(gt=0, le=1)] = 0.7
-    """the share of rows that a tree sees"""
-    max_classes: Count | Literal["all"] = 20
-    """above this the head is left out, if a cheaper one remains"""
+    """The fraction of the rows sampled for each tree."""
+    max_classes: CountOrAll = 20
+    """With more classes than this, the head is skipped if the task has a cheaper one. `all` is no limit."""
 
 
 class Linear(Section):
-    """Logistic or ridge regression."""
+    """Logistic regression for classes, or ridge regression for numbers."""
 
     penalty: Positive | Literal["auto"] = "auto"
-    """L2 strength; auto picks it on held-out rows"""
+    """The strength of the L2 penalty. `auto` picks it on held-out rows."""
 
 
 class Mlp(Loop):
-    """A network of one hidden layer, trained on cached vectors."""
+    """A neural network with one hidden layer, trained on cached vectors."""
 
-    epochs: Count = 10
-    """each task's head keeps its own best one"""
-    batch_size: Count = 64
-    """rows in a batch"""
-    learning_rate: Positive = 1e-3
-    """AdamW's"""
+    epochs: Count = 8
+    """The number of epochs. Each task's head keeps the weights of its own best epoch."""
+    batch_size: Count = 128
+    """The number of rows in a batch."""
+    learning_rate: Positive = 2e-3
+    """The peak learning rate of AdamW."""
     dynamic: Dynamic = "none"
-    """as in fine-tuning"""
-    hidden: Width = 384
-    """units"""
+    """A schedule that favours the task that improves least: `batch_size`, `rows` or `none`."""
+    hidden: Width = 192
+    """The number of hidden units."""
     dropout: Share = 0.3
-    """after those units"""
+    """The dropout rate after the hidden layer."""
     init: Init = "uniform"
-    """as in fine-tuning"""
+    """How the weights are initialised: `uniform` (torch's default), `xavier`, `kaiming`, or `zero` to start
+    the last layer at zero."""
     standardize: bool = True
-    """false gives it the features unscaled"""
+    """Whether to centre and scale the features."""
 
 
 class Finetuned(Section):
-    """The head that was trained with the encoder. Its keys are those of fine-tuning."""
+    """The head that was trained together with the encoder.
+
+    It has no keys of its own. Set it up in `[encoders.NAME.finetune]`.
+    """
 
 
 class Heads(Section):
-    # The slowest comes first, so that it starts first.
-    boosting: Boosting | None = None
-    forest: Forest | None = None
-    linear: Linear | None = None
-    mlp: Mlp | None = None
-    finetuned: Finetuned | None = None
+    """Each table here adjusts one head. To select heads, use a task's `heads` key."""
+
+    # The slowest head comes first, so that it starts first.
+    boosting: Boosting = Field(default_factory=Boosting)
+    forest: Forest = Field(default_factory=Forest)
+    linear: Linear = Field(default_factory=Linear)
+    mlp: Mlp = Field(default_factory=Mlp)
+    finetuned: Finetuned = Field(default_factory=Finetuned)

@@ -1,41 +1,60 @@
-"""The keys of a task."""
+"""The settings of a task."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from embedpipe.config.section import Count, Metric, Names, OneOrMore, Section, Share, Switchable, as_list
+from embedpipe.config import Kind
+from embedpipe.config.section import (
+    Count,
+    CountOrAll,
+    DropsUnset,
+    Metric,
+    Names,
+    NoneMeans,
+    OneOrMore,
+    Section,
+    Share,
+    Switchable,
+    as_list,
+)
+
+# The new name of a class. An empty name, or None, drops the class.
+_NewLabel = Annotated[str, BeforeValidator(lambda name: "" if name is None else name)]
 
 
 class Reading(Section):
+    """How to read a table from a file."""
+
     no_header: bool = False
-    """columns are named by position, from 1"""
+    """Whether the file lacks a header row. Its columns are then named by position, starting at 1."""
     encoding: str = "utf-8"
-    """such as cp1252 or utf-16"""
+    """The file's text encoding, such as `cp1252` or `utf-16`."""
     separator: str = "auto"
-    """a character, tab, or none for a single column"""
-    quote: str = "auto"
-    """a character, or none if quotes are plain characters"""
+    """The column separator: a character, `tab`, or `none` for a single column. `auto` detects it."""
+    quote: Annotated[str, NoneMeans("none")] = "auto"
+    """The quote character, or `none` if quotes are ordinary characters. `auto` detects it."""
     sheet: str = ""
-    """of a workbook, by name or number"""
+    """The name or number of the sheet to read from a workbook."""
 
 
 class Augment(Section):
-    """Paraphrases for the rows of rare classes."""
+    """Adds paraphrases of the rows of rare classes. It is off unless the task has this table."""
 
     model: Annotated[str, Field(min_length=1)] = "google/flan-t5-base"
-    """an instruction-tuned model: a Hub name, here a download of 1 GB, or a folder"""
+    """The instruction-tuned model that writes the paraphrases, as a Hub name or a folder. The default is
+    a download of 1 GB."""
     revision: str = "main"
-    """a branch, tag or commit on the Hub"""
+    """The model's branch, tag or commit on the Hub."""
     below: Count = 20
-    """a class is rare with fewer training rows than this"""
+    """A class is rare if it has fewer training rows than this."""
     copies: Annotated[Count, Field(le=100)] = 2
-    """drawn for each row, by top-p at 0.9; one that repeats a text is dropped"""
+    """The number of paraphrases sampled for each row, with top-p 0.9. Duplicates are dropped."""
     prompt: str = "Rewrite this in different words, and keep its meaning.\nText: {text}\nRewritten:"
-    """{text} stands for the row's text; a prompt over 128 tokens is skipped"""
+    """The prompt, in which `{text}` stands for the row's text. A prompt over 128 tokens is skipped."""
 
     @model_validator(mode="after")
-    def _has_place_for_text(self) -> Self:
+    def _require_text_in_prompt(self) -> Self:
         if "{text}" not in self.prompt:
             raise ValueError("prompt has no {text}. Put that where the row's text goes")
         return self
@@ -45,55 +64,63 @@ class Task(Reading):
     """A labelled file, and what to learn from it."""
 
     train: OneOrMore
-    """the labelled file or folder, or a list of them"""
+    """The labelled file or folder to train on, or a list of them."""
     valid: str = ""
-    """a file or folder of rows to report on; without it, a split is made"""
+    """The file or folder of the validation set. If empty, that set is split from the training data."""
     corrections: str = ""
-    """a review folder's suspect-labels.csv, after you have edited it"""
+    """A review folder's `suspect-labels.csv`, in which you have corrected labels."""
     text: Names = []
-    """one column, or the fields of one document, joined in this order"""
+    """The text column, or several columns that are joined in this order into one document."""
     pair: Names = []
-    """in place of text: the two columns of a pair"""
+    """The two text columns of a pair. Give either `text` or `pair`."""
     label: OneOrMore
-    """the column to predict, or a list of columns of 0 and 1, one for each label"""
+    """The column to predict, or a list of 0/1 columns with one column for each label."""
     classes: Names = []
-    """the names of the label's codes, or of the positions in its vectors of 0 and 1, from 0"""
+    """The names of the label's codes, or of the positions in its 0/1 vectors, starting at 0. For an
+    ordinal task, the levels from lowest to highest."""
     extra: Names = []
-    """columns of numbers, categories or dates to read beside the text"""
+    """Columns of numbers, categories or dates to use as features beside the text."""
     decimal: Literal["auto", "point", "comma"] = "auto"
-    """point or comma, for numbers such as 1.785 that their column does not settle"""
+    """The decimal mark, `point` or `comma`, for columns in which a number such as 1.785 is ambiguous."""
     date_order: Literal["auto", "dmy", "mdy"] = "auto"
-    """dmy or mdy, for dates such as 02/11/2024 that their column does not settle"""
+    """The date order, `dmy` or `mdy`, for columns in which a date such as 02/11/2024 is ambiguous."""
     weight: str = ""
-    """a column of how much each training row counts; 0 leaves a row out"""
-    kind: Literal["auto", "classify", "regress", "multilabel"] = "auto"
-    """auto, classify, regress or multilabel"""
+    """A column of sample weights for the training rows. A weight of 0 leaves the row out."""
+    kind: Literal["auto", Kind] = "auto"
+    """The kind of task: `classify`, `regress`, `multilabel` or `ordinal`. `auto` infers one of the first
+    three from the labels. Ordinal labels are ordered levels: the order comes from the numbers, or from
+    `classes` in the order given."""
     metric: Metric = "auto"
-    """what to aim for, such as macro_f1; auto is accuracy, pearson or micro_f1"""
+    """The metric to optimise, such as `macro_f1`. `auto` is `accuracy` for classify, `pearson` for regress,
+    `micro_f1` for multilabel and `qwk` for ordinal. Any other value needs stacking."""
     encoders: Names = []
-    """those that this task reads; none means all"""
+    """The encoders that this task uses. If empty, all of them."""
     heads: Names = []
-    """those that this task gets; none means all"""
+    """The heads to fit. If empty: `boosting`, `forest`, `linear` and `mlp`, plus `finetuned` if one of the
+    task's encoders is fine-tuned on it."""
     class_weights: Literal["none", "balanced"] = "none"
-    """balanced makes every class weigh the same, in heads and in fine-tuning"""
+    """`balanced` gives every class the same total weight, in the heads and in fine-tuning."""
     calibrate: bool = True
-    """scale the probabilities on held-out rows"""
-    max_rows: Count | Literal["all"] = "all"
-    """train on a random sample of this size, which keeps a few rows of every class"""
-    max_valid_rows: Count | Literal["all"] = "all"
-    """measure on such a sample"""
-    where: dict[str, Names] = {}
-    """{ language = ["en", "de"] } keeps only those rows, of the valid file too"""
-    relabel: dict[str, str] = {}
-    """{ bug = "defect", other = "" } renames, merges or drops classes"""
+    """Whether to calibrate the probabilities on held-out rows."""
+    max_rows: CountOrAll = "all"
+    """The size of a random sample to train on, or `all`. The sample keeps a few rows of every class."""
+    max_valid_rows: CountOrAll = "all"
+    """The size of a random sample of the validation set to evaluate on, or `all`."""
+    where: Annotated[dict[str, Names], DropsUnset] = {}
+    """Keeps only the rows with these values, in the validation file too. For example,
+    `{ language = ["en", "de"] }`."""
+    relabel: dict[str, _NewLabel] = {}
+    """Renames or merges classes, and drops those whose new name is empty. For example,
+    `{ bug = "defect", other = "" }`."""
     group: str = ""
-    """a column; rows that share a value stay on one side of a split"""
+    """A column to split by. Rows that share a value stay on the same side of every split."""
     time: str = ""
-    """a column; the latest rows become the valid rows"""
+    """A column of times to split by. The latest rows become the validation set."""
     valid_share: Share = 0.2
-    """of all rows, where there is no valid file"""
+    """The fraction of all rows that becomes the validation set, if `valid` is empty."""
     tuning_share: Share = 0.1
-    """of the training rows"""
+    """The fraction of the training rows that becomes the tuning set. That set picks the best epoch in
+    fine-tuning, and tunes the heads when there are no folds."""
     augment: Annotated[Augment | None, Switchable] = None
 
     @property
@@ -105,17 +132,18 @@ class Task(Reading):
         return as_list(self.label)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if bool(self.text) == bool(self.pair):
             raise ValueError("give either text (one column or several) or pair (two columns)")
         if self.pair and len(self.pair) != 2:
             raise ValueError(f"pair takes two columns, not {len(self.pair)}")
         if self.kind == "multilabel" and self.class_weights != "none":
-            raise ValueError('class_weights needs one class a row. Set metric = "macro_f1" instead')
+            raise ValueError('class_weights needs exactly one class per row. Set metric = "macro_f1" instead')
         if self.augment and (self.pair or self.kind in ("regress", "multilabel")):
-            raise ValueError("augment is for classes of single texts. Remove it")
-        if len({name.strip().casefold() for name in self.classes} - {""}) < len(self.classes):
-            raise ValueError("classes has an empty or a repeated name. Give each class its own")
+            raise ValueError("augment works only for the classification of single texts. Remove it")
+        distinct_names = {name.strip().casefold() for name in self.classes} - {""}
+        if len(distinct_names) < len(self.classes):
+            raise ValueError("classes has an empty or a repeated name. Give each class its own name")
         if self.group and self.time:
-            raise ValueError("group and time are two ways to split. Give one of them")
+            raise ValueError("group and time are two ways to split. Give only one of them")
         return self

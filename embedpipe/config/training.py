@@ -1,4 +1,4 @@
-"""The keys of training."""
+"""The settings of the training loop, which fine-tunes encoders, adapts them and trains MLP heads."""
 
 from typing import Annotated, Literal, Self
 
@@ -7,9 +7,11 @@ from pydantic import Field, model_validator
 from embedpipe.config.section import (
     USUAL_PAIR_FEATURES,
     Count,
+    DropsUnset,
     Dynamic,
     Init,
     Names,
+    NoneMeans,
     PairFeatures,
     Positive,
     Section,
@@ -21,90 +23,102 @@ from embedpipe.config.task import Reading
 
 
 class Loop(Section):
-    """The keys of the one training loop."""
+    """The settings that every use of the training loop has."""
 
     epochs: Count = 3
-    """the one with the best mean score on the tuning rows is kept"""
+    """The number of epochs. The weights of the epoch with the best held-out score are kept."""
     batch_size: Count = 32
-    """rows of similar length; long texts go through in parts, which bounds memory"""
+    """The number of rows in a batch. A batch of long texts is processed in parts, to limit memory."""
     accumulation: Count = 1
-    """batches to an update"""
+    """The number of batches whose gradients are accumulated for one update."""
     learning_rate: Positive | Literal["auto"] = "auto"
-    """auto is 3e-5 * (768 / width)^1.5, so 8.5e-5 for MiniLM"""
+    """The peak learning rate of AdamW. `auto` is 3e-5 * (768 / width)^1.5, which is 8.5e-5 for MiniLM."""
     warmup: Share = 0.1
-    """the share of steps over which the rate rises"""
-    rate_decay: Literal["linear", "none"] = "linear"
-    """linear lets the rate then fall to zero; with none it stays"""
+    """The fraction of the steps over which the learning rate rises to its peak."""
+    rate_decay: Annotated[Literal["linear", "none"], NoneMeans("none")] = "linear"
+    """After the warm-up, `linear` lowers the learning rate to zero, and `none` keeps it constant."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
-    """AdamW's; biases and norms have none"""
-    clip_norm: Positive | Literal["none"] = 1.0
-    """of the gradient, or none"""
+    """The weight decay of AdamW. It is not applied to biases and normalisation layers."""
+    clip_norm: Annotated[Positive | Literal["none"], NoneMeans("none")] = 1.0
+    """The maximum norm of the gradient, or `none` for no clipping."""
 
 
 class EncoderLoop(Loop):
+    """The settings of a loop that trains an encoder."""
+
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto, fp32, bf16, or fp16 with loss scaling"""
+    """The precision of training: `fp32`, `bf16`, or `fp16` with loss scaling. `auto` suits the device."""
 
 
 class Adapt(Reading, EncoderLoop):
-    """More pretraining, on unlabelled text."""
+    """Continues the encoder's pretraining on unlabelled text. It is off unless the encoder has this table."""
 
     tasks: Names = []
-    """whose texts it learns; with none and no file, all that read the encoder"""
+    """The tasks whose texts to train on. If this and `file` are empty, all tasks that use the encoder."""
     file: str = ""
-    """of unlabelled text, under data_dir"""
+    """A file of unlabelled text to train on, relative to `data_dir`."""
     text: Names = []
-    """that file's column"""
+    """The text column of `file`."""
     mask_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
-    """of tokens to predict: 80% are masked, 10% replaced and 10% left"""
+    """The fraction of the tokens to predict. Of these, 80% are masked, 10% replaced and 10% unchanged."""
     next_sentence: bool = False
-    """also learn whether one sentence follows another, from texts that have several"""
+    """Whether to train on next-sentence prediction too, using the texts that have several sentences."""
     new_words: Annotated[int, Field(ge=0, le=100_000)] = 0
-    """first add up to this many words to the vocabulary"""
+    """The maximum number of words to add to the vocabulary before training."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if bool(self.file) != bool(self.text):
             raise ValueError("give both file and text (its column), or neither")
         return self
 
 
 class Finetune(EncoderLoop):
-    """Training the encoder on the labels."""
+    """Fine-tunes the encoder on the labels. It is off unless the encoder has this table.
+
+    An empty table means the same as `train --finetune`.
+    """
 
     tasks: Names = []
-    """whose labels it learns; none means all that read the encoder, but for those of first"""
+    """The tasks whose labels to train on. If empty, all that use the encoder, except those in `first`."""
     sampling: Literal["proportional", "equal", "annealed"] = "proportional"
-    """of tasks: proportional to their rows, equal, or annealed from the one to the other"""
+    """How often each task is sampled: `proportional` to its rows, `equal`, or `annealed` from proportional
+    to equal."""
     dynamic: Dynamic = "none"
-    """batch_size or rows gives more to the task that does worst"""
-    loss_weights: dict[str, Positive] = {}
-    """by task, such as { similarity = 25 }; it scales the clipping limit too"""
+    """A schedule that favours the task that improves least: `batch_size` enlarges its batches, and `rows`
+    gives it more of its rows."""
+    loss_weights: Annotated[dict[str, Positive], DropsUnset] = {}
+    """A weight for each task's loss, such as `{ similarity = 25 }`. It also scales `clip_norm`."""
     hidden: Width | Literal["none"] = "none"
-    """units in the head that trains with it; none means a linear head"""
+    """The number of hidden units in the `finetuned` head, or `none` for a linear head."""
     dropout: Share = 0.3
-    """after those units"""
+    """The dropout rate after that head's hidden layer."""
     init: Init = "zero"
-    """zero starts the last layer at zero; or uniform (torch's default), xavier, kaiming"""
+    """How that head is initialised: `uniform` (torch's default), `xavier`, `kaiming`, or `zero` to start
+    the last layer at zero."""
     pair: PairFeatures = USUAL_PAIR_FEATURES
-    """what that head reads of a pair, from concat, absdiff, product, sum, cosine"""
+    """The features that the head reads of a pair, from `concat`, `absdiff`, `product`, `sum` and `cosine`."""
     pair_loss: Literal["head", "cosine_ranking"] = "head"
-    """cosine_ranking has the encoder learn to rank pairs by cosine (CoSENT)"""
-    contrastive: bool | Literal["auto"] = False
-    """also pull texts of one class together; auto does so for few labels"""
+    """The loss for pairs: `head` is the head's own loss, and `cosine_ranking` (CoSENT) trains the encoder
+    to rank pairs by their cosine."""
+    contrastive: bool | Literal["auto"] = "auto"
+    """Whether to add a supervised contrastive loss when classifying single texts. `auto` adds it if there
+    is one task, with at most 64 rows per class on average."""
     first: Annotated["Finetune | None", Switchable] = None
-    """a table of these same keys, for a round of fine-tuning before this one"""
+    """A table of these same keys, for a round of fine-tuning that runs before this one."""
 
     @property
     def sequence(self) -> "list[Finetune]":
         """The rounds of fine-tuning, in the order in which they run."""
-        return [*(self.first.sequence if self.first else ()), self]
+        if self.first is None:
+            return [self]
+        return [*self.first.sequence, self]
 
 
 class Tracking(Section):
-    """Services that get the training log as it is written."""
+    """The experiment trackers that receive the training log as it is written."""
 
     mlflow: str = ""
-    """an experiment to log training to"""
+    """The name of an MLflow experiment to log to."""
     wandb: str = ""
-    """a Weights & Biases project to log training to"""
+    """The name of a Weights & Biases project to log to."""
