@@ -1,4 +1,4 @@
-"""The runs behind docs/experiments.md. A setting is written as `--set` takes it."""
+"""The runs behind docs/experiments.md. Settings are written as `--set` takes them, separated by spaces."""
 
 from dataclasses import dataclass
 
@@ -16,12 +16,12 @@ TASKS = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """A file under pipelines/, the figures to set beside it, and what makes it fit on two cores."""
+    """A file under pipelines/, the published scores to compare it with, and how to fit it on two cores."""
 
     file: str
-    theirs: str
-    cut: str = ""
-    cut_settings: str = ""
+    published_scores: str  # one for each task
+    reduction: str = ""  # describes `reduced_settings`
+    reduced_settings: str = ""
 
 
 _SMALL = (
@@ -29,7 +29,7 @@ _SMALL = (
     f"encoders.bert.model={MINILM} encoders.bert.pooling=mean encoders.bert.finetune.epochs=2 "
     "tasks.paraphrase.max_rows=6000",
 )
-_SHORT = "1 epoch", "encoders.bert.finetune.epochs=1"
+_SHORT = ("1 epoch", "encoders.bert.finetune.epochs=1")
 RECIPES = {
     "report": [
         Recipe("paper/1-frozen-mlp", ".395 .650 .194"),
@@ -45,16 +45,23 @@ RECIPES = {
 
 @dataclass(frozen=True)
 class Question:
-    """The first of `changes` is the baseline, and changes nothing. The others each change one thing."""
+    """An ablation. The first of `changes` is the baseline, and each of the others changes one thing."""
 
-    columns: list[str]  # a task and a metric
-    head: str
-    settings: str
-    changes: dict[str, str]
+    columns: list[str]  # each is a task and a metric
+    head: str  # the only head that is fitted
+    settings: str  # for every row, after BASE_SETTINGS
+    changes: dict[str, str]  # each row's label and settings
 
 
+# Every question starts from a single head on the encoder's vectors, so that one change shows clearly.
+BASE_SETTINGS = (
+    "stacking=none encoders.main.windows=1 features.text=vector features.pair=[concat,absdiff,product,cosine]"
+)
 _ALL = ["SST accuracy", "Quora accuracy", "STS pearson"]
-_FOREST = "heads.forest={trees=100,max_depth=10,min_leaf=1} features.pair=concat tasks.Quora.max_rows=6000"
+_FOREST = (
+    "heads.forest={trees=100,max_depth=10,min_leaf=1,max_rows='all',max_classes='all'} "
+    "features.pair=concat tasks.Quora.max_rows=6000"
+)
 _TUNE = "encoders.main.finetune"
 QUESTIONS = {
     "sqrt": Question(
@@ -81,7 +88,7 @@ QUESTIONS = {
     "pairs": Question(
         _ALL[2:],
         "finetuned",
-        f"{_TUNE}={{epochs=1,hidden=384,pair='concat'}}",
+        f"{_TUNE}={{epochs=1,hidden=384,pair='concat',contrastive=false}}",
         {
             "`concat`": "",
             "`concat`, `cosine`": f"{_TUNE}.pair=[concat,cosine]",
@@ -94,20 +101,20 @@ QUESTIONS = {
     "sentiment": Question(
         ["SST accuracy", "SST macro_f1"],
         "finetuned",
-        f"{_TUNE}={{epochs=2,tasks='SST'}}",
+        f"{_TUNE}={{epochs=2,tasks='SST',contrastive=false}}",
         {
             "Two epochs on SST": "",
             "Another seed": "seed=1",
             "Masked tokens first": "encoders.main.adapt={epochs=1,tasks='SST'}",
-            "CFIMDB first": f"{_TUNE}.first={{epochs=1,tasks='CFIMDB'}} "
-            "heads.linear={} tasks.CFIMDB.heads=linear tasks.SST.heads=finetuned",
+            "CFIMDB first": f"{_TUNE}.first={{epochs=1,tasks='CFIMDB',contrastive=false}} "
+            "tasks.CFIMDB.heads=linear",
             "Class weights": "tasks.SST.class_weights=balanced",
         },
     ),
     "schedules": Question(
         _ALL,
         "mlp",
-        "features.pair=concat",
+        "heads.mlp={hidden=384,epochs=10,batch_size=64,learning_rate=0.001} features.pair=concat",
         {
             "No schedule": "",
             "Another seed": "seed=1",

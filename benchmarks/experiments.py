@@ -1,11 +1,11 @@
-"""Remake the tables of docs/experiments.md. Finished stages are kept, so it can be stopped and run again."""
+"""Regenerate the tables of docs/experiments.md. Stage results are cached, so a stopped run can resume."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from experiment_plans import QUESTIONS, RECIPES, TASKS, Question, Recipe
+from experiment_plans import BASE_SETTINGS, QUESTIONS, RECIPES, TASKS, Question, Recipe
 from harness import arguments, markdown_table
 
 from embedpipe.cli.terminal import Terminal
@@ -20,52 +20,73 @@ ROOT = Path(__file__).parent.parent
 RESAMPLES = 1000
 
 
-def evaluated(pipeline: Pipeline, artifacts: Path) -> Run:
+def run_to_evaluation(pipeline: Pipeline, artifacts: Path) -> Run:
     return Run(pipeline, Runtime(artifacts, reporter=Terminal())).complete("evaluate")
 
 
-def scores(run: Run, task: str, metric: str) -> np.ndarray:
-    """The score, then the same on resamples of the valid rows. Every run gets the same resamples."""
-    prepared, done = (
-        run.outcomes[nodes[task]].result.folder for nodes in (run.graph.prepared, run.graph.evaluated)
-    )
-    truths = Labels.load(prepared / "valid-labels.safetensors").targets
-    predictions = np.load(done / "answers.npz")["predictions"][: len(truths)]
+def bootstrap_scores(run: Run, task: str, metric: str) -> np.ndarray:
+    """Return the validation score, followed by its bootstrap replicates. All runs use the same resamples."""
+    prepared = run.outcomes[run.graph.prepared[task]].result.folder
+    evaluated = run.outcomes[run.graph.evaluated[task]].result.folder
+    labels = Labels.load(prepared / "valid-labels.safetensors").targets
+    predictions = np.load(evaluated / "answers.npz")["predictions"][: len(labels)]
+    labels = labels.astype(predictions.dtype)
     measure = metrics.regression if metric == "pearson" else metrics.classification
-    truths, random = truths.astype(predictions.dtype), np.random.default_rng(0)
-    samples = (random.integers(len(truths), size=len(truths)) for _ in range(RESAMPLES))
-    return np.array([measure(truths[rows], predictions[rows])[metric] for rows in (slice(None), *samples)])
+
+    rng = np.random.default_rng(0)
+    scores = [measure(labels, predictions)[metric]]
+    for _ in range(RESAMPLES):
+        rows = rng.integers(len(labels), size=len(labels))
+        scores.append(measure(labels[rows], predictions[rows])[metric])
+    return np.array(scores)
 
 
-def with_interval(values: np.ndarray, sign: str = "") -> str:
-    low, high = np.percentile(values[1:], [2.5, 97.5])
-    return f"{values[0]:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})".replace("0.", ".")
+def with_interval(scores: np.ndarray, sign: str = "") -> str:
+    """Format the first score, with the 95% interval of the others."""
+    low, high = np.percentile(scores[1:], [2.5, 97.5])
+    return f"{scores[0]:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})".replace("0.", ".")
 
 
-def recipe_rows(recipes: list[Recipe], data: Path, artifacts: Path, cuts: bool) -> Iterator[list[str]]:
+def recipe_rows(recipes: list[Recipe], data: Path, artifacts: Path, reduce: bool) -> Iterator[list[str]]:
+    """Yield a header, then each pipeline's scores beside the published ones."""
     yield ["Pipeline", "SST: theirs", "ours", "Quora: theirs", "ours", "STS: theirs", "ours", "Cut to"]
     for recipe in recipes:
-        settings = [f"data_dir={data}", *(recipe.cut_settings.split() if cuts else ())]
-        run = evaluated(pipeline_file.load(ROOT / f"pipelines/{recipe.file}.toml", settings), artifacts)
-        ours = [
-            with_interval(scores(run, name, next(iter(task["metrics"])))) for name, task in run.tasks.items()
-        ]
-        pairs = zip(recipe.theirs.split(), ours, strict=True)
-        yield [f"`{Path(recipe.file).name}`", *(cell for pair in pairs for cell in pair), recipe.cut * cuts]
+        settings = [f"data_dir={data}"]
+        if reduce:
+            settings += recipe.reduced_settings.split()
+        pipeline = pipeline_file.load(ROOT / f"pipelines/{recipe.file}.toml", settings)
+        run = run_to_evaluation(pipeline, artifacts)
+        row = [f"`{Path(recipe.file).name}`"]
+        for published, (name, task) in zip(recipe.published_scores.split(), run.tasks.items(), strict=True):
+            metric = next(iter(task["metrics"]))
+            row += [published, with_interval(bootstrap_scores(run, name, metric))]
+        row.append(recipe.reduction if reduce else "")
+        yield row
+
+
+def question_pipeline(question: Question, label: str, data: Path) -> Pipeline:
+    """Return the pipeline of one row. It has the tasks that the columns or the settings mention."""
+    settings = [*BASE_SETTINGS.split(), *question.settings.split(), *question.changes[label].split()]
+    mentioned = " ".join([*question.columns, *settings])
+    tasks = {name: task | {"heads": [question.head]} for name, task in TASKS.items() if name in mentioned}
+    return pipeline_file.validate({"tasks": tasks}, data, label, settings)
 
 
 def question_rows(question: Question, data: Path, artifacts: Path) -> Iterator[list[str]]:
-    yield ["", *(cell for column in question.columns for cell in (column.replace("_", " "), "Change"))]
+    """Yield a header, then each change's scores and their differences from the baseline."""
+    header = [""]
+    for column in question.columns:
+        header += [column.replace("_", " "), "Change"]
+    yield header
+
     baseline = None
     for label, change in question.changes.items():
-        settings = [*question.settings.split(), *change.split()]
-        named = " ".join([*question.columns, *settings])
-        tasks = {name: dict(task) for name, task in TASKS.items() if name in named}
-        document = {"tasks": tasks, "heads": {question.head: {}}}
-        run = evaluated(pipeline_file.validate(document, data, label, settings), artifacts)
-        found = [scores(run, *column.split()) for column in question.columns]
-        baseline, row = baseline or found, [label]
-        for new, old in zip(found, baseline, strict=True):
+        run = run_to_evaluation(question_pipeline(question, label, data), artifacts)
+        scores = [bootstrap_scores(run, *column.split()) for column in question.columns]
+        if baseline is None:
+            baseline = scores
+        row = [label]
+        for new, old in zip(scores, baseline, strict=True):
             row += [f"{new[0]:.3f}".replace("0.", "."), with_interval(new - old, "+") if change else ""]
         yield row
 
@@ -73,19 +94,20 @@ def question_rows(question: Question, data: Path, artifacts: Path) -> Iterator[l
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--artifacts", type=Path, default=ROOT / "artifacts")
-    parser.add_argument("--only", nargs="+", choices=[*QUESTIONS, *RECIPES], help="these tables alone")
-    parser.add_argument("--uncut", action="store_true", help="run the report's pipelines as they are written")
-    options, page = parser.parse_args(), ROOT / "docs/experiments.md"
-    places = options.data.resolve() / "cs224n", options.artifacts
+    parser.add_argument("--only", nargs="+", choices=[*QUESTIONS, *RECIPES], help="make only these tables")
+    parser.add_argument("--uncut", action="store_true", help="run the report's pipelines at their full size")
+    options = parser.parse_args()
+    page = ROOT / "docs/experiments.md"
+    data = options.data.resolve() / "cs224n"
     for name in options.only or [*QUESTIONS, *RECIPES]:
-        header, *rows = (
-            recipe_rows(RECIPES[name], *places, cuts=not options.uncut)
-            if name in RECIPES
-            else question_rows(QUESTIONS[name], *places)
-        )
-        print(table := markdown_table(header, rows), flush=True)
-        marked = re.compile(rf"(?<=<!-- {name} -->\n)(\|.*\n)*")
-        page.write_text(marked.sub(table, page.read_text(encoding="utf-8")), encoding="utf-8")
+        if name in RECIPES:
+            header, *rows = recipe_rows(RECIPES[name], data, options.artifacts, reduce=not options.uncut)
+        else:
+            header, *rows = question_rows(QUESTIONS[name], data, options.artifacts)
+        table = markdown_table(header, rows)
+        print(table, flush=True)
+        old_table = re.compile(rf"(?<=<!-- {name} -->\n)(\|.*\n)*")
+        page.write_text(old_table.sub(table, page.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 if __name__ == "__main__":
