@@ -13,7 +13,8 @@ from embedpipe.training.schedule import Schedule
 
 
 def finetune(**settings):
-    settings = {"learning_rate": 0.003, "batch_size": 8, "precision": "fp32"} | settings
+    defaults = {"learning_rate": 0.003, "batch_size": 8, "precision": "fp32", "contrastive": "false"}
+    settings = defaults | settings
     return [
         word for key, value in settings.items() for word in ("--set", f"encoders.main.finetune.{key}={value}")
     ]

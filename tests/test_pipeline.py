@@ -185,9 +185,10 @@ def test_each_stage_command_runs_what_it_lacks_and_no_more(run):
 
 
 def test_a_forced_stage_gives_the_same_bytes_so_nothing_after_it_runs(run):
-    run("--set", "heads.boosting.trees=5")
+    boosting = "--set", "heads.boosting.trees=5", "--set", "tasks.topic.heads=[boosting,forest,linear]"
+    run(*boosting)
     for stage in "prepare", "embed", "fit", "evaluate", "export":
-        assert ran(run("--set", "heads.boosting.trees=5", "--force", stage)) == [stage]
+        assert ran(run(*boosting, "--force", stage)) == [stage]
 
 
 def test_workers_fit_the_heads_that_one_thread_does(train, data):
@@ -222,7 +223,7 @@ def test_piped_data_trains_and_is_kept(data, encoder):
 def test_init_writes_a_commented_file_that_runs(data, encoder):
     options = "--text", "TEXT", "--label", "label", "--encoder", encoder, "--relabel", "mango=ripe apple"
     embedpipe("init", data, *options, "--out", "sub/pipeline.toml")
-    assert "# tried at each split" in Path("sub/pipeline.toml").read_text()
+    assert "features tried at each split" in Path("sub/pipeline.toml").read_text()
     assert "already exists" in embedpipe("init", data, *options, "--out", "sub/pipeline.toml", code=2)
     shown = printed("run", "sub/pipeline.toml", "--threads", 1)
     assert "always 'zebra'" in shown.stdout
@@ -283,7 +284,7 @@ def test_boosting_is_left_out_over_many_classes(train, data):
         ("encoders.first.finetune.tasks=[topik]", "Did you mean 'topic'?"),
         ("tasks.topic.pair=[a,b]", "either text"),
         ("tasks.new.train=x.csv", "tasks.new.label is missing"),
-        ("version=2", "version is 2"),
+        ("version=3", "version is 3"),
         ("seed", "not KEY=VALUE"),
     ],
 )
@@ -293,7 +294,7 @@ def test_a_mistake_in_the_settings_gets_one_message(run, override, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("version = 2", "Upgrade embedpipe"), ("[tasks", "line 1|end of document"), ("", "tasks is missing")],
+    [("version = 3", "Upgrade embedpipe"), ("[tasks", "line 1|end of document"), ("", "tasks is missing")],
 )
 def test_a_pipeline_file_that_cannot_be_used_gets_one_message(text, message):
     Path("pipeline.toml").write_text(text)

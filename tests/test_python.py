@@ -39,7 +39,7 @@ def test_run_gives_what_the_command_gives_from_a_file_or_a_dict(data, encoder):
         "tasks": {"t": {"train": data, "text": "text", "label": "label"}},
         "encoders": {"e": {"model": encoder}},
     }
-    assert embedpipe.run(keys | {"heads": {"linear": {"penalty": 2}}}, out="m") == theirs
+    assert embedpipe.run(keys | {"version": 1, "heads": {"linear": {"penalty": 2}}}, out="m") == theirs
     with pytest.raises(embedpipe.InputError, match="Did you mean 'penalty'"):
         embedpipe.run("p.toml", settings={"heads.linear.penalti": 2})
 

@@ -61,10 +61,11 @@ def test_a_mistake_shows_before_any_run(pipeline, options, message):
 
 
 def test_a_run_that_fails_costs_only_its_own_row(pipeline):
-    result = embedpipe("sweep", pipeline, "--over", "heads.mlp.learning_rate=0.001,1e30,0.01")
+    sweep = "sweep", pipeline, "--set", "tasks.topic.heads=[forest,mlp]"
+    result = embedpipe(*sweep, "--over", "heads.mlp.learning_rate=0.001,1e30,0.01")
     assert [bool(row["topic.accuracy"]) for row in read_csv(result["table"])] == [True, False, True]
     assert "run_failed" in codes(result)
-    assert "diverged" in embedpipe("sweep", pipeline, "--over", "heads.mlp.learning_rate=1e30", code=2)
+    assert "diverged" in embedpipe(*sweep, "--over", "heads.mlp.learning_rate=1e30", code=2)
 
 
 def test_a_stage_can_be_swept_off(pipeline):

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embedpipe.budget.stage_results import TaskData
+from embedpipe.budget.task_data import TaskData
 from embedpipe.config.heads import Boosting, Forest, Mlp
 from embedpipe.features.blocks import SPARSE, assemble, encoders_of, predictions_of
+from embedpipe.heads import has_too_many_classes
 from embedpipe.pipeline.nodes import Node
 
 _REFERENCE_SORT_SECONDS = 0.01
@@ -63,7 +64,7 @@ class TaskCostModel:
         self._blocks = blocks
         self._widths = widths
         self._rows = data.train_rows
-        self._outputs = data.classes if data.classes > 2 else 1
+        self._outputs = data.output.size if data.output.size > 2 else 1
         self._characters = sum(len(text) for side in data.train_texts for text in side)
 
     def cost(self, node: Node, threads: int) -> CostEstimate:
@@ -77,21 +78,19 @@ class TaskCostModel:
         if node.step == "lexical":
             return 1.1e-6 * self._characters
         if node.step == "mlp":
-            return self._mlp(Mlp.model_validate(node.settings["mlp"]), node.settings["blocks"][self._name])
+            return self._mlp(node.settings["mlp"], node.settings["blocks"][self._name])
         if node.step == "audit":  # its learning curve fits linear heads on samples
             return 0.5 + self._linear(self._blocks) / 4
         if node.step not in ("fit", "probe"):
             return 0.2 + 1e-5 * (self._rows + self._data.valid_rows)
-        head = node.settings["head"]
-        settings = node.settings[head]
+        (settings,) = node.settings["heads"].values()
         blocks = node.settings["blocks"]
-        max_classes = settings.get("max_classes", "all")
-        if node.settings["may_skip"] and max_classes != "all" and self._data.classes > max_classes:
+        if node.settings.get("may_skip") and has_too_many_classes(settings, self._data.output):
             return 0
-        if head == "forest":
-            return _TREE_IMPORT_SECONDS + self._forest(Forest.model_validate(settings), blocks) / threads
-        if head == "boosting":
-            seconds = self._boosting(Boosting.model_validate(settings), blocks)
+        if isinstance(settings, Forest):
+            return _TREE_IMPORT_SECONDS + self._forest(settings, blocks) / threads
+        if isinstance(settings, Boosting):
+            seconds = self._boosting(settings, blocks)
             return _TREE_IMPORT_SECONDS + seconds / math.sqrt(threads)
         return self._linear(blocks)  # also the guess for any head that has no formula
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from embedpipe.budget import probe
 from embedpipe.budget.costs import CostEstimate
-from embedpipe.budget.stage_results import TaskData
+from embedpipe.budget.task_data import TaskData
 from embedpipe.config.training import Adapt, Finetune
 from embedpipe.digests import digest_files
 from embedpipe.embedding import CachedEmbedder
@@ -20,8 +20,9 @@ from embedpipe.encoder.precision import load_encoder
 from embedpipe.encoder.tokens import TextTokenizer
 from embedpipe.features.blocks import encoder_inputs
 from embedpipe.pipeline.nodes import Node, Output
+from embedpipe.pipeline.results import ENCODER, TRAIN, TUNING, UNLABELLED_FILE, VALID
 from embedpipe.pipeline.runner import Run
-from embedpipe.pipeline.stages.embed import auto_windows
+from embedpipe.pipeline.stages.embed import with_windows
 from embedpipe.toolbox.sizes import Size
 from embedpipe.training.contrastive import is_contrastive, texts_an_epoch
 
@@ -46,11 +47,10 @@ class EncoderCosts:
         """Return the cost of an `embed` node, with that of loading the encoder. Cached texts cost nothing."""
         data = self._tasks[node.settings["task"]]
         texts: list[Text] = []
-        for key in node.inputs:
-            if key.startswith("texts/"):
-                sides = data.texts(key.removeprefix("texts/"))
-                texts += chain(*encoder_inputs(sides, node.settings["joint"]))
-        encoder = node.inputs["encoder"]
+        for split in TRAIN, TUNING, VALID:
+            if split.texts.name in node.inputs:
+                texts += chain(*encoder_inputs(data.texts(split), node.settings["is_joint"]))
+        encoder = node.inputs[ENCODER]
         assert isinstance(encoder, Output)
         new_texts = [text for text in dict.fromkeys(texts) if text not in self._counted[encoder.node]]
         self._counted[encoder.node].update(new_texts)
@@ -76,33 +76,29 @@ class EncoderCosts:
         """Load the encoder as the `freeze` and `embed` steps would, but without writing anything."""
         checkpoint = self._checkpoint
         runtime = self._run.runtime
-        if isinstance(freeze.inputs["encoder"], Output):  # trained weights would not use this cache
+        if isinstance(freeze.inputs[ENCODER], Output):  # trained weights would not use this cache
             runtime = replace(runtime, use_cache=False)
-        spec = checkpoint.spec(**freeze.settings)
+        spec = freeze.settings["encoder"].spec(checkpoint, freeze.settings["precision"])
         spec = load_encoder(checkpoint, spec, choose_device(runtime), runtime.reporter).spec
-        if isinstance(windows, str):
-            windows = auto_windows(checkpoint, spec, list(chain(*data.train_texts)))
+        spec = with_windows(spec, windows, checkpoint, list(chain(*data.train_texts)))
         digests = digest_files(checkpoint.folder, checkpoint.files)
-        spec = replace(spec, windows=windows)
         return CachedEmbedder(self._name, checkpoint, digests, spec, runtime, fills_cache=False)
 
     def training(self, node: Node) -> CostEstimate:
         """Return the cost of an `adapt` or `finetune` node."""
         size = self.size
         encoder = self._run.pipeline.encoders[self._name]
-        settings: Adapt | Finetune
-        if node.step == "adapt":
-            settings = Adapt.model_validate(node.settings["adapt"])
+        settings: Adapt | Finetune = node.settings[node.step]
+        if isinstance(settings, Adapt):
             encoder = encoder.model_copy(update={"cross": False})
             epoch = self._adaptation_epoch(node, settings)
             masking_flops = 2 * settings.mask_share * size.vocabulary * size.width  # per token
         else:
-            settings = Finetune.model_validate(node.settings["finetune"])
             epoch = self._finetuning_epoch(settings)
             masking_flops = 0
         probed = Finetune(batch_size=settings.batch_size, precision=settings.precision)
         encoder = encoder.model_copy(update={"finetune": probed})
-        tokenize = TextTokenizer(self._checkpoint, self._checkpoint.spec(**node.settings["encoder"]))
+        tokenize = TextTokenizer(self._checkpoint, node.settings["encoder"].spec(self._checkpoint, "auto"))
 
         costs = []
         for sides, rows in epoch:
@@ -129,8 +125,8 @@ class EncoderCosts:
 
         texts: list[str] = []
         for task in settings.tasks:
-            texts += chain(*_without_tuning_rows(self._tasks[task]))
-        file = node.inputs.get("file")
+            texts += chain(*self._tasks[task].texts_without_tuning_rows())
+        file = node.inputs.get(UNLABELLED_FILE)
         if file and not isinstance(file, Output) and (path := file.locate(self._run.runtime, download=False)):
             texts += file_texts(path, settings, self._run.runtime.reporter)
         texts = [text for text in dict.fromkeys(texts) if text]
@@ -141,16 +137,10 @@ class EncoderCosts:
         """Yield each task's texts, and the number of training rows that cost as much as its epoch."""
         for task in settings.tasks:
             data = self._tasks[task]
-            labels = data.train_labels()
-            sides = _without_tuning_rows(data)
+            sides = data.texts_without_tuning_rows()
             rows = len(sides[0])
             if is_contrastive(
-                settings.contrastive, len(settings.tasks), labels.targets, data.classes, len(sides)
+                settings.contrastive, len(settings.tasks), data.train_rows, data.output, data.is_pair
             ):
                 rows = texts_an_epoch(rows)
-            yield sides, rows + labels.is_tuning.sum() / _FORWARD_PASSES_PER_STEP  # these only go forward
-
-
-def _without_tuning_rows(data: TaskData) -> probe.Sides:
-    is_fitted = ~data.train_labels().is_tuning
-    return [list(compress(side, is_fitted)) for side in data.train_texts]
+            yield sides, rows + data.is_tuning.sum() / _FORWARD_PASSES_PER_STEP  # these only go forward

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from embedpipe.budget.costs import CostEstimate, TaskCostModel, cpu_slowdown
-from embedpipe.budget.stage_results import TaskData
+from embedpipe.budget.task_data import TaskData
 from embedpipe.config.settings import Pipeline
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.pipeline.fit_graph import blocks_of
@@ -41,14 +41,14 @@ def _pending_groups(run: Run, temporary: Runtime) -> list[list[Node]]:
     The data files are read into temporary artifacts, because their rows decide which later results are valid.
     """
     groups = []
-    for nodes in run.steps():
+    for nodes in run.groups():
         pending = []
         for node in nodes:
-            order = run.order(node, download=False)
-            if order and run.reuse(node, order):
+            request = run.request(node, download=False)
+            if request and run.reuse(node, request):
                 continue
-            if order and node.step == "prepare":
-                run.outcomes[node] = build(order, temporary)
+            if request and node.step == "prepare":
+                run.outcomes[node] = build(request, temporary)
             pending.append(node)
         if pending:
             groups.append(pending)

@@ -1,19 +1,18 @@
 """Choosing what to try in the remaining time. A trial extends the best one so far, and reuses its stages."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from embedpipe.budget.fetching import fetch
 from embedpipe.budget.probe import training_speed
 from embedpipe.budget.trials import ModelSearch, TrialPlan
-from embedpipe.config.defaults import merged
 from embedpipe.config.settings import DEFAULT_ENCODER, EncoderSettings, Pipeline
 from embedpipe.errors import counted
 from embedpipe.pipeline.sources import EncoderSource
 from embedpipe.reporting import Code
-from embedpipe.training.contrastive import has_few_labels, texts_an_epoch
+from embedpipe.training.contrastive import is_contrastive, texts_an_epoch
 
 LARGER = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -55,7 +54,7 @@ class _Candidate:
         return self.encoder.model_dump(exclude_none=True)
 
     def changed(self, **changes: object) -> "_Candidate":
-        return replace(self, encoder=EncoderSettings.model_validate(merged(self.settings, changes)))
+        return replace(self, encoder=EncoderSettings.model_validate(_merged(self.settings, changes)))
 
 
 class Planner:
@@ -65,13 +64,12 @@ class Planner:
         self._pipeline = pipeline  # as the user gave it
         self._search = search
         self._data = search.data
-        self._is_pair = len(search.data.train_texts) == 2
 
     def first_plan(self) -> TrialPlan:
         """Plan the quickest useful model: a linear head on a sample of the rows."""
         untrained = {name: {"adapt": "none", "finetune": "none"} for name in self._pipeline.encoders}
         tasks = {self._search.task: {"heads": ["linear"]}}
-        linear = _changed(self._pipeline, encoders=untrained, heads={"linear": {}}, tasks=tasks)
+        linear = _changed(self._pipeline, encoders=untrained, tasks=tasks)
         return self._plan_on_sample("a linear head", linear, _FIRST_TRIAL_ROWS, _FIRST_TRIAL_VALID_ROWS)
 
     def later_plans(self) -> Iterator[TrialPlan]:
@@ -90,7 +88,7 @@ class Planner:
             candidates.insert(0, larger)
             pipeline = _changed(self._pipeline, encoders={larger.name: larger.settings})
             yield TrialPlan(f"+ {larger.title}", pipeline)
-        if data.kind == "classify" and not self._is_pair and has_few_labels(train_rows, data.classes):
+        if is_contrastive("auto", 1, train_rows, data.output, data.is_pair):
             if plan := self._contrastive_plan(candidates):
                 yield plan
             return
@@ -164,7 +162,7 @@ class Planner:
             candidate = frozen.changed(finetune={"contrastive": True})
             if self._affordable_epochs(candidate, texts_an_epoch(rows), rows) >= _DEFAULT_EPOCHS:
                 encoders = {candidate.name: candidate.settings}
-                pipeline = _changed(self._pipeline, encoders=encoders, heads={"finetuned": {}})
+                pipeline = _changed(self._pipeline, encoders=encoders)
                 return TrialPlan(f"{candidate.title} fine-tuned, contrastive", pipeline, wins_ties=True)
         return None
 
@@ -173,9 +171,9 @@ class Planner:
 
         For pairs, a cosine suits a similarity score, and a cross-encoder suits classes.
         """
-        if not self._is_pair:
+        if not self._data.is_pair:
             yield from candidates
-        elif self._data.kind == "regress":
+        elif self._data.output.link == "identity":
             for candidate in candidates:
                 yield candidate.changed(finetune={"pair": ["cosine"]})
                 yield candidate.changed(cross=True)
@@ -221,7 +219,6 @@ class Planner:
             best,
             encoders={name: candidate.changed(finetune={"epochs": epochs}).settings},
             features={"encoders": best.read_by_heads(task)},
-            heads={"finetuned": {}},
         )
         method = "as a cross-encoder" if is_cross else "fine-tuned"
         return TrialPlan(f"+ {candidate.title} {method}, {counted(epochs, 'epoch')}", pipeline)
@@ -244,5 +241,14 @@ class Planner:
         return max(0, int((self._available_seconds - afterwards) * speed / rows_per_epoch))
 
 
+def _merged(base: Mapping[str, object], changes: Mapping[str, object]) -> dict[str, object]:
+    """Return a copy of `base` with `changes` applied, table by table."""
+    result = dict(base)
+    for key, value in changes.items():
+        table = base.get(key)
+        result[key] = _merged(table, value) if isinstance(table, dict) and isinstance(value, dict) else value
+    return result
+
+
 def _changed(pipeline: Pipeline, **changes: object) -> Pipeline:
-    return Pipeline.model_validate(merged(pipeline.model_dump(exclude_none=True), changes))
+    return Pipeline.model_validate(_merged(pipeline.model_dump(exclude_none=True), changes))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from embedpipe.budget.clock import Clock, OutOfTime
 from embedpipe.budget.planner import Planner
-from embedpipe.budget.stage_results import TaskData
+from embedpipe.budget.task_data import TaskData
 from embedpipe.budget.trials import ModelSearch
 from embedpipe.config.settings import Pipeline
 from embedpipe.errors import InputError

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from embedpipe.budget.clock import Clock
 from embedpipe.budget.probe import scoring_speed
-from embedpipe.budget.stage_results import TaskData, out_of_fold_losses, scored_valid_rows
+from embedpipe.budget.task_data import TaskData
 from embedpipe.config.settings import Pipeline
 from embedpipe.errors import InputError
+from embedpipe.pipeline.results import ROW_LOSSES
 from embedpipe.pipeline.runner import Run
 from embedpipe.reporting import Advance, Code, Muted, Reporter
 from embedpipe.runtime import Runtime
@@ -100,8 +101,8 @@ class ModelSearch:
         self.runs.append(run)
         run.complete()
         speed = scoring_speed(run.model, self.task, self.data.train_texts, self.runtime)
-        losses = out_of_fold_losses(run, self.task)
-        valid_rows = scored_valid_rows(run, self.task)
+        losses = run.load(run.graph.fit.combined[self.task], ROW_LOSSES)
+        valid_rows = run.data_summary(self.task).rows.valid
         return Trial(plan.name, run, losses, valid_rows, speed, self.clock.elapsed - started)
 
     def _record(self, trial: Trial, is_best: bool) -> None:

@@ -27,7 +27,7 @@ def train_within(
 
     search = search_models(pipeline, clock, runtime, on_best)
     best = search.best.run
-    gate_results = gates.install(best, terminal) if is_gated else {}
+    gate_results = gates.install(best, terminal) if is_gated else []
 
     leaderboard = []
     rows = [["", *best.tasks[search.task]["metrics"], "scored rows/s", "took", ""]]
@@ -45,6 +45,6 @@ def train_within(
         )
         costs = [f"{trial.rows_per_second:,.0f}", f"{trial.seconds:,.0f} s"]
         rows.append([trial.name, *scores(metrics), *costs, "kept" if is_kept else ""])
-    data = best.summary(gates.out, search.runs) | gate_results | {"leaderboard": leaderboard}
+    summary = best.summary(gates.out, gate_results, search.runs)
     title = "Leaderboard (validation scores; the model was chosen on held-out training rows):"
-    terminal.result(data, [title, *aligned(rows), *run_lines(data)])
+    terminal.result({**summary, "leaderboard": leaderboard}, [title, *aligned(rows), *run_lines(summary)])

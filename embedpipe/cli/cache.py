@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from embedpipe.cli.options import Artifacts
-from embedpipe.cli.quantities import BYTES, SECONDS, in_bytes, quantity
+from embedpipe.cli.quantities import in_bytes, parse_duration, parse_size
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
@@ -80,10 +80,9 @@ def prune(
     """
     from embedpipe.cache import upkeep
 
-    seconds = quantity("--older-than", older_than, SECONDS, "30d, 12h or 2w")
-    removed = upkeep.prune(
-        cache_root(artifacts), seconds, quantity("--max-size", max_size, BYTES, "10GB"), dry_run
-    )
+    seconds = parse_duration("--older-than", older_than, "30d, 12h or 2w")
+    max_bytes = parse_size("--max-size", max_size, "10GB")
+    removed = upkeep.prune(cache_root(artifacts), seconds, max_bytes, dry_run)
     size = sum(part.size for part in removed)
     line = f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'part')}, {in_bytes(size)}"
     if older_than is None and max_size is None:

@@ -164,7 +164,7 @@ def run(file: PipelineFile, gpu_options: GpuOptions, machine: Machine, terminal:
     Example: embedpipe plan run pipeline.toml --gpu T4
     """
     gpus = gpu_options.selected()
-    pipeline = file.load()
+    pipeline = file.load(reporter=terminal)
     with machine.runtime(terminal) as runtime:
         from embedpipe.budget.costs import CostEstimate
         from embedpipe.budget.estimate import estimate

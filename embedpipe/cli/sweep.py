@@ -38,7 +38,8 @@ def sweep(
     table = out or machine.artifacts / "sweeps" / f"{file.pipeline.stem}.csv"
     if table.suffix.lower() != ".csv":
         raise InputError(f"--out {table} must end with .csv, as the sweep's table is a CSV file.")
-    grid = sweep.Sweep(file.load, over)
+    reporters = iter([terminal])  # only the first run says how the file was read
+    grid = sweep.Sweep(lambda point: file.load(point, next(reporters, None)), over)
     file_sources = [source for source in grid.sources if isinstance(source, FileSource)]
     if any(path.resolve() == table.resolve() for source in file_sources for path in source.files):
         raise InputError(

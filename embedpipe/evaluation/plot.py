@@ -9,8 +9,8 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from embedpipe.evaluation.metrics import LOSSES
 from embedpipe.evaluation.report.charts import BLUE, GREY, STYLE
+from embedpipe.targets import METRICS
 
 _TITLE = "embedpipe sweep: score against cost"
 _EARLIER_RELEASES_LABEL = "seconds that the run's stages took to build"  # their plots have no title
@@ -60,7 +60,7 @@ def is_sweep_plot(svg: bytes) -> bool:
 
 
 def _draw_panel(axes: Axes, title: str, points: Sequence[Point]) -> None:
-    best = frontier(points, lower_is_better=title.rpartition(".")[2] in LOSSES)
+    best = frontier(points, lower_is_better=METRICS[title.rpartition(".")[2]].is_loss)
     axes.plot([point.seconds for point in best], [point.score for point in best], color=BLUE, linewidth=1)
     colours = [BLUE if point in best else GREY for point in points]
     seconds = [point.seconds for point in points]

@@ -188,19 +188,17 @@ class FitGraph:
 
     def _mlp_nodes(self) -> dict[str, Node]:
         """Each task's node. A dynamic schedule compares the tasks, so they then share one node."""
-        pipeline, step = self._pipeline, "mlp"
-        tasks = [task for task in pipeline.tasks if step in pipeline.heads_of(task)]
+        pipeline = self._pipeline
+        tasks = [task for task in pipeline.tasks if "mlp" in pipeline.heads_of(task)]
         mlp = pipeline.heads.mlp
-        if not (tasks and mlp):
-            return {}
-        groups = {f"{task}.{step}": [task] for task in tasks} if mlp.dynamic == "none" else {step: tasks}
+        groups = {f"{task}.mlp": [task] for task in tasks} if mlp.dynamic == "none" else {"mlp": tasks}
         nodes = {}
         for name, group in groups.items():
             read = {task: self._dense_blocks(task) for task in group}
             inputs: Outputs = {}
             for task in group:
                 inputs |= within(task, self._problem(task))
-            node = Node(step, name, {"mlp": mlp, "blocks": read, "seed": pipeline.seed}, inputs)
+            node = Node("mlp", name, {"mlp": mlp, "blocks": read, "seed": pipeline.seed}, inputs)
             nodes |= dict.fromkeys(group, node)
         return nodes
 

@@ -62,7 +62,7 @@ class Node:
 
     step: str
     name: str
-    settings: Mapping[str, object]
+    settings: Mapping[str, Any]  # the keyword arguments of the step's function
     inputs: Mapping[str, Output | Source]
 
     @property

@@ -60,6 +60,7 @@ class Run:
             if isinstance(source, FileSource):
                 source.locate(self.runtime, download=False)
         self.refuse_writing_among_data(self.runtime.artifacts, "--artifacts")
+        self._note_unused_finetuned_head()
         for nodes in self.groups(last_stage):
             missing = {}
             for node in nodes:
@@ -70,6 +71,12 @@ class Run:
             for node, outcome in self._build(missing):
                 self._record(node, outcome)
         return self
+
+    def _note_unused_finetuned_head(self) -> None:
+        tasks = self.pipeline.tasks
+        is_selected = any("finetuned" in self.pipeline.heads_of(task) for task in tasks)
+        if is_selected and not any(map(self.pipeline.trained_on, tasks)):
+            self.runtime.reporter.note("heads.finetuned is left out: no task reads an encoder that learnt it.")
 
     def refuse_writing_among_data(self, path: Path, option: str) -> None:
         for source in self.graph.sources():

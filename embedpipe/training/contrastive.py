@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder.hardware import to_device
+from embedpipe.heads.link import OutputShape
 from embedpipe.training.objective import Examples
 from embedpipe.training.readers import Reader
 from embedpipe.training.supervised import CrossEntropy, HeadShape, Splits
@@ -17,8 +18,13 @@ _MIN_PAIRS = 160  # in an epoch; fewer would be too few steps to move an encoder
 _INVERSE_TEMPERATURE = 10
 
 
-def has_few_labels(rows: int, classes: int) -> bool:
-    return rows <= _FEW_ROWS_PER_CLASS * classes
+def is_contrastive(setting: bool | str, tasks: int, rows: int, output: OutputShape, is_pair: bool) -> bool:
+    """It applies only to classes of single texts. "auto" turns it on for a single task with few labels."""
+    if output.link != "softmax" or is_pair:
+        return False
+    if setting == "auto":
+        return tasks == 1 and rows <= _FEW_ROWS_PER_CLASS * output.size
+    return bool(setting)
 
 
 def texts_an_epoch(rows: int) -> int:

@@ -36,7 +36,7 @@ def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str
     texts = {split: job.inputs.load(split.texts) for split in (TRAIN, TUNING, VALID) if split.texts in job.inputs}
     training_texts = list(chain(*texts.get(TRAIN, ())))
     checkpoint = Checkpoint(job.inputs.path(ENCODER))
-    spec = _with_windows(job.inputs.load(ENCODER_SPEC), windows, checkpoint, training_texts)
+    spec = with_windows(job.inputs.load(ENCODER_SPEC), windows, checkpoint, training_texts)
     digests = digest_files(checkpoint.folder, checkpoint.files)
     embedder = CachedEmbedder(title, checkpoint, digests, spec, job.runtime, fills_cache=True)
     embedder.check_language(training_texts, task, job.findings)
@@ -58,7 +58,7 @@ def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str
         job.warn(Code.CUT_TEXTS, f"{task}: {cut_message(truncated, rows.shape[1], embedder.spec.tokens_read)}")
 
 
-def _with_windows(spec: EncoderSpec, windows: int | str, checkpoint: Checkpoint, texts: list[str]) -> EncoderSpec:
+def with_windows(spec: EncoderSpec, windows: int | str, checkpoint: Checkpoint, texts: list[str]) -> EncoderSpec:
     """With "auto", long texts are read in several windows if enough of them would be truncated."""
     if isinstance(windows, int):
         return replace(spec, windows=windows)

@@ -15,7 +15,7 @@ from embedpipe.pipeline.sources import TextOptions
 from embedpipe.pipeline.torchrun import distributed_step
 from embedpipe.pipeline.training import begin, load_backbone, train
 from embedpipe.training.backbone import Backbone
-from embedpipe.training.contrastive import Contrastive, has_few_labels
+from embedpipe.training.contrastive import Contrastive, is_contrastive
 from embedpipe.training.objective import Examples
 from embedpipe.training.readers import TextReader
 from embedpipe.training.supervised import HeadShape, Supervised, correlation, objective_for
@@ -61,10 +61,7 @@ def _objective(
     reader = TextReader(features, backbone.width, backbone.checkpoint.normalizes)
     shape = HeadShape(0 if settings.hidden == "none" else settings.hidden, settings.dropout, settings.init)
 
-    is_contrastive = settings.contrastive
-    if is_contrastive == "auto":
-        is_contrastive = len(settings.tasks) == 1 and has_few_labels(len(labels), output.size)
-    if is_contrastive and output.link == "softmax" and not is_pair:
+    if is_contrastive(settings.contrastive, len(settings.tasks), len(labels), output, is_pair):
         return Contrastive(task, rows, reader, shape, output.size, seed), features
 
     is_one_scale = output.link != "sigmoid" and output.size <= 2  # a number, or two classes

@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from embedpipe.config.section import Section
 from embedpipe.features.blocks import SPARSE, assemble, assemble_sparse, emphasis, is_ordered, predictions_of
-from embedpipe.heads import fit_head
+from embedpipe.heads import fit_head, has_too_many_classes
 from embedpipe.heads.problem import Fitted, Problem
 from embedpipe.pipeline.blend import FittedHead
 from embedpipe.pipeline.files import Inputs
@@ -18,8 +18,7 @@ def fit(job: Job, *, heads: Mapping[str, Section], blocks: list[str], seed: int,
     """`heads` has one entry, so that `status` shows a changed setting under its key in the pipeline file."""
     ((name, settings),) = heads.items()
     output = job.inputs.load(OUTPUT_SHAPE)
-    max_classes = getattr(settings, "max_classes", "all")
-    if may_skip and max_classes != "all" and output.size > max_classes:
+    if may_skip and has_too_many_classes(settings, output):
         job.describe(
             f"{job.name} is left out, because it would be slow with {output.size:,} classes. "
             f"Raise heads.{name}.max_classes to keep it."
