@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,6 @@ from harness import arguments, markdown_table
 from embedpipe.cli.terminal import Terminal
 from embedpipe.config import pipeline_file
 from embedpipe.config.settings import Pipeline
-from embedpipe.evaluation import metrics
-from embedpipe.pipeline.rows import Labels
 from embedpipe.pipeline.runner import Run
 from embedpipe.runtime import Runtime
 
@@ -26,19 +25,11 @@ def run_to_evaluation(pipeline: Pipeline, artifacts: Path) -> Run:
 
 def bootstrap_scores(run: Run, task: str, metric: str) -> np.ndarray:
     """Return the validation score, followed by its bootstrap replicates. All runs use the same resamples."""
-    prepared = run.outcomes[run.graph.prepared[task]].result.folder
-    evaluated = run.outcomes[run.graph.evaluated[task]].result.folder
-    labels = Labels.load(prepared / "valid-labels.safetensors").targets
-    predictions = np.load(evaluated / "answers.npz")["predictions"][: len(labels)]
-    labels = labels.astype(predictions.dtype)
-    measure = metrics.regression if metric == "pearson" else metrics.classification
-
+    rows = run.data_summary(task).rows.valid
+    evaluation = replace(run.evaluation(task), weights=None).take(np.arange(rows))
     rng = np.random.default_rng(0)
-    scores = [measure(labels, predictions)[metric]]
-    for _ in range(RESAMPLES):
-        rows = rng.integers(len(labels), size=len(labels))
-        scores.append(measure(labels[rows], predictions[rows])[metric])
-    return np.array(scores)
+    resamples = (evaluation.take(rng.integers(rows, size=rows)) for _ in range(RESAMPLES))
+    return np.array([resample.metrics[metric] for resample in (evaluation, *resamples)])
 
 
 def with_interval(scores: np.ndarray, sign: str = "") -> str:

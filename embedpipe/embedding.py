@@ -157,7 +157,9 @@ def stored_spec(spec: EncoderSpec, runtime: Runtime) -> EncoderSpec:
     return replace(spec, precision="fp32") if is_emulated(spec.precision, choose_device(runtime)) else spec
 
 
-def _load(checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec, runtime: Runtime) -> "Encoder":
+def _load(
+    checkpoint: Checkpoint, digests: Mapping[str, str], spec: EncoderSpec, runtime: Runtime
+) -> "Encoder":
     """Trying the precisions takes a second or more, so the choice is remembered."""
     from embedpipe.encoder.hardware import choose_device
     from embedpipe.encoder.precision import candidates, load_encoder

@@ -132,6 +132,22 @@ def cosines(first, second):
     return (first * second).sum(1) / np.linalg.norm(first, axis=1) / np.linalg.norm(second, axis=1)
 
 
+def make_target(kind, classes=0, **fields):
+    from embedpipe.targets import TARGETS
+
+    return TARGETS[kind]([str(index) for index in range(classes)], **fields)
+
+
+def make_evaluation(target, metric, y, outputs, predictions=None):
+    from embedpipe.evaluation.evaluation import Evaluation
+    from embedpipe.targets import METRICS
+
+    decision = target.default_decision(y)
+    if predictions is None:
+        predictions = target.decide(outputs, decision)
+    return Evaluation(target, METRICS[metric], decision, y, outputs, predictions)
+
+
 def flip_bit(path, place=0.5):
     content = bytearray(Path(path).read_bytes())
     content[int(place * (len(content) - 1))] ^= 0x10

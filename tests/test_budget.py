@@ -91,7 +91,7 @@ def test_a_trial_that_ends_badly_leaves_the_best_so_far_in_place(train, data, mo
         assert Path("model/model.json").exists()
         raise end
 
-    monkeypatch.setattr(finetune, "build", fail)
+    monkeypatch.setattr(finetune, "finetune", fail)
     result = train(data, "--budget", "1h")
     continues = not isinstance(end, OutOfTime)
     later_trials = ["+ larger heads"] if continues else []

@@ -16,6 +16,8 @@ from support import (
     contents,
     embedpipe,
     labelled_rows,
+    make_evaluation,
+    make_target,
     noisy_rows,
     printed,
     read_csv,
@@ -24,17 +26,18 @@ from support import (
 from typer.testing import CliRunner
 
 from embedpipe.cli.app import build_app
-from embedpipe.evaluation.answers import Answers
-from embedpipe.evaluation.metrics import Aim
 
 HEADER, LINEAR = ["text", "label"], ("--set", "tasks.label.heads=linear", "--threads", "1")
 ROWS = noisy_rows(900)
 
 
-def answers(is_right):
-    return Answers(
-        Aim("classify", "accuracy"), np.ones(len(is_right)), np.empty((len(is_right), 2)), is_right * 1
-    )
+def answers(is_right, metric="accuracy"):
+    y, outputs = np.ones(len(is_right), int), np.empty((len(is_right), 2))
+    return make_evaluation(make_target("classify", 2), metric, y, outputs, is_right * 1)
+
+
+def off_by(gap, y):
+    return make_evaluation(make_target("regress"), "rmse", y, y[:, None] + gap)
 
 
 def test_an_interval_is_near_the_exact_one():
@@ -45,7 +48,7 @@ def test_an_interval_is_near_the_exact_one():
 @pytest.mark.parametrize(("wins", "losses"), [(4, 0), (30, 30), (40, 25), (45, 25), (25, 60)])
 def test_the_paired_test_of_accuracy_is_mcnemars(wins, losses):
     new, old = np.array([[1, 0]] * wins + [[0, 1]] * losses + [[1, 1]] * 500 + [[0, 0]] * 400).T
-    comparison = answers(new).against(answers(old))
+    comparison = answers(new).compare(answers(old))
     assert comparison.gain == pytest.approx((wins - losses) / len(new))
     assert comparison.p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
 
@@ -54,25 +57,25 @@ def test_the_paired_test_of_accuracy_is_mcnemars(wins, losses):
 @settings(max_examples=40)
 def test_an_interval_leaves_out_0_exactly_when_the_difference_is_clear(wins, losses, ties, metric):
     rows = np.array([[1, 0]] * wins + [[0, 1]] * losses + [[1, 1]] * ties).T
-    new, old = (replace(answers(each), aim=Aim("classify", metric)) for each in rows)
-    comparison = new.against(old)
+    new, old = (answers(each, metric) for each in rows)
+    comparison = new.compare(old)
     low, high = comparison.interval
-    assert (low > 0 or high < 0) == comparison.is_clear
+    assert (low > 0 or high < 0) == comparison.is_significant
     assert low <= comparison.gain <= high
 
 
 def test_the_interval_of_a_gain_in_accuracy_is_near_the_normal_one():
     new, old = np.array([[1, 0]] * 300 + [[0, 1]] * 100 + [[1, 1]] * 1600).T
     normal = stats.norm.interval(0.95, 0.1, stats.sem(new - old))
-    assert answers(new).against(answers(old)).interval == pytest.approx(normal, abs=0.001)
-    assert answers(np.arange(8) < 5).against(answers(np.zeros(8, bool))).interval[0] < 0  # p is 0.0625
+    assert answers(new).compare(answers(old)).interval == pytest.approx(normal, abs=0.001)
+    assert answers(np.arange(8) < 5).compare(answers(np.zeros(8, bool))).interval[0] < 0  # p is 0.0625
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "macro_f1", "balanced_accuracy", "f1", "roc_auc", "log_loss"])
 def test_a_weighted_row_counts_as_a_repeated_one(metric):
     chance = np.random.default_rng(0)
     outputs, repeats = chance.dirichlet([1, 1], 50).round(1), chance.integers(1, 4, 50)
-    plain = Answers(Aim("classify", metric), chance.integers(2, size=50), outputs, outputs.argmax(axis=1))
+    plain = make_evaluation(make_target("classify", 2), metric, chance.integers(2, size=50), outputs)
     repeated = plain.take(np.repeat(np.arange(50), repeats))
     assert replace(plain, weights=repeats * 0.5).score == pytest.approx(repeated.score)
 
@@ -81,16 +84,14 @@ def test_a_few_rows_prove_little():
     assert answers(np.ones(20, bool)).intervals["accuracy"] == pytest.approx(
         list(stats.binomtest(20, 20).proportion_ci())
     )
-    near, far = (
-        Answers(Aim("regress", "rmse"), np.zeros(3), np.zeros((3, 1)), np.full(3, gap)) for gap in (1, 3)
-    )
-    assert near.against(far).p_value == 0.25
+    near, far = (off_by(gap, np.zeros(3)) for gap in (1, 3))
+    assert near.compare(far).p_value == 0.25
 
 
 def test_a_lower_loss_is_a_gain():
     truths = np.arange(50.0)
-    near, far = (Answers(Aim("regress", "rmse"), truths, truths[:, None], truths + gap) for gap in (1, 3))
-    assert near.against(far).gain == 2
+    near, far = (off_by(gap, truths) for gap in (1, 3))
+    assert near.compare(far).gain == 2
 
 
 @pytest.fixture

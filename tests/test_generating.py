@@ -9,7 +9,7 @@ from support import contents, embedpipe, labelled_rows, make_writer, printed, re
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from embedpipe.config.pipeline_file import load
-from embedpipe.pipeline.rows import Labels, load_texts
+from embedpipe.pipeline.arrays import Labels, load_texts
 from embedpipe.pipeline.runner import Run
 from embedpipe.runtime import Runtime
 from embedpipe.toolbox.generation import Writer
@@ -128,7 +128,7 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
         Writer, "write", lambda self, prompts, *rest: prompted.extend(prompts) or write(self, prompts, *rest)
     )
     augment = f"tasks.label.augment={{model='{make_writer('writer')}', below=30, prompt='{{text}}'}}"
-    monkeypatch.setattr("embedpipe.pipeline.stages.augment._MOST_TOKENS", 20)
+    monkeypatch.setattr("embedpipe.pipeline.stages.augment._MAX_TOKENS", 20)
     options = (
         "--set",
         augment,
@@ -148,7 +148,7 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
     (texts,) = load_texts(before / "train-texts.parquet")
     rare_and_fit = [
         text
-        for text, target, is_tuning in zip(texts, labels.targets, labels.is_tuning, strict=True)
+        for text, target, is_tuning in zip(texts, labels.y, labels.is_tuning, strict=True)
         if target == 1 and not is_tuning
     ]
     assert sorted(prompted) == sorted(rare_and_fit * 2)
@@ -158,7 +158,7 @@ def test_only_fit_rows_of_rare_classes_are_paraphrased(train, monkeypatch):
     folds = np.load(after / "folds.npy")
     sources = [texts.index(rows[int(row["source_row"]) - 1][0]) for row in written]
     extended = Labels.load(after / "train-labels.safetensors")
-    assert np.ptp(np.bincount(extended.targets.astype(int), extended.weights)) < 1e-9
+    assert np.ptp(np.bincount(extended.y.astype(int), extended.weights)) < 1e-9
     assert list(folds[len(texts) :]) == list(folds[sources])
     assert np.isnan(np.load(run.folder(run.graph.fit.combined["label"]) / "losses.npy")[len(texts) :]).all()
     assert "model-written paraphrases" in Path("model/report.html").read_text()

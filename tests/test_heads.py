@@ -3,23 +3,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
-from sklearn import metrics as reference
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 
 from embedpipe.config.heads import Boosting, Forest, Linear
-from embedpipe.evaluation import metrics
 from embedpipe.features.blocks import assemble
-from embedpipe.heads import boosting, forest
-from embedpipe.heads.linear import fit_linear
+from embedpipe.heads import boosting, forest, linear
+from embedpipe.heads.link import OutputShape
 from embedpipe.heads.problem import Problem
 from embedpipe.heads.stored import Head
 
 FITS = {
-    "forest": lambda problem: forest.fit_forest(problem, Forest(trees=20, min_leaf=10)).head,
-    "boosting": lambda problem: boosting.fit_boosting(problem, Boosting(trees=60)).head,
-    "linear": lambda problem: fit_linear(problem, Linear()).head,
+    "forest": lambda problem: forest.fit(problem, Forest(trees=20, min_leaf=10)).head,
+    "boosting": lambda problem: boosting.fit(problem, Boosting(trees=60)).head,
+    "linear": lambda problem: linear.fit(problem, Linear()).head,
 }
 
 
@@ -28,7 +25,8 @@ def make_problem(classes, rows=400, width=16, seed=0):
     signal = (features[:, 0] + features[:, 1]).astype(float)
     targets = np.digitize(signal, np.quantile(signal, np.arange(1, classes) / classes)) if classes else signal
     folds = np.where(np.arange(rows) % 5 == 4, 0, -1)
-    return Problem(features, [width], targets.astype(float), classes, np.ones(rows), folds)
+    output = OutputShape("softmax", classes) if classes else OutputShape("identity", 1)
+    return Problem(features, [width], targets, output, np.ones(rows), folds)
 
 
 def stored(head):
@@ -49,10 +47,10 @@ def probes(head):
 def test_a_stored_forest_predicts_what_scikit_learn_does(classes, group_bytes, monkeypatch):
     monkeypatch.setattr(forest, "_BYTES_PER_GROUP", group_bytes)
     problem = make_problem(classes)
-    head = stored(forest.fit_forest(problem, Forest(trees=20, min_leaf=2)).head)
+    head = stored(forest.fit(problem, Forest(trees=20, min_leaf=2)).head)
     kind = RandomForestClassifier if classes else RandomForestRegressor
     theirs = kind(20, max_features="sqrt", min_samples_leaf=2, random_state=0).fit(
-        problem.features, problem.targets
+        problem.features, problem.y
     )
     expected = theirs.predict_proba(probes(head)) if classes else theirs.predict(probes(head))[:, None]
     np.testing.assert_allclose(head.predict(probes(head)), expected, atol=1e-12)
@@ -72,8 +70,8 @@ def test_the_linear_head_folds_its_scaling_in():
     problem = make_problem(3)
     problem = replace(problem, features=problem.features * 50 + 7)
     scaled = (problem.features - problem.features.mean(0)) / np.sqrt(problem.features.var(0).sum())
-    expected = LogisticRegression(C=0.5, tol=1e-6).fit(scaled, problem.targets).predict_proba(scaled)
-    head = stored(fit_linear(problem, Linear(penalty=2.0)).head)
+    expected = LogisticRegression(C=0.5, tol=1e-6).fit(scaled, problem.y).predict_proba(scaled)
+    head = stored(linear.fit(problem, Linear(penalty=2.0)).head)
     np.testing.assert_allclose(head.predict(problem.features), expected, atol=1e-3)
 
 
@@ -93,8 +91,8 @@ def test_max_features_means_the_same_in_both_tree_heads(setting, count):
 def test_heads_learn_and_follow_sample_weights(name):
     problem, unseen = make_problem(2), make_problem(2, seed=1)
     plain = FITS[name](problem).predict(unseen.features)
-    assert np.mean(plain.argmax(1) == unseen.targets) > 0.8
-    noisy = replace(problem, features=np.roll(problem.features, 1, axis=0), weights=1 + 9 * problem.targets)
+    assert np.mean(plain.argmax(1) == unseen.y) > 0.8
+    noisy = replace(problem, features=np.roll(problem.features, 1, axis=0), weights=1 + 9 * problem.y)
     assert FITS[name](noisy).predict(unseen.features)[:, 1].mean() > 0.7
 
 
@@ -123,22 +121,3 @@ def test_pair_features():
     )
     assert widths == [4, 2, 2, 2, 1]
     np.testing.assert_allclose(matrix, [[3, 0, 3, 4, 0, 4, 9, 0, 6, 4, 0.6]])
-
-
-def test_metrics_agree_with_scikit_learn_and_scipy():
-    chance = np.random.default_rng(0)
-    truths, guesses = chance.choice([0, 1, 2, 7], 200), chance.choice([0, 1, 2, 3], 200)
-    assert metrics.classification(truths, guesses) == pytest.approx(
-        {
-            "accuracy": reference.accuracy_score(truths, guesses),
-            "macro_f1": reference.f1_score(truths, guesses, average="macro"),
-        }
-    )
-    assert metrics.regression(truths, guesses) == pytest.approx(
-        {
-            "pearson": stats.pearsonr(truths, guesses)[0],
-            "spearman": stats.spearmanr(truths, guesses)[0],
-            "rmse": reference.root_mean_squared_error(truths, guesses),
-        }
-    )
-    assert metrics.regression(truths, np.zeros(200))["pearson"] is None

@@ -9,7 +9,7 @@ from support import TOPICS, codes, contents, embedpipe, labelled_rows, noisy_row
 
 from embedpipe.config.task import Task
 from embedpipe.errors import InputError
-from embedpipe.pipeline.stages.prepare import prepare
+from embedpipe.pipeline.stages.prepare import prepare_task
 from embedpipe.pipeline.task_files import open_task_tables
 from embedpipe.reporting import Reporter
 
@@ -64,7 +64,7 @@ def test_a_suspect_text_is_no_formula_and_its_line_comes_back(train):
     assert {line[name][0] for line in lines for name in ("text", "label", "suggested_label")} == {"'"}
     first["correct_label"] = first["suggested_label"]
     write_csv("fix.csv", list(first), [line.values() for line in lines])
-    assert corrected(Path("fix.csv").read_text())[1].corrections[0]["row"] == int(first["row"])
+    assert corrected(Path("fix.csv").read_text())[1].corrections[0].row == int(first["row"])
 
 
 def corrected(content, **keys):
@@ -73,8 +73,10 @@ def corrected(content, **keys):
     tables = open_task_tables(
         task, {"train": Path("data.csv"), "corrections": Path("fix.csv")}, reporter := Reporter()
     )
-    prepared = prepare("label", task, tables, 0, "auto", reporter)
-    labels = dict(zip(prepared.train.rows.numbers, prepared.train.shown_labels, strict=True))
+    prepared = prepare_task("label", task, tables, 0, "auto", reporter)
+    labels = dict(
+        zip(prepared.train.rows.numbers, prepared.target.decode(prepared.train.labels.y), strict=True)
+    )
     return labels, prepared, {notice.code for notice in reporter.warnings}
 
 
@@ -123,7 +125,7 @@ def test_a_shifted_row_is_noticed_in_any_script():
 
 def test_corrections_of_rows_that_are_left_out_are_carried_on(data):
     prepared = corrected("row,correct_label\n2,zebra\n3,apple\n", relabel={"mango": ""})[1]
-    assert [(line["row"], line["correct_label"]) for line in prepared.corrections] == [
+    assert [(line.row, line.correct_label) for line in prepared.corrections] == [
         (2, "zebra"),
         (3, "apple"),
     ]

@@ -158,17 +158,17 @@ def test_a_new_label_embeds_nothing_and_a_new_valid_file_fits_nothing(run):
 
 def test_an_edit_during_a_run_is_noticed_by_the_next(run, monkeypatch):
     def edit_then(build):
-        def edited(job):
+        def edited(job, **settings):
             with Path("project/data/topics.csv").open("a") as file:
                 file.write("one more pie,apple\n")
-            build(job)
+            build(job, **settings)
 
         return edited
 
     with monkeypatch.context() as patch:
-        patch.setattr(prepare, "build", edit_then(prepare.build))
+        patch.setattr(prepare, "prepare", edit_then(prepare.prepare))
         assert "changed while it was being read" in run(code=2)
-    monkeypatch.setattr(embed, "build", edit_then(embed.build))
+    monkeypatch.setattr(embed, "embed", edit_then(embed.embed))
     assert run()["tasks"]["topic"]["rows"]["train"] == 121
     assert run()["tasks"]["topic"]["rows"]["train"] == 124
 

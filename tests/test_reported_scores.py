@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import FILLERS, codes, embedpipe, labelled_rows, noisy_rows, read_csv, write_csv
 
 from embedpipe.config.task import Task
-from embedpipe.pipeline.stages.prepare import prepare
+from embedpipe.pipeline.stages.prepare import prepare_task
 from embedpipe.pipeline.task_files import open_task_tables
 from embedpipe.reporting import Reporter
 from embedpipe.tables.near_copies import originals
@@ -36,7 +36,7 @@ def accuracy_on(rows):
 def prepared(header, rows, **keys):
     task = Task(train="data.csv", text="text", label="label", **keys)
     tables = open_task_tables(task, {"train": write_csv("data.csv", header, rows)}, Reporter())
-    return prepare("label", task, tables, 0, "auto", Reporter())
+    return prepare_task("label", task, tables, 0, "auto", Reporter())
 
 
 @pytest.mark.parametrize(

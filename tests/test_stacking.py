@@ -11,25 +11,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.special import logit
-from sklearn import metrics as reference
 from sklearn.feature_extraction.text import TfidfVectorizer
 from support import FILLERS, LONG, codes, embedpipe, labelled_rows, read_csv, write_csv
 from test_heads import make_problem
 
 from embedpipe.config.heads import Boosting, Forest, Linear, Mlp
 from embedpipe.config.pipeline_file import validate
-from embedpipe.evaluation.metrics import Aim
 from embedpipe.features import blocks
 from embedpipe.features.lexicon import Lexicon
 from embedpipe.features.ngrams import Vocabulary
-from embedpipe.heads.boosting import fit_boosting
-from embedpipe.heads.forest import fit_forest
-from embedpipe.heads.linear import fit_linear, fit_weighted
+from embedpipe.heads import boosting, forest, linear
+from embedpipe.heads.link import OutputShape
 from embedpipe.heads.problem import Problem
-from embedpipe.model.selection import select
+from embedpipe.heads.stored import mean_network
+from embedpipe.model.weighting import select_weights
 from embedpipe.pipeline.stages import mlp
 from embedpipe.tables import splits
-from embedpipe.training.conversion import mean_network, stored_head
 
 PAIR = "--pair", "a", "b"
 LEXICON = Lexicon.fit([["a b 0", "a b 1", "0 1 a"]], 2)
@@ -145,24 +142,24 @@ def test_valid_labels_do_not_change_the_model(train, data):
 @pytest.mark.parametrize(
     "fit",
     [
-        lambda problem: fit_forest(problem, Forest(trees=20)),
-        lambda problem: fit_boosting(problem, Boosting(trees=20, min_leaf=1)),
-        lambda problem: fit_linear(problem, Linear(penalty=1e-3)),
+        lambda problem: forest.fit(problem, Forest(trees=20)),
+        lambda problem: boosting.fit(problem, Boosting(trees=20, min_leaf=1)),
+        lambda problem: linear.fit(problem, Linear(penalty=1e-3)),
     ],
 )
 def test_held_out_predictions_have_not_seen_their_rows(fit):
     problem = make_problem(2, rows=200, width=150)
-    problem.targets[:] = np.random.default_rng(1).permutation(problem.targets)
+    problem.y[:] = np.random.default_rng(1).permutation(problem.y)
     problem.folds[:] = np.arange(200) % 4
     fitted = fit(problem)
-    assert np.mean(fitted.held_out(problem).argmax(1) == problem.targets) < 0.62
-    assert np.mean(problem.predicted_by(fitted.head).argmax(1) == problem.targets) > 0.62
+    assert np.mean(fitted.out_of_fold(problem).argmax(1) == problem.y) < 0.62
+    assert np.mean(fitted.head.predict(problem.features, problem.sparse).argmax(1) == problem.y) > 0.62
 
 
 def test_selection_blends_heads_that_err_apart_and_drops_a_useless_one():
     truths, *errors = np.random.default_rng(0).normal(size=(4, 5000, 1))
     outputs = {"useless": errors[0], "one": truths + errors[1] / 2, "other": truths + errors[2] / 2}
-    weights = select(outputs, truths[:, 0], np.ones(5000), "pearson")
+    weights = select_weights(outputs, loss=lambda blend: np.square(blend - truths).sum())
     assert weights["useless"] < 0.1
     assert weights["one"] == pytest.approx(weights["other"], abs=0.1)
 
@@ -218,25 +215,6 @@ def test_a_metric_of_another_kind_of_task_is_refused(train, data):
     assert "macro_f1" in train(data, "--metric", "best", code=2)
 
 
-def test_the_other_metrics_agree_with_scikit_learn():
-    chance = np.random.default_rng(0)
-    truths, outputs = chance.choice(3, 200), chance.dirichlet(np.ones(3), 200)
-    guesses = outputs.argmax(1)
-    expected = {
-        "balanced_accuracy": reference.balanced_accuracy_score(truths, guesses),
-        "roc_auc": reference.roc_auc_score(truths, outputs, multi_class="ovr"),
-        "log_loss": reference.log_loss(truths, outputs),
-        "f1": reference.f1_score(truths, guesses, average=None)[1],
-    }
-    assert {m: Aim("classify", m).measure(truths, outputs, guesses)[m] for m in expected} == pytest.approx(
-        expected
-    )
-    flags = chance.random((2, 200, 4)) < 0.3
-    assert Aim("multilabel", "micro_f1").measure(flags[0], outputs, flags[1]) == pytest.approx(
-        {f"{mean}_f1": reference.f1_score(*flags, average=mean) for mean in ("micro", "macro")}
-    )
-
-
 def test_windows_turn_on_for_long_texts_and_read_their_ends(train, data):
     short = "--set", "encoders.main.max_length=12", "--set", "features.text=vector"
     start = " ".join(LONG.split()[:10])
@@ -264,10 +242,13 @@ def test_the_saved_pipeline_makes_the_same_model(train, data):
 
 def test_the_folds_networks_are_averaged_on_one_scale_though_one_has_an_outlier():
     problem = make_problem(0, rows=40)
-    problem.targets[0], problem.folds[:] = 1000, np.arange(40) % 2
-    heads = [stored_head(network) for network in mlp._networks("task", problem, Mlp(init="kaiming"))]
-    apart, joined = [problem.predicted_by(head) for head in heads], problem.predicted_by(mean_network(heads))
-    shares = [(each - problem.targets.min()) / np.ptp(problem.targets) for each in (*apart, joined)]
+    problem.y[0], problem.folds[:] = 1000, np.arange(40) % 2
+    heads = [network.stored_head() for network in mlp._networks("task", problem, Mlp(init="kaiming"))]
+    apart, joined = (
+        [head.predict(problem.features) for head in heads],
+        mean_network(heads).predict(problem.features),
+    )
+    shares = [(each - problem.y.min()) / np.ptp(problem.y) for each in (*apart, joined)]
     np.testing.assert_allclose(logit(shares[2]), (logit(shares[0]) + logit(shares[1])) / 2, atol=1e-4)
 
 
@@ -289,11 +270,19 @@ def test_with_few_labels_the_folds_weigh_the_n_grams(telling, weight):
     dense, ngrams = (signal, noise) if telling == "vectors" else (noise, signal)
     ngrams = csr_array((ngrams / np.linalg.norm(ngrams, axis=1, keepdims=True)).astype("f4"))
     problem = Problem(
-        dense.astype("f4"), [40], targets, 10, np.ones(120), np.arange(120) // 30, sparse=ngrams
+        dense.astype("f4"),
+        [40],
+        targets,
+        OutputShape("softmax", 10),
+        np.ones(120),
+        np.arange(120) // 30,
+        sparse=ngrams,
     )
-    fitted = fit_linear(problem, Linear())
-    assert fitted.chosen["ngram_weight"] == weight
-    halved = fit_weighted(replace(problem, sparse=ngrams * weight), fitted.chosen["penalty"], 1.0).head
+    fitted = linear.fit(problem, Linear())
+    assert fitted.tuned["ngram_weight"] == weight
+    halved = linear.fit_weighted(replace(problem, sparse=ngrams * weight), fitted.tuned["penalty"], 1.0).head
     np.testing.assert_allclose(
-        problem.predicted_by(fitted.head), halved.predict(problem.features, ngrams * weight), atol=0.02
+        fitted.head.predict(problem.features, problem.sparse),
+        halved.predict(problem.features, ngrams * weight),
+        atol=0.02,
     )

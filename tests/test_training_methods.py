@@ -28,15 +28,14 @@ from embedpipe.encoder import padded
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.tokens import Tokens
-from embedpipe.pipeline.rows import Labels, load_texts
+from embedpipe.pipeline.arrays import Labels, load_texts
 from embedpipe.training.backbone import Backbone
-from embedpipe.training.conversion import stored_head
 from embedpipe.training.dropout import Dropout
 from embedpipe.training.loop import Optimization, Trainer
 from embedpipe.training.objective import Examples
 from embedpipe.training.readers import Cached, CacheReader
 from embedpipe.training.schedule import Schedule
-from embedpipe.training.supervised import Classification, HeadShape, Regression, ranking_loss
+from embedpipe.training.supervised import CrossEntropy, HeadShape, SquaredError, ranking_loss
 from embedpipe.training.unlabelled import MaskedTokens, sentence_pairs
 
 QUICK = 'learning_rate = 0.003\nbatch_size = 8\nprecision = "fp32"\n'
@@ -120,14 +119,14 @@ def cached_task(classes, shape):
     rows = Examples([Cached(features, np.arange(64))], targets, np.ones(64)).split(np.zeros(64, bool))
     torch.manual_seed(0)
     arguments = "task", rows, CacheReader(features, standardize=True), shape
-    return features, Classification(*arguments, classes) if classes else Regression(*arguments)
+    return features, CrossEntropy(*arguments, classes) if classes else SquaredError(*arguments)
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
 @pytest.mark.parametrize("shape", [HeadShape(0, 0, "xavier"), HeadShape(8, 0.3, "kaiming")])
 def test_a_stored_head_predicts_what_the_trained_one_did(classes, shape):
     features, task = cached_task(classes, shape)
-    stored, (_, predictions) = stored_head(task).predict(features), task.eval()(None, task.fit)
+    stored, (_, predictions) = task.stored_head().predict(features), task.eval()(None, task.fit)
     if classes:
         assert stored.argmax(1).tolist() == predictions.long().tolist()
     else:

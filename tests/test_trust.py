@@ -2,19 +2,32 @@
 
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FILLERS, TOPICS, codes, embedpipe, labelled_rows, noisy_rows, read_csv, write_csv
+from support import (
+    FILLERS,
+    TOPICS,
+    codes,
+    embedpipe,
+    labelled_rows,
+    make_evaluation,
+    make_target,
+    noisy_rows,
+    read_csv,
+    write_csv,
+)
 
-from embedpipe.evaluation.answers import Answers
-from embedpipe.evaluation.curves import reliability
-from embedpipe.evaluation.metrics import Aim
+from embedpipe.evaluation.holdout import Holdout, calibrate
+from embedpipe.evaluation.scores import reliability
+from embedpipe.heads.link import OutputShape
+from embedpipe.targets import Decision
 from embedpipe.trust.calibration import Calibrator
-from embedpipe.trust.record import TrackRecord, prediction_sets
+from embedpipe.trust.held_out import HeldOutScores
 
 
 def honest(rows, classes, seed, sharpness=1.0):
@@ -24,24 +37,30 @@ def honest(rows, classes, seed, sharpness=1.0):
     return (chance.random((rows, 1)) > outputs.cumsum(axis=1)).sum(axis=1), outputs
 
 
-def record_of(truths, outputs):
-    return TrackRecord.of_classes(truths, outputs, outputs.argmax(axis=1), outputs.max(axis=1))
+def record_of(y, outputs, kind="classify"):
+    target = make_target(kind, outputs.shape[1])
+    model = SimpleNamespace(metric=target.metric("auto"), decision=Decision(), predict_rows=lambda rows: rows)
+    return calibrate(model, Holdout(outputs, target, y))
+
+
+def prediction_sets(outputs, predictions, margin):
+    return make_target("classify", outputs.shape[1]).prediction_sets(outputs, predictions, margin)
 
 
 @pytest.mark.parametrize("temperature", [0.4, 1, 2.5])
 def test_a_known_distortion_is_undone(temperature):
     truths, outputs = honest(20_000, 4, seed=0)
     distorted = Calibrator(kind="softmax", temperature=1 / temperature)(outputs)
-    calibrator = Calibrator.fit(truths, distorted)
+    calibrator = Calibrator.fit(OutputShape("softmax", 4), truths, distorted)
     assert calibrator.temperature == pytest.approx(temperature, rel=0.05)
-    answers = Answers(Aim("classify", "accuracy"), truths, calibrator(distorted), distorted.argmax(axis=1))
-    assert reliability(answers)["error"] < 0.015
-    assert (answers.outputs.argmax(axis=1) == answers.predictions).all()
+    answers = make_evaluation(make_target("classify", 4), "accuracy", truths, calibrator(distorted))
+    assert reliability(answers).error < 0.015
+    assert (distorted.argmax(axis=1) == answers.predictions).all()
 
 
 def test_a_few_right_rows_do_not_make_a_model_certain():
     outputs = np.tile([0.8, 0.2], (10, 1))
-    assert Calibrator.fit(np.zeros(10), outputs)(outputs).max() < 0.95
+    assert Calibrator.fit(OutputShape("softmax", 2), np.zeros(10), outputs)(outputs).max() < 0.95
 
 
 @given(st.integers(0, 1000), st.integers(2, 8), st.sampled_from([0.5, 0.8, 0.9, 0.97]))
@@ -70,20 +89,20 @@ def test_sets_and_intervals_are_those_of_mapie():
     model = LinearRegression().fit(x[fit], y[fit])
     theirs = SplitConformalRegressor(model, 0.9, prefit=True).conformalize(x[held], y[held])
     points, bounds = theirs.predict_interval(x[new])
-    margin = TrackRecord.of_numbers(y[held], model.predict(x[held])).margin(0.9)
+    margin = record_of(y[held], model.predict(x[held])[:, None], "regress").margin(0.9)
     np.testing.assert_allclose(points + margin, bounds[:, 1, 0])
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.6, 0.8, 0.9]))
 def test_review_reaches_its_target_and_marks_few(seed, level):
     truths, outputs = honest(2000, 3, seed, sharpness=4)
-    least, is_right = record_of(truths, outputs).least_confidence(level), outputs.argmax(axis=1) == truths
+    least, is_right = record_of(truths, outputs).confidence_threshold(level), outputs.argmax(axis=1) == truths
     assert level <= is_right[outputs.max(axis=1) >= least].mean() <= max(level + 0.015, is_right.mean())
 
 
 def test_rows_of_equal_confidence_stand_or_fall_together():
     is_right = np.arange(200) < 100
-    assert TrackRecord(np.zeros(200), np.full(200, 0.9), is_right).least_confidence(0.8) == np.inf
+    assert HeldOutScores(np.zeros(200), np.full(200, 0.9), is_right).confidence_threshold(0.8) == np.inf
 
 
 @pytest.fixture(scope="module")

@@ -90,7 +90,9 @@ def training_speed(
     features = feature_names(len(sides) == 2, encoder.cross, encoder.finetune.pair)
     tokens = [backbone.tokenize(side) for side in encoder_inputs(sample, features == ["joint"])]
     rows = Examples(tokens, np.resize([0.0, 1.0], len(sample[0])), np.ones(len(sample[0])))
-    objective = CrossEntropy("", (rows, rows), TextReader(features, backbone.width, False), HeadShape(), classes=2)
+    objective = CrossEntropy(
+        "", (rows, rows), TextReader(features, backbone.width, False), HeadShape(), classes=2
+    )
     schedule = Schedule(1, encoder.finetune.batch_size, seed=0)
     trainer = Trainer(backbone, [objective], schedule, Optimization(1e-6, 0.01, 1.0, spec.precision), device)
     trainer.state.network.train()

@@ -44,13 +44,13 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
             ScoreOptions(),
             runtime,
         )
-    data = run.summary(model) | {"scored": {"out": str(scored), **asdict(scoring)}}
+    summary = run.summary(model)
     lines = [
-        *run_lines(data),
+        *run_lines(summary),
         f"Scored {scoring.rows} new tickets: {scored}",
         "Next, train on your own file: embedpipe train FILE --text COL --label COL --out model",
     ]
-    terminal.result(data, lines)
+    terminal.result({**summary, "scored": {"out": str(scored), **asdict(scoring)}}, lines)
 
 
 def _copy_samples(folder: Path) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from embedpipe.cli.options import Machine, Overrides, OverwriteModel, Seed
-from embedpipe.cli.summaries import status_lines, show_run
+from embedpipe.cli.summaries import show_run, status_lines
 from embedpipe.cli.terminal import Terminal
 from embedpipe.pipeline import Stage
 from embedpipe.reporting import Reporter
@@ -73,7 +73,7 @@ def run(
         check_destination(out)
     with machine.runtime(terminal) as runtime:
         finished = Run(pipeline, runtime, force or ()).complete()
-        gate_results = Gates(out, overwrite=overwrite).install(finished, terminal) if out else {}
+        gate_results = Gates(out, overwrite=overwrite).install(finished, terminal) if out else []
         show_run(finished, out or finished.model, terminal, gate_results)
 
 

@@ -40,10 +40,14 @@ def test(
     terminal: Terminal,
     task: TaskName = None,
     label: Annotated[
-        list[str] | None, Option(metavar="COL", help="The column of true labels.", show_default="as in training")
+        list[str] | None,
+        Option(metavar="COL", help="The column of true labels.", show_default="as in training"),
     ] = None,
     metric: Annotated[
-        str, Option(metavar="M", help="The metric to compare the models by.", show_default="that of the first model")
+        str,
+        Option(
+            metavar="M", help="The metric to compare the models by.", show_default="that of the first model"
+        ),
     ] = "",
     require: Annotated[
         list[str] | None,

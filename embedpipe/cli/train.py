@@ -27,7 +27,7 @@ from embedpipe.cli.options import (
     one_or_more,
 )
 from embedpipe.cli.quantities import parse_duration
-from embedpipe.cli.summaries import status_lines, preview_lines, show_run
+from embedpipe.cli.summaries import preview_lines, show_run, status_lines
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import InputError
 

@@ -64,7 +64,9 @@ class Auditor:
         audited = np.flatnonzero(is_audited)
         return self._suspects(rows.take(audited), y[audited], outputs[audited], always_suggest=True)
 
-    def validation_suspects(self, rows: QuotedRows, y: NDArray[Any], outputs: NDArray[Any]) -> list[SuspectLabel]:
+    def validation_suspects(
+        self, rows: QuotedRows, y: NDArray[Any], outputs: NDArray[Any]
+    ) -> list[SuspectLabel]:
         """Only confident suggestions are shown. Others, if copied unread, would flatter the next scores."""
         return self._suspects(rows, y, self.calibrator(outputs), always_suggest=False)
 
@@ -129,8 +131,6 @@ def embedding_map(target: Target, vectors: NDArray[np.float32], y: NDArray[Any])
 def _t_sne(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
     from sklearn.manifold import TSNE
 
-    t_sne = TSNE(
-        perplexity=min(20, len(vectors) / 4), init="random", max_iter=300, angle=0.8, random_state=0
-    )
+    t_sne = TSNE(perplexity=min(20, len(vectors) / 4), init="random", max_iter=300, angle=0.8, random_state=0)
     with threadpool_limits(1):
         return t_sne.fit_transform(vectors)

@@ -95,7 +95,9 @@ class Diagnosis:
 def diagnose(evaluation: Evaluation, held_out: HeldOutScores, rows: QuotedRows) -> Diagnosis:
     """`held_out` sets the model's thresholds, and `rows` are those of the evaluation."""
     target = evaluation.target
-    coverages = [_coverage(evaluation, held_out, level) for level in _COVERAGES if level <= held_out.max_coverage]
+    coverages = [
+        _coverage(evaluation, held_out, level) for level in _COVERAGES if level <= held_out.max_coverage
+    ]
     if not isinstance(target, Categorical):
         return Diagnosis(coverages, _worst_mistakes(evaluation, rows, None), residuals=_residuals(evaluation))
     confidences = target.confidence(evaluation.outputs, evaluation.decision)
@@ -119,7 +121,9 @@ def _coverage(evaluation: Evaluation, held_out: HeldOutScores, level: float) -> 
     return Coverage(_outcome(evaluation, evaluation.nonconformity <= margin, level), evaluation.mean(sizes))
 
 
-def _automation(evaluation: Evaluation, confidences: NDArray[np.float64], held_out: HeldOutScores) -> Automation:
+def _automation(
+    evaluation: Evaluation, confidences: NDArray[np.float64], held_out: HeldOutScores
+) -> Automation:
     order = np.argsort(-confidences, kind="stable")
     weights = np.ones(len(order)) if evaluation.weights is None else evaluation.weights[order]
     ends = np.unique(np.ceil(np.linspace(0.02, 1, 99) * len(order)).astype(np.int64)) - 1

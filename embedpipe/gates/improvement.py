@@ -56,7 +56,9 @@ def compare_with_old(run: Run, name: str, out: Path, reporter: Reporter) -> Gate
     return GateResult(_GATE, holds, message, {"task": name, **asdict(comparison), **scores})
 
 
-def _evaluate_both(run: Run, name: str, old: Candidate, runtime: Runtime) -> tuple[Evaluation, Evaluation, str]:
+def _evaluate_both(
+    run: Run, name: str, old: Candidate, runtime: Runtime
+) -> tuple[Evaluation, Evaluation, str]:
     """The new model's evaluation, the old one's, and a description of their rows."""
     new = Candidate.open(run.model, name)
     new_result = run.evaluation(name)
@@ -83,14 +85,16 @@ def _evaluate_both(run: Run, name: str, old: Candidate, runtime: Runtime) -> tup
     # No validation row has a lost class, so none can show that the old model is wrong to predict one.
     assert isinstance(old_result.target, Categorical)
     is_lost = np.isin(old.task.classes, lost.names)
-    is_counted = ~old_result.target.indicators(old_result.predictions)[:, is_lost].any(axis=1)
+    is_counted = ~np.any(old_result.target.indicators(old_result.predictions)[:, is_lost], axis=1)
     is_counted[len(rows) :] = True
-    description += f", and {counted(len(lost.rows), 'old row')} of {listing(lost.names)}, which the new file has lost"
+    description += (
+        f", and {counted(len(lost.rows), 'old row')} of {listing(lost.names)}, which the new file has lost"
+    )
     return new_result.take(is_counted), old_result.take(is_counted), description
 
 
 def _measured_rows(run: Run, name: str, old: Candidate, new: Candidate) -> LabelledRows:
-    """The rows of the new model's evaluation, with the texts from the old one's columns if the file has them."""
+    """The rows of the new model's evaluation, with the old model's text columns if the file has them."""
     if (old.task.kind, old.task.columns.is_pair) != (new.task.kind, new.task.columns.is_pair):
         raise InputError(
             "The old one has another kind of task. Train without --only-if-better to replace it."
@@ -118,7 +122,9 @@ def _rare_classes(run: Run, name: str) -> list[str]:
     return [label for label, rows in counts if rows < RARE_CLASS_ROWS]
 
 
-def _lost_classes(old: Candidate, new: Candidate, measured: LabelledRows, rare: list[str]) -> _LostClasses | None:
+def _lost_classes(
+    old: Candidate, new: Candidate, measured: LabelledRows, rare: list[str]
+) -> _LostClasses | None:
     """A class that is down to a few rows is lost too. One that the measured rows have is counted already."""
     target = old.task.target
 
@@ -153,7 +159,9 @@ def _lost_classes(old: Candidate, new: Candidate, measured: LabelledRows, rare: 
     rows = old_rows.where(map(bool, lost_keys))
     if not rows:
         return None
-    return _LostClasses([names[key] for key in sorted(set().union(*lost_keys))], rows, len(rows) / len(old_rows))
+    return _LostClasses(
+        [names[key] for key in sorted(set().union(*lost_keys))], rows, len(rows) / len(old_rows)
+    )
 
 
 def _with_lost_rows(

@@ -32,7 +32,9 @@ class Requirement:
                 f"--require {given}: {name} takes a ceiling, as lower is better. Write it like {name}=0.9."
             )
         if not metric.is_loss and ("<" in typed_name or bound > 1):
-            raise InputError(f"--require {given}: {name} takes a floor, of at most 1. Write it like {name}=0.9.")
+            raise InputError(
+                f"--require {given}: {name} takes a floor, of at most 1. Write it like {name}=0.9."
+            )
         return cls(metric, bound)
 
     def check_possible(self, target: Target, task: str) -> None:
@@ -48,7 +50,9 @@ class Requirement:
             message = f"{given}: it is undefined for {subject} on these rows."
         else:
             holds = self.metric.sign * (score - self.bound) >= 0
-            message = f"{given}: {subject} is {'above' if self.metric.is_loss else 'below'} it, at {score:.4f}."
+            message = (
+                f"{given}: {subject} is {'above' if self.metric.is_loss else 'below'} it, at {score:.4f}."
+            )
         figures = {
             **names,
             "metric": self.metric.name,

@@ -60,8 +60,6 @@ class Network:
             scores[rows] += self.span * sigmoid(outputs) if len(self.span) else outputs
 
 
-
-
 Body = Affine | Network | Trees
 _BODIES: dict[str, type[Body]] = {"affine": Affine, "network": Network, "trees": Trees}
 

@@ -27,7 +27,7 @@ class LazyEncoders:
         self._fills_cache = fills_cache
         self._lock = Lock()
         self._loaded: dict[str, CachedEmbedder] | None = None
-        self._digests = {}
+        self._digests: dict[str, str] = {}
         for name in self._names:
             stored = saved.manifest.encoders[name]
             stored_checkpoint(saved.folder / stored.path, stored.engine)  # refuses an engine that is too new

@@ -31,7 +31,9 @@ class Ensemble:
     calibrator: Calibrator
 
     @classmethod
-    def load(cls, members: Sequence[Member], link: Link, calibrator: Calibrator, folder: Path = Path()) -> Self:
+    def load(
+        cls, members: Sequence[Member], link: Link, calibrator: Calibrator, folder: Path = Path()
+    ) -> Self:
         ordered = sorted(members, key=lambda member: bool(base_heads_of([member], members)))
         heads = [load_stored(Head.load, folder / member.path) for member in ordered]
         return cls(ordered, heads, link, calibrator)

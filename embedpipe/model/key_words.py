@@ -101,7 +101,9 @@ class _WordSearch:
 
 
 def _tokens(side: int, text: str) -> list[tuple[re.Match[str], Word]]:
-    return [(token, (side, _strip(token[0]).casefold())) for token in islice(_TOKEN.finditer(text), _MAX_TOKENS)]
+    return [
+        (token, (side, _strip(token[0]).casefold())) for token in islice(_TOKEN.finditer(text), _MAX_TOKENS)
+    ]
 
 
 def _strip(token: str) -> str:

@@ -63,9 +63,9 @@ class Evidence(Stored):
 
     model_config = ConfigDict(populate_by_name=True)
 
-    held_out_scores: str = Field("", alias="record")
-    row_hashes: str = Field("", alias="seen")
-    novelty: dict[str, str] = Field({}, alias="usual")  # by encoder
+    held_out_scores: str = Field("", validation_alias="record", serialization_alias="record")
+    row_hashes: str = Field("", validation_alias="seen", serialization_alias="seen")
+    novelty: dict[str, str] = Field({}, validation_alias="usual", serialization_alias="usual")  # by encoder
 
 
 class StoredTask(Stored):
@@ -77,7 +77,9 @@ class StoredTask(Stored):
     columns: StoredColumns
     labels: LabelReader
     members: list[Member]
-    base_heads: list[Member] = Field([], alias="feeders")  # they have no weight, and a member reads them
+    base_heads: list[Member] = Field(
+        [], validation_alias="feeders", serialization_alias="feeders"
+    )  # they have no weight, and a member reads them
     lexicon: str = ""  # a path
     extras: list[ExtraColumn] = []
     windows: dict[str, int] = {}  # by encoder
@@ -157,7 +159,9 @@ class SavedTask:
         digest = self.task.training_rows
         paths = [self.folder / name for name, stored in self.manifest.files.items() if stored == digest]
         paths.append(review_folder(self.folder) / training_rows_file(self.name))
-        return next((path for path in paths if os.access(path, os.R_OK) and digest_file(path) == digest), None)
+        return next(
+            (path for path in paths if os.access(path, os.R_OK) and digest_file(path) == digest), None
+        )
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -88,7 +88,7 @@ def load_texts(path: Path) -> list[list[str]]:
 
 
 def save_blocks(blocks: Sources, path: Path) -> None:
-    arrays = {}
+    arrays: dict[str, NDArray[Any]] = {}
     for name, block in blocks.items():
         if name in SPARSE:
             arrays |= {f"{name}/{part}": getattr(block, part) for part in _SPARSE_PARTS}

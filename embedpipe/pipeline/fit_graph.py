@@ -107,7 +107,10 @@ class FitGraph:
     def _lexical_nodes(self) -> Iterator[tuple[str, Node]]:
         for task, prepared in self._prepared.items():
             if set(self._blocks[task]) & set(blocks.LEXICAL):
-                yield task, Node("lexical", f"{task}.lexical", {}, prepared.outputs(TRAIN.texts, OUTPUT_SHAPE))
+                yield (
+                    task,
+                    Node("lexical", f"{task}.lexical", {}, prepared.outputs(TRAIN.texts, OUTPUT_SHAPE)),
+                )
 
     def _symmetry_nodes(self) -> Iterator[tuple[str, Node]]:
         for task, settings in self._pipeline.tasks.items():
@@ -142,7 +145,7 @@ class FitGraph:
         """The folder of each of the task's heads, by its name in the model."""
         names = self._pipeline.heads_of(task)
         base_heads = {name: self._fitted(task, name, {}) for name in names if _HEADS[name].is_base}
-        heads = {}
+        heads: Outputs = {}
         for name in names:
             if _HEADS[name].step == "finetune":
                 heads |= self._finetuned(task, name)
@@ -192,7 +195,7 @@ class FitGraph:
         tasks = [task for task in pipeline.tasks if "mlp" in pipeline.heads_of(task)]
         mlp = pipeline.heads.mlp
         groups = {f"{task}.mlp": [task] for task in tasks} if mlp.dynamic == "none" else {"mlp": tasks}
-        nodes = {}
+        nodes: dict[str, Node] = {}
         for name, group in groups.items():
             read = {task: self._dense_blocks(task) for task in group}
             inputs: Outputs = {}

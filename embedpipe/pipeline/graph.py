@@ -32,7 +32,9 @@ class Graph:
         self._untrained: dict[str, Node] = {}  # encoders as they were before fine-tuning
         self._for_audit = {task: self._vectors_for_audit(task) for task in tasks}
         task_nodes = {
-            task: TaskNodes(self.prepared[task], self.embedded[task], self.evaluated[task], *self._for_audit[task])
+            task: TaskNodes(
+                self.prepared[task], self.embedded[task], self.evaluated[task], *self._for_audit[task]
+            )
             for task in tasks
         }
         self.export = ExportGraph(pipeline, task_nodes, self.trained, self.frozen, self.fit)
@@ -87,7 +89,9 @@ class Graph:
             return self.read[name]
         settings = {
             "task": name,
-            "augment": task.augment.model_copy(update={"model": Path(task.augment.model).name, "revision": ""}),
+            "augment": task.augment.model_copy(
+                update={"model": Path(task.augment.model).name, "revision": ""}
+            ),
             "class_weights": task.class_weights,
             "seed": self._pipeline.seed,
         }
@@ -154,11 +158,14 @@ class Graph:
         return self._freeze_node(name, name, source)
 
     def _freeze_node(self, node_name: str, encoder: str, source: Output | Source) -> Node:
-        settings = {"encoder": self._text_options(encoder), "precision": self._pipeline.encoders[encoder].precision}
+        settings = {
+            "encoder": self._text_options(encoder),
+            "precision": self._pipeline.encoders[encoder].precision,
+        }
         return Node("freeze", node_name, settings, {ENCODER: source})
 
     def _embeddings(self, task: str) -> Iterator[tuple[str, Node]]:
-        """The head that was trained with an encoder gets its weight on the tuning rows, and needs no others."""
+        """The head that was trained with an encoder is weighted on the tuning rows, and needs no others."""
         read_by_heads = encoders_of(blocks_of(self._pipeline, task))
         for encoder in self._pipeline.encoders_of(task):
             splits = []
@@ -181,11 +188,19 @@ class Graph:
         return self._embed_node(task, self.frozen[name], splits, title, is_joint, windows)
 
     def _embed_node(
-        self, task: str, frozen: Node, splits: Sequence[SplitFiles], title: str, is_joint: bool, windows: int | str
+        self,
+        task: str,
+        frozen: Node,
+        splits: Sequence[SplitFiles],
+        title: str,
+        is_joint: bool,
+        windows: int | str,
     ) -> Node:
         settings = {"task": task, "title": title, "is_joint": is_joint, "windows": windows}
         inputs = self.prepared[task].outputs(*(split.texts for split in splits))
-        return Node("embed", f"{task}.{frozen.name}", settings, inputs | frozen.outputs(ENCODER, ENCODER_SPEC))
+        return Node(
+            "embed", f"{task}.{frozen.name}", settings, inputs | frozen.outputs(ENCODER, ENCODER_SPEC)
+        )
 
     def _vectors_for_audit(self, task: str) -> tuple[str, Node]:
         """An encoder that has not learnt the task's labels, and the node of its vectors."""

@@ -123,13 +123,17 @@ def build_in_parallel(requests: Sequence[BuildRequest], runtime: Runtime) -> Ite
     waiting = dict(enumerate(requests))
     try:
         while waiting:
-            attempts = [delayed(_attempt)(index, request, worker_runtime) for index, request in waiting.items()]
+            attempts = [
+                delayed(_attempt)(index, request, worker_runtime) for index, request in waiting.items()
+            ]
             for index, outcome in workers(attempts):
                 if outcome:
                     del waiting[index]
                     yield index, outcome
             for request in waiting.values():  # wait for the locks here, where the user can be told
-                with locked(workspace_lock(Store(runtime.artifacts).folder(request.recipe)), runtime.reporter):
+                with locked(
+                    workspace_lock(Store(runtime.artifacts).folder(request.recipe)), runtime.reporter
+                ):
                     pass
     except TerminatedWorkerError:
         raise InputError(

@@ -42,7 +42,9 @@ def preview(run: Run, name: str) -> TaskPreview:
     request = run.request(run.graph.read[name], download=False)
     assert request  # prepare reads only files
     tables = open_task_tables(task, request.inputs.paths, reporter)
-    prepared = prepare_task(name, task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter)
+    prepared = prepare_task(
+        name, task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter
+    )
     summary = prepared.summary
     train = prepared.train.rows
     first = train.take(range(min(_FIRST_ROWS, len(train))))

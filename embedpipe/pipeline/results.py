@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from embedpipe.config import Kind
 from embedpipe.encoder.checkpoint import EncoderSpec
 from embedpipe.evaluation.diagnosis import Diagnosis
 from embedpipe.evaluation.evaluation import Evaluation, Intervals
@@ -24,7 +25,6 @@ from embedpipe.tables.corrections import Correction
 from embedpipe.tables.extras import ExtraColumn
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.repeats import load_hashes, save_hashes
-from embedpipe.config import Kind
 from embedpipe.targets import METRICS, TARGETS, Metric, Metrics, Target
 from embedpipe.trust.held_out import HeldOutScores
 
@@ -52,7 +52,7 @@ class SplitFiles:
         self.lexical = File(f"{name}-lexical.safetensors", arrays.save_blocks, arrays.load_blocks)
 
     def load_sources(self, inputs: Inputs, sparse: Collection[str] = SPARSE) -> Sources:
-        """The vectors and feature blocks that are among the inputs. Of the sparse blocks, only those named."""
+        """The vectors and feature blocks among the inputs. Of the sparse blocks, only those named."""
         sources: dict[str, Any] = inputs.load_each(self.vectors)
         for file in self.lexical, self.extras:
             if file in inputs:

@@ -76,7 +76,9 @@ class Run:
         tasks = self.pipeline.tasks
         is_selected = any("finetuned" in self.pipeline.heads_of(task) for task in tasks)
         if is_selected and not any(map(self.pipeline.trained_on, tasks)):
-            self.runtime.reporter.note("heads.finetuned is left out: no task reads an encoder that learnt it.")
+            self.runtime.reporter.note(
+                "heads.finetuned is left out: no task reads an encoder that learnt it."
+            )
 
     def refuse_writing_among_data(self, path: Path, option: str) -> None:
         for source in self.graph.sources():
@@ -111,7 +113,9 @@ class Run:
         settings = to_jsonable_python(node.settings)
         recipe = Recipe(node.stage, node.name, node.step, node.version, settings, digests)
         is_forced = node.stage in self.forced
-        return BuildRequest(recipe, node.settings, Inputs(paths, seconds), sources, self._umask(node), is_forced)
+        return BuildRequest(
+            recipe, node.settings, Inputs(paths, seconds), sources, self._umask(node), is_forced
+        )
 
     def _umask(self, node: Node) -> int:
         if node not in self._umasks:
@@ -188,7 +192,9 @@ class Run:
     def evaluation(self, task: str) -> Evaluation:
         return self.load(self.graph.evaluated[task], results.EVALUATION)
 
-    def summary(self, model: Path | None, gates: Sequence[Mapping[str, object]] = (), others: Sequence["Run"] = ()) -> RunSummary:
+    def summary(
+        self, model: Path | None, gates: Sequence[Mapping[str, object]] = (), others: Sequence["Run"] = ()
+    ) -> RunSummary:
         """What `--json` prints. `others` are runs of the same command, whose work counts too."""
         runs = [self, *(other for other in others if other is not self)]
         ran = {stage: state for run in runs for stage, state in run.stages.items() if state == "ran"}

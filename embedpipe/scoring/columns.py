@@ -81,9 +81,13 @@ class PredictionColumns:
     confidence_threshold: float | None  # rows below it need review
 
     @classmethod
-    def for_options(cls, options: ScoreOptions, predictor: Predictor, reporter: Reporter) -> "PredictionColumns":
+    def for_options(
+        cls, options: ScoreOptions, predictor: Predictor, reporter: Reporter
+    ) -> "PredictionColumns":
         margin = _margin(options.coverage, predictor, reporter) if options.coverage else None
-        threshold = _threshold(options.target_accuracy, predictor, reporter) if options.target_accuracy else None
+        threshold = (
+            _threshold(options.target_accuracy, predictor, reporter) if options.target_accuracy else None
+        )
         return cls(predictor.target, predictor.decision, options.top_k, margin, threshold)
 
     def columns(self, outputs: Outputs) -> Columns:
@@ -113,7 +117,9 @@ class PredictionColumns:
         names = pa.array(target.classes, pa.string())
 
         def joined(indicators: NDArray[np.bool_]) -> pa.Array:
-            return pa.array(["|".join(compress(target.classes, row)) for row in indicators.tolist()], pa.string())
+            return pa.array(
+                ["|".join(compress(target.classes, row)) for row in indicators.tolist()], pa.string()
+            )
 
         columns = {
             "prediction": names.take(predictions) if target.one_class_per_row else joined(predictions),
@@ -137,9 +143,10 @@ def _margin(coverage: float, predictor: Predictor, reporter: Reporter) -> float:
     assert scores is not None
     margin = scores.margin(coverage)
     if math.isinf(margin):
+        max_coverage = math.floor(1000 * scores.max_coverage) / 1000
         cause = (
-            f"{predictor.saved.folder} has {counted(len(scores), 'held-out training row')}, which can support "
-            f"a coverage of at most {math.floor(1000 * scores.max_coverage) / 1000:g}. Ask for less, or add rows."
+            f"{predictor.saved.folder} has {counted(len(scores), 'held-out training row')}, which can "
+            f"support a coverage of at most {max_coverage:g}. Ask for less, or add rows."
         )
         if not isinstance(predictor.target, Categorical):  # an infinite interval is of no use
             raise InputError(cause)

@@ -127,6 +127,6 @@ class Scorer(Work):
             self._reporter.warn(
                 Code.DRIFT,
                 f"{table.name}: {self._novel_rows / self._rows:.0%} of the texts are unlike those of "
-                f"training, where about {FALSE_ALARM_RATE:.0%} is usual. The model's scores and probabilities "
-                "may not hold here. Label a sample, and check with `embedpipe test`.",
+                f"training, where about {FALSE_ALARM_RATE:.0%} is usual. The model's scores and "
+                "probabilities may not hold here. Label a sample, and check with `embedpipe test`.",
             )

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz import fuzz
 
+from embedpipe.config import Kind
 from embedpipe.errors import listing
 from embedpipe.reporting import Reporter
 from embedpipe.tables import labels
@@ -29,10 +30,10 @@ _CONFIDENT_PROBABILITY = 0.9
 
 
 class Classification(Categorical):
-    kind = "classify"
+    kind: ClassVar[Kind] = "classify"
     cell_kind = "classify"
     link = "softmax"
-    metrics = ACCURACY, MACRO_F1, BALANCED_ACCURACY, F1, ROC_AUC, LOG_LOSS
+    metrics: ClassVar[tuple[Metric, ...]] = ACCURACY, MACRO_F1, BALANCED_ACCURACY, F1, ROC_AUC, LOG_LOSS
     one_class_per_row = True
 
     @classmethod

@@ -32,7 +32,7 @@ def texts_an_epoch(rows: int) -> int:
 
 
 class Contrastive(CrossEntropy):
-    """Each training row is paired with another of its class. The other classes in a batch are its negatives."""
+    """Each row is paired with another of its class. The other classes in a batch are its negatives."""
 
     def __init__(
         self,

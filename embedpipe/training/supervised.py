@@ -121,10 +121,12 @@ class Supervised(Objective):
         features = len(self.reader.scale)
         if self.is_linear:
             return Head(Affine(weight.astype(np.float64)), bias.astype(np.float64), features, self.link)
-        return Head(Network(inner[0], inner[1], weight, bias, np.empty(0)), np.zeros(len(bias)), features, self.link)
+        return Head(
+            Network(inner[0], inner[1], weight, bias, np.empty(0)), np.zeros(len(bias)), features, self.link
+        )
 
     def _layers(self) -> list[NDArray[Any]]:
-        """Each layer's weight and bias. The first takes over the reader's scaling, so it reads raw features."""
+        """Each layer's weight and bias. The first absorbs the reader's scaling, to read raw features."""
         shift = self.reader.shift.numpy(force=True)
         scale = self.reader.scale.numpy(force=True)
         arrays = [parameter.numpy(force=True).T for parameter in self.head.parameters()]
@@ -169,7 +171,7 @@ class BinaryCrossEntropy(Supervised):
 
     def __init__(self, name: str, rows: Splits, reader: Reader, shape: HeadShape, labels: int) -> None:
         super().__init__(name, rows, reader, shape.build(len(reader.scale), labels))
-        # The biases start at each label's frequency, or the first steps would only learn that labels are rare.
+        # The biases start at each label's frequency, or the first steps would only learn those.
         frequencies = (self.fit.targets.sum(axis=0) + 0.5) / (len(self.fit) + 1)
         list(self.head.parameters())[-1].data.copy_(torch.from_numpy(frequencies).logit())
         if self.is_linear and shape.init == "zero":

@@ -1,6 +1,6 @@
 """Temperature scaling: one number that calibrates probabilities, and keeps the order of the classes."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ class Calibrator(BaseModel):
         return np.maximum(probabilities, _MIN_PROBABILITY, dtype=np.float64) ** (1 / self.temperature)
 
     @classmethod
-    def fit(cls, shape: OutputShape, y: NDArray[Any], outputs: NDArray[Any]) -> Self:
+    def fit(cls, shape: OutputShape, y: NDArray[Any], outputs: NDArray[Any]) -> "Calibrator":
         """Minimise the Brier score of held-out rows. With log loss, a few wrong labels would decide."""
         from scipy.optimize import minimize_scalar  # slow to import, and scoring never needs it
 
@@ -43,7 +43,7 @@ class Calibrator(BaseModel):
         indicators = shape.as_matrix(y[rows])
         outputs = outputs[rows]
 
-        def at(log_temperature: float) -> Self:
+        def at(log_temperature: float) -> Calibrator:
             return cls(kind=shape.link, temperature=round(2 ** float(log_temperature), 4))
 
         def loss(log_temperature: float) -> float:

@@ -44,7 +44,7 @@ def verdict(task: TaskReport, warning_codes: Collection[Code]) -> Verdict:
     concerns += _missed_promises(task.measurement.diagnosis)
     if scores.rows < _FEW_ROWS:
         concerns.append(
-            f"It was measured on only {counted(scores.rows, 'row')}, so its scores are rough. Test it on more."
+            f"It was measured on only {counted(scores.rows, 'row')}, so its scores are rough. Test on more."
         )
     figures = _figures(task, task.measurement)
     if scores.unbeaten:
@@ -86,7 +86,8 @@ def _unlearnt_classes(target: Categorical, scores: Scores) -> Iterator[str]:
     always_wrong = [row.label for row in unlearnt if row.precision is not None]
     if never_predicted:
         total = counted(len(target.classes), target.noun)
-        yield f"It never predicted {len(never_predicted):,} of its {total}: {listing(never_predicted, most=12)}."
+        names = listing(never_predicted, most=12)
+        yield f"It never predicted {len(never_predicted):,} of its {total}: {names}."
     if always_wrong:
         yield f"It was wrong whenever it predicted {listing(always_wrong, most=12)}."
 

@@ -53,7 +53,9 @@ def adapt(job: Job, *, encoder: TextOptions, adapt: Adapt, measured_tasks: list[
         is_tuning = np.random.default_rng(seed).permutation(len(inputs)) < tuning_rows
         return Examples([backbone.tokenize(inputs)], y, np.ones(len(inputs))).split(is_tuning)
 
-    objectives: list[Objective] = [MaskedTokens(split(texts, np.zeros(len(texts))), backbone, settings.mask_share)]
+    objectives: list[Objective] = [
+        MaskedTokens(split(texts, np.zeros(len(texts))), backbone, settings.mask_share)
+    ]
     if settings.next_sentence:
         reader = TextReader(["joint"], backbone.width, backbone.checkpoint.normalizes)
         pairs = split(*sentence_pairs(texts, seed))

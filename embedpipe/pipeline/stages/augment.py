@@ -59,7 +59,9 @@ def augment(job: Job, *, task: str, augment: Augment, class_weights: str, seed: 
     for folds in results.FOLDS, results.AUDIT_FOLDS:  # in another fold, a paraphrase would leak its source
         job.save(folds, extended(prepared.load(folds)))
     held_out = prepared.load(results.HELD_OUT_ROWS)
-    job.save(results.HELD_OUT_ROWS, replace(held_out, is_usable=np.pad(held_out.is_usable, (0, len(sources)))))
+    job.save(
+        results.HELD_OUT_ROWS, replace(held_out, is_usable=np.pad(held_out.is_usable, (0, len(sources))))
+    )
     job.save(results.SUMMARY, replace(summary, rows=replace(summary.rows, model_written=len(sources))))
     _write_list(rows.take(sources), paraphrases, augment.model, job.out / results.PARAPHRASES)
     job.describe(f"{task}: {counted(len(sources), 'model-written row')} added to its rare classes")

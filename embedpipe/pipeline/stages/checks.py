@@ -42,7 +42,9 @@ def audit(job: Job, *, mapped_encoder: str, has_valid_file: bool, seed: int) -> 
             problem, linear.head, linear.tuned, score=lambda head: auditor.score(y, head.predict(*features))
         )
         if not has_valid_file:  # corrections apply only to rows of the training file
-            suspects += auditor.validation_suspects(inputs.load(VALID.rows), y, linear.head.predict(*features))
+            suspects += auditor.validation_suspects(
+                inputs.load(VALID.rows), y, linear.head.predict(*features)
+            )
 
     corrected = {correction.row for correction in inputs.load(results.CORRECTIONS)}
     suspects = auditor.shortlist([suspect for suspect in suspects if suspect.row.number not in corrected])

@@ -67,8 +67,8 @@ def combine(
     job.save(results.BLEND, blend)
     job.save(results.ROW_LOSSES, losses)
     job.save(results.RARE_OUTPUTS, _rare_outputs(heads, outputs, labels, held_out))
-    calibration_rows = Holdout({name: array[rows] for name, array in outputs.items()}, target, y)
-    calibration_rows = _with_unfoldable_rows(calibration_rows, heads, labels, held_out)
+    known_outputs: HeadOutputs = {name: array[rows] for name, array in outputs.items()}
+    calibration_rows = _with_unfoldable_rows(Holdout(known_outputs, target, y), heads, labels, held_out)
     job.save(results.HELD_OUT_SCORES, holdout.calibrate(blend, calibration_rows))
 
 
@@ -94,7 +94,7 @@ def _equal_weights(heads: Heads) -> dict[str, float]:
 
 
 def _select_weights(heads: Heads, outputs: HeadOutputs, labels: Labels, goal: Goal) -> dict[str, float]:
-    """The heads with folds are weighted on all of them. Then their blend competes with the fine-tuned heads."""
+    """The heads with folds are weighted on all of them. Their blend then competes with fine-tuned heads."""
     target = goal.target
 
     def select(candidates: HeadOutputs) -> dict[str, float]:

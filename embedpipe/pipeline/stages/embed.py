@@ -33,7 +33,9 @@ def freeze(job: Job, *, encoder: TextOptions, precision: str) -> None:
 
 
 def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str) -> None:
-    texts = {split: job.inputs.load(split.texts) for split in (TRAIN, TUNING, VALID) if split.texts in job.inputs}
+    texts = {
+        split: job.inputs.load(split.texts) for split in (TRAIN, TUNING, VALID) if split.texts in job.inputs
+    }
     training_texts = list(chain(*texts.get(TRAIN, ())))
     checkpoint = Checkpoint(job.inputs.path(ENCODER))
     spec = with_windows(job.inputs.load(ENCODER_SPEC), windows, checkpoint, training_texts)
@@ -46,7 +48,9 @@ def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str
     with job.runtime.reporter.progress(f"Embedding {task}", len(distinct)) as advance:
         entries = embedder.embed(distinct, advance)
     boundaries = np.cumsum([len(sides[0]) for sides in inputs])[:-1]
-    by_split = dict(zip(texts, np.split(indices.reshape(len(inputs[0]), -1), boundaries, axis=1), strict=True))
+    by_split = dict(
+        zip(texts, np.split(indices.reshape(len(inputs[0]), -1), boundaries, axis=1), strict=True)
+    )
     for split, split_indices in by_split.items():
         job.save(split.vectors, entries.vectors[split_indices])
     job.save(WINDOWS, embedder.spec.windows)
@@ -55,10 +59,14 @@ def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str
     # The tuning rows are among the training rows, and must not be counted twice.
     rows = np.hstack([by_split[TRAIN if TRAIN in by_split else TUNING], by_split[VALID]])
     if truncated := int(entries.cut[rows].any(axis=0).sum()):
-        job.warn(Code.CUT_TEXTS, f"{task}: {cut_message(truncated, rows.shape[1], embedder.spec.tokens_read)}")
+        job.warn(
+            Code.CUT_TEXTS, f"{task}: {cut_message(truncated, rows.shape[1], embedder.spec.tokens_read)}"
+        )
 
 
-def with_windows(spec: EncoderSpec, windows: int | str, checkpoint: Checkpoint, texts: list[str]) -> EncoderSpec:
+def with_windows(
+    spec: EncoderSpec, windows: int | str, checkpoint: Checkpoint, texts: list[str]
+) -> EncoderSpec:
     """With "auto", long texts are read in several windows if enough of them would be truncated."""
     if isinstance(windows, int):
         return replace(spec, windows=windows)

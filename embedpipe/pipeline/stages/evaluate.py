@@ -32,7 +32,9 @@ def evaluate(job: Job) -> None:
         return
 
     ensemble = blend.ensemble(lambda name: inputs.path(HEAD.within(name)))
-    rows, indices = _measured_rows(inputs, summary, ensemble.head_outputs({**VALID.load_sources(inputs), **lexical}))
+    rows, indices = _measured_rows(
+        inputs, summary, ensemble.head_outputs({**VALID.load_sources(inputs), **lexical})
+    )
     evaluation = holdout.evaluate(blend, rows)
     rare_rows = len(evaluation) - summary.rows.valid  # after fine-tuning, only some of them are held out
     if rare_rows:

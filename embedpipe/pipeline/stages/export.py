@@ -38,7 +38,9 @@ def export(job: Job, *, pipeline_text: str, embedpipe: str, warnings: list[Notic
     pipeline = Pipeline.model_validate(tomllib.loads(pipeline_text))
     task_inputs = {name: job.inputs.within(f"tasks/{name}") for name in pipeline.tasks}
 
-    tasks = {name: _store_task(name, task, task_inputs[name], folder) for name, task in pipeline.tasks.items()}
+    tasks = {
+        name: _store_task(name, task, task_inputs[name], folder) for name, task in pipeline.tasks.items()
+    }
     encoders = {
         name: _store_encoder(name, encoder.model, job.inputs.within(f"encoders/{name}"), folder)
         for name, encoder in pipeline.encoders.items()
@@ -177,7 +179,17 @@ def _write_suspects(pipeline: Pipeline, task_inputs: Mapping[str, Inputs], path:
         for task, inputs in task_inputs.items()
         for correction in inputs.load(results.CORRECTIONS)
     ]
-    names = ["suspicion", "task", "row", "label", "suggested_label", "correct_label", "text", "text_2", AS_LISTED]
+    names = [
+        "suspicion",
+        "task",
+        "row",
+        "label",
+        "suggested_label",
+        "correct_label",
+        "text",
+        "text_2",
+        AS_LISTED,
+    ]
     if len(pipeline.tasks) == 1:
         names.remove("task")
     if not any(task.pair for task in pipeline.tasks.values()):

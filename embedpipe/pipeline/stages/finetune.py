@@ -75,7 +75,7 @@ def _objective(
 @needing_memory("train")
 @torch.no_grad()
 def _direction(backbone: Backbone, pairs: Examples) -> int:
-    """1 if a higher label means more similar texts, as with a score. -1 if it means less, as a distance does."""
+    """1 if a higher label means more similar texts, as with a score. -1 if less, as with a distance."""
     sample = pairs.spread(_ROWS_FOR_DIRECTION)
     u, v = (backbone.eval()(side) for side in sample.sides)
     cosines = functional.cosine_similarity(u, v).numpy(force=True)

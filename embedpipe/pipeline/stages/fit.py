@@ -14,7 +14,9 @@ from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.results import FOLDS, HEAD, ORDER_MATTERS, OUTPUT_SHAPE, TRAIN
 
 
-def fit(job: Job, *, heads: Mapping[str, Section], blocks: list[str], seed: int, may_skip: bool = False) -> None:
+def fit(
+    job: Job, *, heads: Mapping[str, Section], blocks: list[str], seed: int, may_skip: bool = False
+) -> None:
     """`heads` has one entry, so that `status` shows a changed setting under its key in the pipeline file."""
     ((name, settings),) = heads.items()
     output = job.inputs.load(OUTPUT_SHAPE)
