@@ -52,7 +52,7 @@ def test_an_odd_row_between_stray_quotes_does_not_hide_them(between):
 )
 def test_a_broken_row_whose_commas_fill_the_columns_is_refused(broken):
     rows = [f"{number},one,two" for number in range(30)]
-    with pytest.raises(InputError, match="line 12: this row seems to go on in line 13"):
+    with pytest.raises(InputError, match="line 12: this row seems to continue on line 13"):
         opened("\n".join(["id,text,label", *rows[:10], f"50,{broken}", *rows[10:]]))
 
 
@@ -73,18 +73,18 @@ def test_stray_quotes_among_free_texts_are_refused():
 @pytest.mark.parametrize("row", [0, 20, 38])
 def test_a_row_broken_over_lines_is_refused(layout, text, row):
     assert opened(typed(layout, {row: text}), ["text"], quote='"').rows > 40
-    with pytest.raises(InputError, match=f"line {row + 2}: this row seems to go on"):
+    with pytest.raises(InputError, match=f"line {row + 2}: this row seems to continue"):
         opened(typed(layout, {row: text}), ["text"])
 
 
 def test_a_broken_first_cell_is_refused_where_the_file_writes_its_empty_cells():
-    with pytest.raises(InputError, match="line 5: this row seems to go on"):
+    with pytest.raises(InputError, match="line 5: this row seems to continue"):
         opened("text,label\none,\ntwo,\nthree,\nmy card was\ncharged twice,a\n")
 
 
 def test_a_broken_first_cell_is_refused_where_it_goes_on_in_lower_case():
     whole = "text,label\n" + "".join(f"Where is {letter}?,a\n" for letter in "abcdefghijklmnopqrst")
-    with pytest.raises(InputError, match="line 22: this row seems to go on"):
+    with pytest.raises(InputError, match="line 22: this row seems to continue"):
         opened(whole + "My card was\ncharged twice,a\n")
     assert opened(whole + "My card is late\nI was charged twice,a\n").rows == 22
 
@@ -155,5 +155,5 @@ def test_two_titles_above_a_single_column_are_passed_over():
         "Tickets, March\n",
     ],
 )
-def test_titles_above_a_header_with_one_wanted_column_are_passed_over(titles):
+def test_titles_above_a_header_with_one_required_column_are_passed_over(titles):
     assert opened(titles + typed("id,text", {}), ["text"]).rows == 40

@@ -183,7 +183,7 @@ def test_a_structure_of_anything_else_is_refused(cell, kind):
         (["[0, 1, 1]", "[2]"], {"classes": NAMES}, "data row 1: .* not one of labels"),
         (["5k", "300", "12k"], {"kind": "regress"}, "'300' is not a number in 'k'"),
         (["50%", "0.5", "25%"], {"kind": "regress"}, "'0.5' is not a number in '%'"),
-        (["0", "5"], {"classes": ["a", "b"]}, "'5' is none of --classes"),
+        (["0", "5"], {"classes": ["a", "b"]}, "'5' is not in --classes"),
         (["$5", "$6", "¥700"], {"kind": "regress"}, r"'¥700' is not a number in '\$'"),
     ],
 )

@@ -55,7 +55,7 @@ rows_with_classes = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 5)), m
 
 
 @given(rows_with_classes, st.floats(0.05, 0.9), st.randoms())
-def test_a_split_keeps_units_whole_and_classes_trainable_in_any_order(rows, share, chance):
+def test_a_split_keeps_units_whole_and_classes_trainable_in_any_order(rows, share, rng):
     def split(rows):
         units, classes = zip(*rows, strict=True)
         return held_out(list(map(str, units)), np.array(classes), share, "salt")
@@ -65,7 +65,7 @@ def test_a_split_keeps_units_whole_and_classes_trainable_in_any_order(rows, shar
     assert len(sides) == len({unit for unit, _ in rows})
     assert set(classes[~held]) == set(classes)
     assert not held[np.bincount(classes)[classes] < 5].any()
-    shuffled = chance.sample(rows, len(rows))
+    shuffled = rng.sample(rows, len(rows))
     assert {(unit, side) for (unit, _), side in zip(shuffled, split(shuffled), strict=True)} == sides
 
 

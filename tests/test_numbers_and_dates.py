@@ -284,11 +284,11 @@ def test_unclear_times_are_refused(cells, message):
 
 def orders(count, seed):
     """The price follows from the month, and is written as German Excel does."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(count):
-        day = datetime.date(2024, 1, 1) + datetime.timedelta(chance.randrange(365))
+        day = datetime.date(2024, 1, 1) + datetime.timedelta(rng.randrange(365))
         yield (
-            " ".join(chance.choices(FILLERS, k=8)),
+            " ".join(rng.choices(FILLERS, k=8)),
             f"{day:%d/%m/%Y}",
             german(f"{day.month * 200 + day.day:,}"),
         )

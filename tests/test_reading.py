@@ -25,11 +25,11 @@ COMMAS = 'id,text,label\n007,"red, ripe",NA\n1.50,"say ""hi""",null\n12345678901
 PLAIN = 'id|text|label\n007|red, ripe|NA\n1.50|say "hi"|null\n123456789012345678|café|None\n'
 
 
-def opened(content, wanted=("text", "label"), reporter=None, **options):
+def opened(content, required=("text", "label"), reporter=None, **options):
     path = content if isinstance(content, Path) else Path("file.csv")
     if path is not content:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return open_table(path, path.name, ReadOptions(**options), wanted, reporter or Reporter())
+    return open_table(path, path.name, ReadOptions(**options), required, reporter or Reporter())
 
 
 def rows_of(table, columns=None):
@@ -191,8 +191,8 @@ REFUSED = {
     '{"text": "a"}\n{"text": "b", "x": ' + "[" * 600 + "]" * 600 + "}": "line 2: .* limit of 100 deep",
     '[{"x": ' + '{"a":' * 5000 + "1" + "}" * 5001 + "]": "line 1: .* limit of 100 deep",
     '__label__a,"one, two"\n': "--no-header",
-    gzip.compress(COMMAS.encode())[:-12]: "cut gzip",
-    b"PAR1 and then nothing": "cut Parquet",
+    gzip.compress(COMMAS.encode())[:-12]: "truncated gzip",
+    b"PAR1 and then nothing": "truncated Parquet",
     b"PK\x03\x04 and then nothing": "not a readable .xlsx",
     b"\xd0\xcf\x11\xe0": "old .xls",
     "text,label" + ",c" * 20_000: "limit is 20,000",
@@ -320,7 +320,7 @@ PUBLIC_FILES = [
 
 
 @pytest.mark.parametrize(
-    ("name", "count", "wanted", "options"), PUBLIC_FILES, ids=[f[0] for f in PUBLIC_FILES]
+    ("name", "count", "required", "options"), PUBLIC_FILES, ids=[f[0] for f in PUBLIC_FILES]
 )
-def test_public_files_have_their_published_row_counts(name, count, wanted, options):
-    assert len(rows_of(opened(shared(name), wanted, **options), wanted)) == count
+def test_public_files_have_their_published_row_counts(name, count, required, options):
+    assert len(rows_of(opened(shared(name), required, **options), required)) == count

@@ -1,4 +1,4 @@
-"""The default ensemble on files that leave a fold, a class or the valid rows nearly empty."""
+"""The default ensemble on files that leave a fold, a class or the validation set nearly empty."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Dates as people write them, with one order of day and month for a column."""
+"""Reading dates as people write them, with one order of day and month for a whole column."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from embedpipe.errors import InputError
-from embedpipe.tables.conventions import Convention, Evidence, Origin, Stored, gather, settle
+from embedpipe.tables.conventions import (
+    ColumnEvidence,
+    ColumnSource,
+    Convention,
+    Stored,
+    choose_convention,
+    gather_evidence,
+)
 from embedpipe.tables.numbers import AS_ASCII
 from embedpipe.tables.table import Table
 
@@ -19,62 +26,74 @@ _MONTH_AND_YEAR = re.compile(r"(0?[1-9](?=/)|0[1-9]|1[0-2])[./]((?:19|20)\d\d)")
 _SERIAL = re.compile(r"[2-7]\d{4}(\.\d+)?")  # Excel's days since 1899, where a cell has lost its format
 _ZONE = re.compile(r"(?<=[\dM]) (?!UTC|GMT)[A-Z]{2,4}T$")  # pandas refuses a name such as EST
 _HAS_A_YEAR = re.compile(r"(?<!\d)(1[6-9]|[2-9]\d)\d\d(?!\d)|^\d{8}(?!\d)|^\d{4}-")
-LIKE_A_DATE = re.compile(
+LOOKS_LIKE_DATE = re.compile(
     r"\d{1,4}([/-])\d{1,2}\1\d|\d{4}-\d\d\b|[A-Za-z]{3}.*\d{4}|\d+[ /-][A-Za-z]{3}[ /-]\d\d"
     r"|\d\d?\. ?\d\d?\. ?\d{4}|\d{4}\.\d\d?\.\d|\d\d\.\d\d\.\d\d\b"  # but not a version, such as 1.2.3
     rf"|^{_MONTH_AND_YEAR.pattern}$"
 )
-_LAST_YEAR_OF_TWO_DIGITS = 68  # as strptime has it
-_SERIAL_OF_1970, _DAY = 25_569, 86_400
+_MAX_TWO_DIGIT_YEAR = 68  # as in strptime, 68 is 2068 and 69 is 1969
+_SERIAL_OF_1970 = 25_569  # Excel's number for 1 January 1970
+SECONDS_PER_DAY = 86_400
 
 
 def _full_year(digits: str) -> int:
+    year = int(digits)
     if len(digits) > 2:
-        return int(digits)
-    return int(digits) + (2000 if int(digits) <= _LAST_YEAR_OF_TWO_DIGITS else 1900)
+        return year
+    return year + (2000 if year <= _MAX_TWO_DIGIT_YEAR else 1900)
 
 
 class DateReader(Stored):
+    """Reads a column of dates."""
+
     order: Convention = Convention()
 
-    def evidence(self, origin: Origin) -> "DateEvidence":
-        return DateEvidence(origin)
+    def evidence(self, source: ColumnSource) -> "DateEvidence":
+        return DateEvidence(source)
 
     def for_column(self, table: Table, column: str, date_order: str) -> Self:
-        return self.settled(gather(table, {column: self.evidence})[column], date_order)
+        """Return a reader with the order of day and month that a table's column uses."""
+        return self.with_evidence(gather_evidence(table, {column: self.evidence})[column], date_order)
 
-    def settled(self, files: Sequence["DateEvidence"], date_order: str) -> Self:
+    def with_evidence(self, files: Sequence["DateEvidence"], date_order: str) -> Self:
+        """Return a reader with the order of day and month that the files' evidence shows."""
         if date_order == "auto":
             for file in files:
                 file.refuse_years_first()
-        return self.model_copy(update={"order": settle(files, date_order, self.order)})
+        return self.model_copy(update={"order": choose_convention(files, date_order, self.order)})
 
     def values(self, cells: Iterable[str]) -> dict[str, float]:
-        """The seconds since 1970 of each cell that is a date."""
+        """Map each cell that is a date to its seconds since 1970."""
         import pandas as pd
 
-        distinct = dict.fromkeys(cells)
-        seconds = {
-            cell: (float(cell) - _SERIAL_OF_1970) * _DAY for cell in distinct if _SERIAL.fullmatch(cell)
-        }
-        texts = {cell: self._unambiguous(cell) for cell in distinct if cell not in seconds}
-        left = {cell: text for cell, text in texts.items() if _HAS_A_YEAR.search(text)}
-        # "mixed" is slow, and gets only the likes of "5 March 2024", which have one reading.
+        seconds: dict[str, float] = {}
+        unparsed: dict[str, str] = {}
+        for cell in dict.fromkeys(cells):
+            if _SERIAL.fullmatch(cell):
+                seconds[cell] = (float(cell) - _SERIAL_OF_1970) * SECONDS_PER_DAY
+                continue
+            text = self._normalise(cell)
+            if _HAS_A_YEAR.search(text):
+                unparsed[cell] = text
+        # "mixed" is slow, so it gets only what is left: unambiguous dates such as "5 March 2024".
         for date_format in "ISO8601", "mixed":
-            moments = pd.to_datetime(list(left.values()), format=date_format, utc=True, errors="coerce")
-            found = zip(left, moments.as_unit("us").asi8.tolist(), moments.isna(), strict=True)  # type: ignore[attr-defined]
-            seconds |= {cell: micros / 1e6 for cell, micros, is_missing in found if not is_missing}
-            left = {cell: text for cell, text in left.items() if cell not in seconds}
+            times = pd.to_datetime(list(unparsed.values()), format=date_format, utc=True, errors="coerce")
+            microseconds = times.as_unit("us").asi8.tolist()  # type: ignore[attr-defined]
+            for cell, value, is_missing in zip(unparsed, microseconds, times.isna(), strict=True):
+                if not is_missing:
+                    seconds[cell] = value / 1e6
+            unparsed = {cell: text for cell, text in unparsed.items() if cell not in seconds}
         return seconds
 
-    def _unambiguous(self, cell: str) -> str:
-        """With a year of four digits, and that first if the month is a number."""
+    def _normalise(self, cell: str) -> str:
+        """Rewrite a date with a four-digit year, and as YYYY-MM-DD if its month is a number."""
         cell = _ZONE.sub("", cell if cell.isascii() else cell.translate(AS_ASCII))
         if date := _MONTH_AND_YEAR.fullmatch(cell):
             return f"{date[2]}-{int(date[1]):02}-01"
         if date := _NAMED_MONTH.match(cell):
             return f"{date[1]} {date[3]} {_full_year(date[4])}{cell[date.end() :]}"
-        if not (date := _DAY_AND_MONTH.search(cell)):
+        date = _DAY_AND_MONTH.search(cell)
+        if not date:
             return cell
         month, day = int(date[1]), int(date[3])
         if month > 12 or (day <= 12 and self.order.value == "dmy"):
@@ -86,19 +105,21 @@ class DateReader(Stored):
 
 
 @dataclass
-class DateEvidence(Evidence):
+class DateEvidence(ColumnEvidence):
+    """What one file's column shows about its order of day and month."""
+
     option = "--date-order dmy or --date-order mdy"
     _has_dots: bool = False
-    _firsts: set[int] = field(default_factory=set)
-    _lasts: set[int] = field(default_factory=set)
+    _first_numbers: set[int] = field(default_factory=set)
+    _last_numbers: set[int] = field(default_factory=set)
 
     def add(self, cells: Sequence[str]) -> None:
         for date in filter(None, map(_DAY_AND_MONTH.search, dict.fromkeys(cells))):
             first, second = int(date[1]), int(date[3])
             if not 1 <= min(first, second) <= 12 or max(first, second) > 31:
                 continue
-            self._firsts.add(first)
-            self._lasts.add(int(date[4]))
+            self._first_numbers.add(first)
+            self._last_numbers.add(int(date[4]))
             self._has_dots |= date[2] == "."
             if max(first, second) > 12:
                 self.proofs.setdefault("dmy" if first > 12 else "mdy", date.string)
@@ -106,16 +127,19 @@ class DateEvidence(Evidence):
                 self.ambiguous = self.ambiguous or date.string
 
     def refuse_years_first(self) -> None:
-        """In 24-03-25, the first number is the year if it hardly varies while the last runs like a day."""
-        are_days = len(self._lasts) > 10 and max(self._lasts) <= 31
-        if are_days and min(self._firsts) > 5 and max(self._firsts) - min(self._firsts) < 5:
+        """Refuse dates such as 24-03-25 if the first number hardly varies and the last varies like a day."""
+        are_days = len(self._last_numbers) > 10 and max(self._last_numbers) <= 31
+        if not are_days:
+            return
+        lowest, highest = min(self._first_numbers), max(self._first_numbers)
+        if lowest > 5 and highest - lowest < 5:
             raise InputError(
-                f"{self.origin.place}: these dates seem to start with a year of two digits. Write them as "
+                f"{self.source.place}: these dates seem to start with a year of two digits. Write them as "
                 f"YYYY-MM-DD or, if the year comes last, pass {self.option}."
             )
 
-    def speaks_against(self, earlier: Convention) -> bool:
-        """Dates with dots are no guide to those with slashes."""
+    def contradicts(self, earlier: Convention) -> bool:
+        """Dates with dots say nothing about dates with slashes, so a change of style needs new evidence."""
         return self.is_continental != earlier.is_continental and self.likely != earlier.value
 
     @property
@@ -126,5 +150,5 @@ class DateEvidence(Evidence):
     def likely(self) -> str:
         return "dmy" if self._has_dots else ""
 
-    def readings(self) -> str:
+    def describe_ambiguity(self) -> str:
         return "day first or month first"

@@ -1,4 +1,4 @@
-"""From a table's columns to the texts that an encoder reads. Training and scoring share this."""
+"""Turning a table's columns into the texts that an encoder reads. Training and scoring share this."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,36 +11,41 @@ from embedpipe.tables.table import Table, cells
 
 @dataclass(frozen=True)
 class TextColumns:
-    """The fields of one document, or the two sides of a pair."""
+    """The columns that are joined into one text, or that hold the two sides of a pair."""
 
     names: Sequence[str]
     is_pair: bool
 
     @classmethod
     def named(cls, text: Sequence[str], pair: Sequence[str]) -> "TextColumns | None":
+        """Return the columns that --text or --pair names, or None if neither was given."""
         if text and pair:
             raise InputError("--text and --pair were both given. Use --text for one text, or --pair for two.")
         if pair and len(pair) != 2:
             raise InputError(f"A pair takes two columns, not {len(pair)}. Name both.")
-        return cls(list(pair or text), is_pair=bool(pair)) if pair or text else None
+        if not pair and not text:
+            return None
+        return cls(list(pair or text), is_pair=bool(pair))
 
     def locate(self, table: Table) -> list[list[int]]:
-        """The positions of each side's fields."""
-        found = [table.find(name) for name in self.names]
-        return [[position] for position in found] if self.is_pair else [found]
+        """Return the column indices of each side. Only a pair has two sides."""
+        indices = [table.find(name) for name in self.names]
+        return [[index] for index in indices] if self.is_pair else [indices]
 
 
 def read_sides(chunk: pa.Table, sides: Sequence[Sequence[int]]) -> list[list[str]]:
-    """Each side's texts. Outer spaces and the kind of line ending make no difference to them."""
-    return [
-        [_document(fields) for fields in zip(*(cells(chunk.column(index)) for index in side), strict=True)]
-        for side in sides
-    ]
+    """Return each side's texts: its columns stripped and joined by spaces, with line endings normalised."""
+    texts = []
+    for side in sides:
+        columns = [cells(chunk.column(index)) for index in side]
+        texts.append([_join_fields(fields) for fields in zip(*columns, strict=True)])
+    return texts
 
 
 def read_cells(chunk: pa.Table, columns: Sequence[int]) -> list[list[str]]:
+    """Return the cells of each column as text, without outer spaces."""
     return [list(map(str.strip, cells(chunk.column(column)))) for column in columns]
 
 
-def _document(fields: Sequence[str]) -> str:
+def _join_fields(fields: Sequence[str]) -> str:
     return " ".join(filter(None, map(str.strip, fields))).replace("\r\n", "\n").replace("\r", "\n")

@@ -1,4 +1,4 @@
-"""Telling a command's earlier output, which it may replace, from a file of the user's."""
+"""Telling a command's earlier output, which it may replace, from a file that the user made."""
 
 import re
 from collections.abc import Callable
@@ -16,13 +16,15 @@ _SEPARATORS = {"csv": "comma", "tsv": "tab"}
 
 @dataclass(frozen=True)
 class OutputKind:
+    """How to recognise the files that one command writes."""
+
     command: str
-    # Its last columns, each after a |. In a name, that sign stands as _.
+    # A regular expression for the header's last columns, each preceded by a |. A | in a name is matched as _.
     last_columns: str
-    is_untouched: Callable[[Table], bool] = lambda table: True  # where the names alone cannot tell
+    is_untouched: Callable[[Table], bool] = lambda table: True  # a further check of the rows
 
     def check_replaceable(self, path: Path, name: str) -> None:
-        """`path` is a file that exists."""
+        """Refuse to replace an existing file, unless it is empty or an earlier output of this command."""
         if path.stat().st_size and not self._is_earlier_output(path):
             raise InputError(
                 f"--out {name} exists, and is not just an earlier output of `{self.command}`, so it is left "
@@ -41,5 +43,5 @@ class OutputKind:
             table = open_table(path, path.name, options, (), Reporter())
             header = "".join(f"|{name.replace('|', '_')}" for name in table.schema.names)
             return bool(re.search(rf"(?:{self.last_columns})\Z", header)) and self.is_untouched(table)
-        except InputError:  # embedpipe can read all that it writes
+        except InputError:  # embedpipe can read every file that it writes
             return False

@@ -1,4 +1,4 @@
-"""fastText's format: a text on each line, with its labels as words like `__label__billing`."""
+"""Reading fastText's format: a text on each line, with its labels as words such as `__label__billing`."""
 
 import json
 import re
@@ -13,30 +13,35 @@ _PREFIX = "__label__"
 _LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S+)\s*")
 
 
-def is_fasttext(lines: Lines, options: ReadOptions, wanted: Sequence[str]) -> bool:
+def is_fasttext(lines: Lines, options: ReadOptions, required: Sequence[str]) -> bool:
+    """Return whether the first line has a fastText label that is not the name of a required column."""
     if options.no_header or options.separator != "auto":
         return False
     start = lines.start()
-    is_header = any(_PREFIX in column and name_key(column) in name_key(start) for column in wanted)
+    is_header = any(_PREFIX in column and name_key(column) in name_key(start) for column in required)
     return bool(_LABEL.search(start)) and not is_header
 
 
 def open_fasttext(lines: Lines) -> Table:
-    count = most_labels = 0
-    for _, labels in _rows(lines):
-        count, most_labels = count + 1, max(most_labels, len(labels))
+    """Open the file as the columns `text` and `label`. Labels are JSON lists if any line has several."""
+    row_count = 0
+    has_several = False
+    for _, labels in _parse_lines(lines):
+        row_count += 1
+        has_several |= len(labels) > 1
     schema = text_schema(["text", "label"])
-    if most_labels > 1:
+    if has_several:
         schema = schema.set(1, schema.field(1).with_metadata(JSON_SOURCE))
 
-    def cells() -> Iterator[list[str]]:
-        for text, labels in _rows(lines):
-            yield [text, json.dumps(labels, ensure_ascii=False) if most_labels > 1 else "".join(labels)]
+    def rows() -> Iterator[list[str]]:
+        for text, labels in _parse_lines(lines):
+            yield [text, json.dumps(labels, ensure_ascii=False) if has_several else "".join(labels)]
 
-    return Table(lines.name, schema, count, "fastText's lines", lambda: chunked(cells(), schema))
+    return Table(lines.name, schema, row_count, "fastText's lines", lambda: chunked(rows(), schema))
 
 
-def _rows(lines: Lines) -> Iterator[tuple[str, list[str]]]:
+def _parse_lines(lines: Lines) -> Iterator[tuple[str, list[str]]]:
+    """Yield the text and the labels of each line that is not blank."""
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue

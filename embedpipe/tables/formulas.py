@@ -1,31 +1,34 @@
-"""The apostrophe that keeps a spreadsheet from running a CSV cell as a formula."""
+"""Escaping a CSV cell with an apostrophe, so that a spreadsheet does not run it as a formula."""
 
 import re
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # the last four are their wide forms
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # the last four are full-width forms
 _SIGNED_NUMBER = re.compile(
     r"\s*[+-][$€£¥₹]?[\d.,]*(?:[ \u00a0\u202f]\d{3}(?:[.,]\d+)?)*(?:e[+-]?\d+)?\s?[%$€£¥₹]?\s*", re.IGNORECASE
 )
 
 
-def _needs_guard(text: str) -> bool:
-    """Also a text that only looks guarded, which would otherwise lose its own apostrophe when read."""
+def _needs_escape(text: str) -> bool:
+    """A text that only looks escaped needs escaping too, or it would lose its own apostrophe when read."""
     bare = text.lstrip("'")
     return bool(_FORMULA.match(bare)) and not _SIGNED_NUMBER.fullmatch(bare)
 
 
 def guarded(text: str) -> str:
-    return f"'{text}" if _needs_guard(text) else text
+    """Escape a text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _needs_escape(text) else text
 
 
 def unguarded(text: str) -> str:
-    return text[1:] if text.startswith("'") and _needs_guard(text) else text
+    """Undo `guarded`."""
+    return text[1:] if text.startswith("'") and _needs_escape(text) else text
 
 
 def unguarded_column(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """Undo `guarded` for a column. Most columns have no leading apostrophe, and are returned as they are."""
     if not pc.any(pc.starts_with(column, "'")).as_py():
         return column
     return pa.array(map(unguarded, column.to_pylist()), pa.string())

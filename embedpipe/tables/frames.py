@@ -1,4 +1,4 @@
-"""Frames, series and lists as tables."""
+"""Reading data frames, series and lists as tables."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -13,27 +13,27 @@ from embedpipe.errors import InputError
 from embedpipe.tables.table import ROWS_PER_CHUNK, Table, as_text, cells, find_column, text_schema, whole_text
 
 
-def has_columns(given: Any) -> bool:
-    """A frame of pandas' or of another library's, a dict of columns, or a list of records."""
-    first = given[0] if isinstance(given, list | tuple) and given else given
-    return isinstance(first, Mapping) or hasattr(given, "columns")
+def has_columns(data: Any) -> bool:
+    """Return whether `data` is a frame from any library, a dict of columns or a list of records."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    return isinstance(first, Mapping) or hasattr(data, "columns")
 
 
-def as_frame(given: Any) -> pd.DataFrame:
-    """What has no columns holds a text, or a row of texts, for each row."""
-    if isinstance(given, pd.DataFrame):
-        return given
-    if isinstance(given, pd.Series):
-        holds_rows = given.dtype == object and any(isinstance(row, list | tuple) for row in given)
-        return as_frame(given.tolist()).set_axis(given.index) if holds_rows else given.to_frame()
-    if hasattr(given, "to_pandas"):
-        return as_frame(given.to_pandas())
+def as_frame(data: Any) -> pd.DataFrame:
+    """Convert `data` to a pandas frame. Without named columns, each item is a text or a row of texts."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, pd.Series):
+        holds_rows = data.dtype == object and any(isinstance(row, list | tuple) for row in data)
+        return as_frame(data.tolist()).set_axis(data.index) if holds_rows else data.to_frame()
+    if hasattr(data, "to_pandas"):
+        return as_frame(data.to_pandas())
     try:
-        if isinstance(given, str | bytes | PathLike):
+        if isinstance(data, str | bytes | PathLike):
             raise ValueError("it is one text, and no file is opened")
-        if isinstance(given, Mapping | list | tuple) and has_columns(given):
-            return pd.DataFrame(given)
-        rows = np.asarray(given if hasattr(given, "__array__") else list(given), object)
+        if isinstance(data, Mapping | list | tuple) and has_columns(data):
+            return pd.DataFrame(data)
+        rows = np.asarray(data if hasattr(data, "__array__") else list(data), object)
         if rows.ndim == 1 and any(isinstance(row, list | tuple) for row in rows):
             raise ValueError("its rows differ in length")
         if rows.ndim == 1 and any(isinstance(row, Mapping) for row in rows):
@@ -41,25 +41,24 @@ def as_frame(given: Any) -> pd.DataFrame:
         return pd.DataFrame(rows, dtype=object, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"This {type(given).__name__} is not rows of texts ({error}). Give a list of texts, or a frame."
+            f"This {type(data).__name__} is not rows of texts ({error}). Give a list of texts, or a frame."
         ) from None
 
 
-def frame_table(frame: pd.DataFrame, name: str, wanted: Sequence[str]) -> Table:
-    """The wanted columns, as the texts that a file of the frame would hold. Its index plays no part."""
+def frame_table(frame: pd.DataFrame, name: str, required: Sequence[str]) -> Table:
+    """Return a frame's required columns as the text that a file would hold. The index is ignored."""
     names = list(map(str, frame.columns))
-    places = list(dict.fromkeys(find_column(names, column, name) for column in wanted))
-    schema, columns = (
-        text_schema(names[place] for place in places),
-        [frame.iloc[:, place] for place in places],
-    )
+    indices = list(dict.fromkeys(find_column(names, column, name) for column in required))
+    schema = text_schema(names[index] for index in indices)
+    columns = [frame.iloc[:, index] for index in indices]
 
     def chunks() -> Iterator[pa.Table]:
         for start in range(0, len(frame), ROWS_PER_CHUNK):
-            texts = [as_texts(column.iloc[start : start + ROWS_PER_CHUNK]) for column in columns]
-            yield pa.Table.from_arrays([pa.array(each, pa.string()) for each in texts], schema=schema)
+            slices = [column.iloc[start : start + ROWS_PER_CHUNK] for column in columns]
+            arrays = [pa.array(as_texts(column), pa.string()) for column in slices]
+            yield pa.Table.from_arrays(arrays, schema=schema)
 
-    fractions = [names[place] for place in places if _has_fractions(frame.iloc[:, place])]
+    fractions = [names[index] for index in indices if _has_fractions(frame.iloc[:, index])]
     return Table(name, schema, len(frame), "a frame", chunks, stored_fractions=fractions)
 
 
@@ -70,10 +69,12 @@ def _has_fractions(column: "pd.Series[Any]") -> bool:
 
 
 def column_of(frame: pd.DataFrame, column: str) -> "pd.Series[Any]":
+    """Return a column of a frame, whatever the letter case and outer spaces of its name."""
     return frame.iloc[:, find_column(list(map(str, frame.columns)), column, "The frame")]
 
 
 def as_texts(column: "pd.Series[Any]") -> list[str]:
+    """Return a column's values as text. A missing value becomes an empty string."""
     if pd.api.types.is_float_dtype(column):
         return cells(pa.chunked_array([pa.array(column)]))
     values = zip(column.tolist(), column.isna().tolist(), strict=True)

@@ -1,24 +1,18 @@
-"""What people and their tools write in a cell that has no value."""
+"""Recognising gaps: what people and programs write in a cell that has no value."""
 
-# A spreadsheet's failed formulas, which its CSV files spell out. They are never a value.
-SPREADSHEET_ERRORS = {"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
-SPREADSHEET_ERRORS |= {
-    "#nv",
-    "#bezug!",
-    "#wert!",
-    "#zahl!",
-    "#n/d",
-    "#valeur!",
-    "#¡valor!",
-}  # in other languages
-# Where values are words, these may be values too: NA is also North America.
-WORDS = {"na", "none", "unknown", "missing", "tbd", "tba"}
-_MARKS = {"", "n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n", "-", "--", "\u2013", "\u2014", "?"}
-# Just as R, pandas and SQL dumps spell them.
+# The results of failed formulas, which a spreadsheet writes into its CSV files. They are never values.
+SPREADSHEET_ERRORS = {
+    "#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!", "#spill!", "#calc!",
+    "#nv", "#bezug!", "#wert!", "#zahl!", "#n/d", "#valeur!", "#¡valor!",  # in other languages
+}  # fmt: skip
+# In a column of words, these can also be real values: NA may be North America.
+AMBIGUOUS_WORDS = {"na", "none", "unknown", "missing", "tbd", "tba"}
+_PLACEHOLDERS = {"", "n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n", "-", "--", "\u2013", "\u2014", "?"}
+# The exact spellings that R, pandas and SQL dumps use.
 MISSING_VALUES = {"NA", "nan", "NaN", "<NA>", "NULL", "\\N"}
-_GAPS = SPREADSHEET_ERRORS | WORDS | _MARKS
+_GAPS = SPREADSHEET_ERRORS | AMBIGUOUS_WORDS | _PLACEHOLDERS
 
 
 def is_gap(cell: str) -> bool:
-    """Among numbers, dates or lists."""
+    """Return whether a cell in a column of numbers, dates or lists means "no value"."""
     return cell.casefold() in _GAPS

@@ -1,6 +1,6 @@
-"""The one reader of a label column. Training settles it, the model stores it, and later files start from it.
+"""Reading a label column. Training infers the reader, the model stores it, and later files start from it.
 
-It turns each cell into a class's name, a number as `float` reads it, or several labels with one on each line.
+A cell becomes the name of a class, a number that `float` can read, or several labels with one on each line.
 """
 
 import re
@@ -14,190 +14,269 @@ import pyarrow as pa
 from embedpipe.errors import InputError, listing
 from embedpipe.reporting import Reporter
 from embedpipe.tables import multilabel
-from embedpipe.tables.conventions import Origin, Stored
+from embedpipe.tables.conventions import ColumnSource, Stored
 from embedpipe.tables.gaps import MISSING_VALUES, is_gap
-from embedpipe.tables.label_cells import Cell, UnknownStructureError, parse
-from embedpipe.tables.label_kinds import infer_kind
-from embedpipe.tables.label_layout import SEPARATORS, LabelLayout
+from embedpipe.tables.label_cells import ParsedCell, UnknownStructureError, parse
+from embedpipe.tables.label_kinds import holds_quantity
+from embedpipe.tables.label_layout import SEPARATORS, UNLABELLED_CODE, LabelLayout
 from embedpipe.tables.labelled import LabelledRows, warn_of_skipped
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.number_reader import NumberReader
 from embedpipe.tables.numbers import is_ambiguous, is_number, plain
 from embedpipe.tables.table import Table, name_key
 
-Kind = Literal["classify", "regress", "multilabel"]
-Labels = dict[str, list[str] | None]  # by cell; None where nobody has labelled the row
+LabelKind = Literal["classify", "regress", "multilabel"]
+LabelsByCell = dict[str, list[str] | None]  # None for a cell that is unlabelled
 
-_LARGEST_TARGET = 1e30  # LightGBM keeps targets in float32
+_MAX_TARGET = 1e30  # LightGBM keeps targets in float32
 _INTERVAL = re.compile(r"([\[(])[-+\w. ]+,[-+\w. ]+([\])])")
 
 
 class LabelReader(Stored):
-    kind: Kind
+    """Turns the cells of a label column into labels.
+
+    `kind` says what a cell holds: one class, a number or several labels. Other modules of this package ask
+    `is_numeric` and `is_multilabel`.
+    """
+
+    kind: LabelKind
     layout: LabelLayout = LabelLayout()
-    names: list[str] = []  # of the codes, or of a vector's positions, from 0
-    stored_names: list[str] = []  # those in the training file's metadata, which --classes may replace
-    has_codes: bool = False  # a later file may have the names in their place
+    names: list[str] = []  # the class names for the codes, or for a vector's positions, from 0
+    stored_names: list[str] = []  # the names in the training file's metadata, which --classes may replace
+    has_codes: bool = False  # the cells hold codes; a later file may hold the names instead
     relabel: dict[str, str] = {}
     numbers: NumberReader = NumberReader()
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether a cell holds a quantity, rather than one class or several."""
+        return self.kind == "regress"
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether a cell may hold several labels."""
+        return self.kind == "multilabel"
+
+    @property
+    def reading(self) -> str:
+        """How the column is read, in words."""
+        if self.is_numeric:
+            return str(self.numbers)
+        description = f"{'labels' if self.is_multilabel else 'classes'}, {self.layout}"
+        if self.names:
+            description += f", named {listing(self.names)} in order from 0"
+        return description
 
     @classmethod
     def settle(
         cls,
         rows: LabelledRows,
         table: Table,
-        kind: Kind | Literal["auto"],
+        kind: LabelKind | Literal["auto"],
         names: Sequence[str],
         relabel: Mapping[str, str],
         decimal: str,
     ) -> Self:
-        """From a training file: first what the file says of the column, and then all its cells."""
-        cells, stored_names = _parsed(rows, ()), table.class_names.get(rows.label_column, ())
+        """Infer the reader from a training file: first from the column's metadata, then from its cells."""
+        cells = _parse_cells(rows, known=())
+        stored_names = table.class_names.get(rows.label_column, ())
         reader = cls(
-            kind="multilabel" if kind == "multilabel" else "classify",
-            layout=LabelLayout.settle(cells, splits=kind == "multilabel"),
+            kind="classify" if kind == "auto" else kind,
             names=list(names or stored_names),
             stored_names=list(stored_names),
             relabel=dict(relabel),
         )
-        reader._check_names(rows, cells, are_given=bool(names))
-        reader = reader._for_codes(cells, are_stored=bool(stored_names))
-        labels = reader._labels(rows, cells, ())
-        if kind == "auto" and reader._holds_several(rows, cells, labels):
-            return reader.model_copy(update={"kind": "multilabel"})
-        if kind in ("classify", "multilabel"):
-            return reader
-        singles = [label for cell in rows.labels for label in labels[cell] or ()]
-
-        @cache
-        def numbers() -> NumberReader:
-            fresh = NumberReader.with_commonest_unit([label for label in singles if not is_gap(label)])
-            return reader.model_copy(update={"numbers": fresh})._numbers_for(rows, table, labels, decimal)
-
+        reader = reader.model_copy(update={"layout": LabelLayout.infer(cells, reader.is_multilabel)})
+        reader._check_width(rows, len(reader.names))
+        if names:
+            reader._check_all_named(rows, cells)
+        reader = reader._detect_codes(cells, has_stored_names=bool(stored_names))
+        labels = reader._labels(rows, cells, known=())
         if kind == "auto":
-            if reader.names or reader.layout.form in ("vectors", "objects") or _is_categorical(rows, table):
-                return reader
-            kind = infer_kind(  # type: ignore[assignment]
-                singles, table, rows.label_column, decimal, lambda: numbers().values(singles)
-            )
-        if kind == "regress" or all(map(is_number, set(singles))):
-            return reader.model_copy(update={"kind": kind, "numbers": numbers()})
+            return reader._infer_kind(rows, table, cells, labels, decimal)
+        if reader.is_numeric:
+            numbers = reader._infer_numbers(rows, table, _used_labels(rows, labels), decimal)
+            return reader.model_copy(update={"numbers": numbers})
         return reader
 
     def for_file(self, rows: LabelledRows, table: Table, classes: Collection[str], decimal: str) -> Self:
-        """As it reads a later file. `classes` are those that training found."""
+        """Return the reader adapted to a later file. `classes` are those that training found."""
         known = set(map(label_key, classes))
-        cells, names = _parsed(rows, known), table.class_names.get(rows.label_column, self.names)
+        cells = _parse_cells(rows, known)
+        renamed = set(map(label_key, self.relabel))
+        names = table.class_names.get(rows.label_column, self.names)
         if list(names) == self.stored_names:
             names = self.names
-        renamed = set(map(label_key, self.relabel))
-        if not self.names and known and not (known | renamed) & set(map(label_key, names)):
+        if not self.names and known and (known | renamed).isdisjoint(map(label_key, names)):
             names = []  # the model knows its classes only by their codes
-        codes = map(str, range(len(names)))
-        spellings = known | renamed | {*codes, *map(label_key, names)}
-        layout = self.layout.for_file(cells, self.kind == "multilabel", spellings)
+
+        spellings = known | renamed | _codes(names) | set(map(label_key, names))
+        layout = self.layout.for_file(cells, self.is_multilabel, spellings)
         reader = self.model_copy(update={"layout": layout, "names": list(names)})
         reader._check_width(rows, len(names) or self.layout.width)
-        reader = reader._for_codes(cells, are_stored=rows.label_column in table.class_names)
-        if self.kind != "regress":
+        reader = reader._detect_codes(cells, has_stored_names=rows.label_column in table.class_names)
+        if not self.is_numeric:
             return reader
-        numbers = reader._numbers_for(rows, table, reader._labels(rows, cells, known), decimal)
+        used = _used_labels(rows, reader._labels(rows, cells, known))
+        numbers = reader._adapt_numbers(self.numbers, rows, table, used, decimal)
         return reader.model_copy(update={"numbers": numbers})
 
+    def for_corrections(self) -> "LabelReader":
+        """Return a reader for labels as the list of suspect labels shows them, whatever form the data has."""
+        if not self.is_numeric:
+            return LabelReader(
+                kind=self.kind,
+                layout=LabelLayout(separator="|" if self.is_multilabel else ""),
+                names=[] if any(map(is_number, self.names)) else self.names,
+                numbers=self.numbers,
+            )
+        numbers = self.numbers
+        if numbers.unit == "%" or numbers.requires_unit:  # the list shows numbers without their unit
+            numbers = numbers.model_copy(update={"unit": "", "requires_unit": False, "ignores_symbols": True})
+        return LabelReader(kind=self.kind, numbers=numbers)
+
     def labels_by_cell(self, rows: LabelledRows, classes: Collection[str]) -> dict[str, str]:
-        """A cell with no label is left out, and one whose label `relabel` drops gets an empty one."""
+        """Map each distinct cell to its label.
+
+        An unlabelled cell is left out. A cell whose label `relabel` drops maps to an empty string.
+        """
         known = set(map(label_key, classes))
-        cells = _parsed(rows, known)
-        labels = self._labels(rows, cells, known)
-        if self.kind == "multilabel":
-            return {text: multilabel.joined(found) for text, found in labels.items() if found is not None}
-        dropped = [text for text in labels if labels[text] == [] and self.layout.labels(text, cells[text])]
-        return self._single_labels(rows, labels) | dict.fromkeys(dropped, "")
+        cells = _parse_cells(rows, known)
+        labels_by_cell = self._labels(rows, cells, known)
+        if self.is_multilabel:
+            return {
+                text: multilabel.joined(labels)
+                for text, labels in labels_by_cell.items()
+                if labels is not None
+            }
+        dropped = [
+            text
+            for text, labels in labels_by_cell.items()
+            if labels == [] and self.layout.labels(text, cells[text])
+        ]
+        return self._single_labels(rows, labels_by_cell) | dict.fromkeys(dropped, "")
 
     def read(self, rows: LabelledRows, classes: Collection[str], reporter: Reporter) -> LabelledRows:
-        """The rows with their labels, without those that have none."""
-        read = self.labels_by_cell(rows, classes)
+        """Return the rows with labels in place of their label cells. Rows with no label are skipped."""
+        labels = self.labels_by_cell(rows, classes)
         unlabelled = [
-            number for number, cell in zip(rows.numbers, rows.labels, strict=True) if cell not in read
+            number for number, cell in zip(rows.numbers, rows.labels, strict=True) if cell not in labels
         ]
-        kept = rows.where(bool(read.get(cell)) for cell in rows.labels)
+        kept = rows.where(bool(labels.get(cell)) for cell in rows.labels)
         if not kept:
             raise InputError(
                 f"{rows.file} has no row with both a text and a label. Check the columns and --relabel."
             )
         kept = replace(
-            kept, labels=[read[cell] for cell in kept.labels], skipped=[*rows.skipped, *unlabelled]
+            kept, labels=[labels[cell] for cell in kept.labels], skipped=[*rows.skipped, *unlabelled]
         )
         warn_of_skipped(kept, reporter)
         return kept
 
     def spellings(self, rows: LabelledRows) -> list[str]:
-        """All that `relabel` could name in these rows: each label as it is written, and its name."""
-        written = [label for _, found in self._written(rows, _parsed(rows, ())) for label in found or ()]
-        return [*written, *map(self._named, written)]
+        """Return everything that `relabel` could refer to: each label as it is written, and its name."""
+        written = []
+        for _, labels in self._raw_labels(rows, _parse_cells(rows, known=())):
+            written += labels or []
+        return [*written, *map(self._name_of, written)]
 
-    def _written(
-        self, rows: LabelledRows, cells: Mapping[str, Cell]
+    def _infer_kind(
+        self,
+        rows: LabelledRows,
+        table: Table,
+        cells: Mapping[str, ParsedCell],
+        labels: LabelsByCell,
+        decimal: str,
+    ) -> Self:
+        """Return this reader of classes, or one of several labels or of numbers if the cells hold those."""
+        if self._holds_several(rows, cells, labels):
+            return self.model_copy(update={"kind": "multilabel"})
+        if self.names or self.layout.form in ("vectors", "objects") or _is_categorical(rows, table):
+            return self
+        used = _used_labels(rows, labels)
+
+        @cache
+        def numbers() -> NumberReader:
+            return self._infer_numbers(rows, table, used, decimal)
+
+        if holds_quantity(used, table, rows.label_column, decimal, lambda: numbers().values(used)):
+            return self.model_copy(update={"kind": "regress", "numbers": numbers()})
+        if all(map(is_number, set(used))):  # numbered classes need the decimal mark too
+            return self.model_copy(update={"numbers": numbers()})
+        return self
+
+    def _raw_labels(
+        self, rows: LabelledRows, cells: Mapping[str, ParsedCell]
     ) -> Iterator[tuple[str, list[str] | None]]:
-        """Each cell with its labels, before they are named or relabelled."""
+        """Yield each cell with its labels as written, before codes are named or `relabel` is applied."""
         for text, cell in cells.items():
             try:
                 yield text, self.layout.labels(text, cell)
             except UnknownStructureError:
-                raise _not_labels(rows, text) from None
+                raise _not_labels_error(rows, text) from None
 
-    def _named(self, label: str) -> str:
+    def _name_of(self, label: str) -> str:
+        """Return the class name for a code. Any other label is returned unchanged."""
         code = label_key(label)
         is_code = self.has_codes and code.isdecimal() and len(code) < 10 and int(code) < len(self.names)
         return self.names[int(code)] if is_code else label
 
-    def _labels(self, rows: LabelledRows, cells: Mapping[str, Cell], known: Collection[str]) -> Labels:
+    def _labels(
+        self, rows: LabelledRows, cells: Mapping[str, ParsedCell], known: Collection[str]
+    ) -> LabelsByCell:
+        """Return each cell's labels, with codes named and `relabel` applied. `known` holds class keys."""
         renamed = {label_key(old): new.strip() for old, new in self.relabel.items()}
+        missing = _missing_values(cells, known)
+        is_multilabel = self.is_multilabel
 
         @cache
-        def final(label: str) -> str:
-            name = self._named(label)
+        def final_label(label: str) -> str:
+            name = self._name_of(label)
             return renamed.get(label_key(name), renamed.get(label_key(label), name))
 
-        labels: Labels = {}
-        missing = _missing_values(cells, known)
-        for text, found in self._written(rows, cells):
-            if self.kind == "multilabel" and found and name_key(text) in known and cells[text] == text:
-                found = found if self.layout.form == "vectors" else [text]
-            if self.names and found and set(map(label_key, found)) == {"-1"} and "-1" not in self.names:
-                found = None
-            if text in missing and self.kind != "multilabel" and label_key(text) not in renamed:
-                found = None
-            if found and (self.relabel or self.has_codes or len(found) > 1):
-                found = list(dict.fromkeys(filter(None, map(final, found))))
-            labels[text] = found
-        if self.kind == "multilabel" and self.layout.form == "plain":
-            return _split_further(labels, self.layout.separator, known)
-        return labels
+        labels_by_cell: LabelsByCell = {}
+        for text, labels in self._raw_labels(rows, cells):
+            is_known_class = is_multilabel and labels and name_key(text) in known and cells[text] == text
+            if is_known_class and self.layout.form != "vectors":
+                labels = [text]  # its name may contain the separator
+            if labels and self._is_unlabelled_code(labels):
+                labels = None
+            if text in missing and not is_multilabel and label_key(text) not in renamed:
+                labels = None
+            if labels and (self.relabel or self.has_codes or len(labels) > 1):
+                labels = list(dict.fromkeys(filter(None, map(final_label, labels))))
+            labels_by_cell[text] = labels
+        if is_multilabel and self.layout.form == "plain":
+            return _split_further(labels_by_cell, self.layout.separator, known)
+        return labels_by_cell
 
-    def _for_codes(self, cells: Mapping[str, Cell], are_stored: bool) -> Self:
-        """A column of nothing but names has no codes, though names such as 1 to 5 look like them."""
+    def _is_unlabelled_code(self, labels: Sequence[str]) -> bool:
+        if not self.names:
+            return False
+        return set(map(label_key, labels)) == {UNLABELLED_CODE} and UNLABELLED_CODE not in self.names
+
+    def _detect_codes(self, cells: Mapping[str, ParsedCell], has_stored_names: bool) -> Self:
+        """Set `has_codes`. A column that holds only names has no codes, even if the names are 1 to 5."""
         if not self.names:
             return self
         keys = {label_key(item) for text, cell in cells.items() for item in self.layout.items(text, cell)}
         are_names = keys <= {"", *map(label_key, self.names)}
-        if are_names and keys <= {"", *map(str, range(len(self.names)))}:  # they could be either
+        if are_names and keys <= {"", *_codes(self.names)}:  # they could be either, so read them as before
             are_names = not self.has_codes
-        return self.model_copy(
-            update={"has_codes": are_stored or self.layout.form == "vectors" or not are_names}
-        )
+        has_codes = has_stored_names or self.layout.form == "vectors" or not are_names
+        return self.model_copy(update={"has_codes": has_codes})
 
-    def _check_names(self, rows: LabelledRows, cells: Mapping[str, Cell], are_given: bool) -> None:
-        self._check_width(rows, len(self.names))
-        if not are_given or self.layout.form == "vectors":
+    def _check_all_named(self, rows: LabelledRows, cells: Mapping[str, ParsedCell]) -> None:
+        """Refuse a label that --classes does not cover."""
+        if self.layout.form == "vectors":
             return
-        fitting = {"", "-1", *map(str, range(len(self.names))), *map(label_key, [*self.names, *self.relabel])}
-        for text, found in self._written(rows, cells):
-            for label in found or ():
-                if label_key(label) not in fitting:
+        allowed = {"", UNLABELLED_CODE, *_codes(self.names), *map(label_key, [*self.names, *self.relabel])}
+        for text, labels in self._raw_labels(rows, cells):
+            for label in labels or ():
+                if label_key(label) not in allowed:
                     raise InputError(
-                        f"{rows.place_of(text)}: {label[:40]!r} is none of --classes, and no code from 0 to "
-                        f"{len(self.names) - 1}. Name every class, in the order of their codes."
+                        f"{rows.place_of(text)}: {label[:40]!r} is not in --classes, and is not a code from "
+                        f"0 to {len(self.names) - 1}. Name every class, in the order of their codes."
                     )
 
     def _check_width(self, rows: LabelledRows, expected: int) -> None:
@@ -207,112 +286,139 @@ class LabelReader(Stored):
                 "Give a flag for each label, and in --classes a name for each flag."
             )
 
-    def _holds_several(self, rows: LabelledRows, cells: Mapping[str, Cell], labels: Labels) -> bool:
-        if any(found and len(found) > 1 for found in labels.values()):
+    def _holds_several(
+        self, rows: LabelledRows, cells: Mapping[str, ParsedCell], labels_by_cell: LabelsByCell
+    ) -> bool:
+        """Return whether any cell has several labels. If none has, a vector of only zeros is refused."""
+        if any(labels and len(labels) > 1 for labels in labels_by_cell.values()):
             return True
         if self.layout.form not in ("vectors", "objects"):
             return False
-        if bare := [text for text, found in self._written(rows, cells) if found == []]:
-            raise InputError(
-                f"{rows.place_of(bare[0])} has no label, and no row has several. Pass --kind multilabel to "
-                "learn from such rows, or --kind classify to skip them."
-            )
+        for text, labels in self._raw_labels(rows, cells):
+            if labels == []:
+                raise InputError(
+                    f"{rows.place_of(text)} has no label, and no row has several. Pass --kind multilabel to "
+                    "learn from such rows, or --kind classify to skip them."
+                )
         return False
 
-    def _numbers_for(self, rows: LabelledRows, table: Table, labels: Labels, decimal: str) -> NumberReader:
-        used = [label for cell in rows.labels for label in labels[cell] or ()]
-        if self.layout.form == "plain" and not self.names:
-            return self.numbers.for_column(table, rows.label_column, decimal, used)
-        evidence = self.numbers.evidence(Origin(rows.place, has_stored_fractions=True))
-        evidence.add(used)
-        return self.numbers.settled([evidence], decimal)
+    def _infer_numbers(
+        self, rows: LabelledRows, table: Table, used: Sequence[str], decimal: str
+    ) -> NumberReader:
+        """Return a number reader with the unit and the decimal mark of a training file's labels."""
+        numbers = NumberReader.with_most_common_unit([label for label in used if not is_gap(label)])
+        return self._adapt_numbers(numbers, rows, table, used, decimal)
 
-    def _single_labels(self, rows: LabelledRows, labels: Labels) -> dict[str, str]:
-        for text, found in labels.items():
-            if found and len(found) > 1:
+    def _adapt_numbers(
+        self, numbers: NumberReader, rows: LabelledRows, table: Table, used: Sequence[str], decimal: str
+    ) -> NumberReader:
+        """Return `numbers` with the decimal mark of this file's labels."""
+        if self.layout.form == "plain" and not self.names:
+            return numbers.for_column(table, rows.label_column, decimal, used)
+        # A program wrote the numbers in lists and in metadata, so they have decimal points.
+        evidence = numbers.evidence(ColumnSource(rows.place, has_stored_fractions=True))
+        evidence.add(used)
+        return numbers.with_evidence([evidence], decimal)
+
+    def _single_labels(self, rows: LabelledRows, labels_by_cell: LabelsByCell) -> dict[str, str]:
+        """Map each labelled cell to its one class or number."""
+        for text, labels in labels_by_cell.items():
+            if labels and len(labels) > 1:
                 raise InputError(
-                    f"{rows.place_of(text)} has several labels, {listing(found)}, and this task takes one. "
+                    f"{rows.place_of(text)} has several labels, {listing(labels)}, and this task takes one. "
                     "Keep one, or train with --kind multilabel."
                 )
-        singles = {text: found[0] for text, found in labels.items() if found}
-        if self.kind == "classify" and not self.numbers.decimal.value:
+        singles = {text: labels[0] for text, labels in labels_by_cell.items() if labels}
+        if self.is_numeric:
+            return self._numeric_labels(rows, singles)
+        if not self.numbers.decimal.value:
             return singles
-        values = self.numbers.values(singles.values())
-        if self.kind == "classify":  # 1.000 may be the class 1000
-            return {
-                text: plain(values[label]) if is_ambiguous(label) else label
-                for text, label in singles.items()
-            }
-        for text, label in singles.items():
-            if not is_gap(label) and abs(values.get(label, 2 * _LARGEST_TARGET)) > _LARGEST_TARGET:
-                unit, limit = self.numbers.in_unit, " within ±1e30" if label in values else ""
-                raise InputError(
-                    f"{rows.place_of(text)}: {label[:40]!r} is not a number{unit}{limit}. Correct it, "
-                    f"drop such rows with --relabel {label[:40] + '='!r}, or pass --kind classify."
-                )
-        return {text: plain(values[label]) for text, label in singles.items() if label in values}
+        values = self.numbers.values(singles.values())  # 1.000 may be the class 1000
+        return {
+            text: plain(values[label]) if is_ambiguous(label) else label for text, label in singles.items()
+        }
 
-    @property
-    def reading(self) -> str:
-        if self.kind == "regress":
-            return str(self.numbers)
-        names = f", named {listing(self.names)} from 0 on" if self.names else ""
-        return f"{'classes' if self.kind == 'classify' else 'labels'}, {self.layout}{names}"
+    def _numeric_labels(self, rows: LabelledRows, labels: Mapping[str, str]) -> dict[str, str]:
+        """Map each cell to its number. Gaps are left out, and anything else is refused."""
+        values = self.numbers.values(labels.values())
+        for text, label in labels.items():
+            if is_gap(label) or (label in values and abs(values[label]) <= _MAX_TARGET):
+                continue
+            limit = " within ±1e30" if label in values else ""
+            raise InputError(
+                f"{rows.place_of(text)}: {label[:40]!r} is not a number{self.numbers.in_unit}{limit}. "
+                f"Correct it, drop such rows with --relabel {label[:40] + '='!r}, or pass --kind classify."
+            )
+        return {text: plain(values[label]) for text, label in labels.items() if label in values}
 
 
-def _parsed(rows: LabelledRows, known: Collection[str]) -> dict[str, Cell]:
-    """Each distinct cell. One that is a known class is that, whatever it looks like."""
+def _codes(names: Sequence[str]) -> set[str]:
+    return set(map(str, range(len(names))))
+
+
+def _used_labels(rows: LabelledRows, labels: LabelsByCell) -> list[str]:
+    """Return the labels of all the rows, with repeats."""
+    return [label for cell in rows.labels for label in labels[cell] or ()]
+
+
+def _parse_cells(rows: LabelledRows, known: Collection[str]) -> dict[str, ParsedCell]:
+    """Parse each distinct cell. A cell that names a known class stays plain, whatever it looks like."""
     texts = dict.fromkeys(rows.labels)
-    intervals = {text: found[1] + found[2] for text in texts if (found := _INTERVAL.fullmatch(text))}
-    has_intervals = bool({"(]", "[)"} & set(intervals.values()))  # then [0, 10] is one too
-    cells: dict[str, Cell] = {}
+    brackets: dict[str, str] = {}
     for text in texts:
+        if interval := _INTERVAL.fullmatch(text):
+            brackets[text] = interval[1] + interval[2]
+    # Beside a half-open interval such as (10, 20], the cell [0, 10] is an interval too, and not a list.
+    has_intervals = bool({"(]", "[)"} & set(brackets.values()))
+    cells: dict[str, ParsedCell] = {}
+    for text in texts:
+        is_plain = (has_intervals and text in brackets) or (known and label_key(text) in known)
         try:
-            is_plain = (has_intervals and text in intervals) or (known and label_key(text) in known)
             cells[text] = text if is_plain else parse(text)
         except UnknownStructureError:
-            raise _not_labels(rows, text) from None
+            raise _not_labels_error(rows, text) from None
     return cells
 
 
 def _missing_values(texts: Collection[str], known: Collection[str]) -> set[str]:
-    """Among words, NA may be a class. Among numbers or booleans, it is what a program wrote for no value."""
-    marks = {text for text in MISSING_VALUES if text in texts and label_key(text) not in known}
-    others = (text for text in texts if text and text not in marks)
-    return (
-        marks
-        if marks and all(is_number(text) or text.casefold() in ("true", "false") for text in others)
-        else set()
-    )
+    """Return the cells such as NA that mean "no value". Among words, NA may be a class, so there are none."""
+    missing = {text for text in MISSING_VALUES if text in texts and label_key(text) not in known}
+    others = (text for text in texts if text and text not in missing)
+    if missing and all(is_number(text) or text.casefold() in ("true", "false") for text in others):
+        return missing
+    return set()
 
 
-def _not_labels(rows: LabelledRows, text: str) -> InputError:
+def _not_labels_error(rows: LabelledRows, text: str) -> InputError:
     return InputError(
         f"{rows.place_of(text)}: {text[:60]!r} is a list or an object, but not one of labels. Give a label, "
         "a list of them, a vector of 0 and 1 of one length, or an object with 0 or 1 for each label."
     )
 
 
-def _split_further(labels: Labels, separator: str, known: Collection[str]) -> Labels:
-    """Where people used several separators, "a, b" is two labels if a and b both occur apart from it."""
-    every, whole = set(known), set(known)
-    for text, found in labels.items():
-        every.update(map(label_key, found or ()))
+def _split_further(labels_by_cell: LabelsByCell, separator: str, known: Collection[str]) -> LabelsByCell:
+    """Split labels at a column's other separators: "a, b" is two labels if both a and b occur elsewhere."""
+    all_keys = set(known)
+    indivisible_keys = set(known)  # a label that stands beside the main separator is complete as it is
+    for text, labels in labels_by_cell.items():
+        all_keys.update(map(label_key, labels or ()))
         if separator and separator in text:
-            whole.update(map(label_key, found or ()))
+            indivisible_keys.update(map(label_key, labels or ()))
 
     @cache
     def parts_of(label: str) -> list[str]:
         parts = list(filter(None, map(str.strip, re.split(f"[{SEPARATORS}]", label))))
-        is_several = len(parts) > 1 and set(map(label_key, parts)) <= every
-        return parts if is_several and label_key(label) not in whole else [label]
+        is_several = len(parts) > 1 and set(map(label_key, parts)) <= all_keys
+        return parts if is_several and label_key(label) not in indivisible_keys else [label]
 
-    return {
-        text: found and list(dict.fromkeys(part for label in found for part in parts_of(label)))
-        for text, found in labels.items()
-    }
+    split_labels: LabelsByCell = {}
+    for text, labels in labels_by_cell.items():
+        if labels:
+            labels = list(dict.fromkeys(part for label in labels for part in parts_of(label)))
+        split_labels[text] = labels
+    return split_labels
 
 
 def _is_categorical(rows: LabelledRows, table: Table) -> bool:
-    """As pandas stores a category in Parquet, and R a factor."""
+    """Return whether the file stores the column as a pandas category or an R factor."""
     return pa.types.is_dictionary(table.schema.field(table.find(rows.label_column)).type)

@@ -1,8 +1,7 @@
-"""The lines of a text file, gzipped or not."""
+"""Reading the lines of a text file, gzipped or not."""
 
 import gzip
 import zlib
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,17 +13,19 @@ from typing import TextIO
 from embedpipe.errors import InputError
 from embedpipe.tables.table import MAX_CELL_CHARACTERS
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 16  # the characters that are read at a time
 _GZIP_ERRORS = EOFError, zlib.error, gzip.BadGzipFile
 
 
-def _split(block: str) -> Iterable[str]:
-    """Only at CR and LF, unlike `str.splitlines`."""
+def _split_lines(block: str) -> Iterable[str]:
+    """Split only at CR and LF, unlike `str.splitlines`."""
     return StringIO(block, newline="")
 
 
 @dataclass(frozen=True)
 class Lines:
+    """The lines of a text file. Each iteration reads the file again."""
+
     path: Path
     name: str
     encoding: str
@@ -34,56 +35,67 @@ class Lines:
         return chain.from_iterable(self._blocks())
 
     def _blocks(self) -> Iterator[Iterable[str]]:
-        """Many lines at a time, which is quicker than counting them. A fault is then looked for by line."""
+        """Yield many lines at a time, which is faster than counting them one by one."""
         with suppress(LookupError, UnicodeError, *_GZIP_ERRORS), self._open() as file:
             block = file.read(_BLOCK).removeprefix("\ufeff")
-            while block := block + file.readline(MAX_CELL_CHARACTERS + 1):
-                if len(block) > MAX_CELL_CHARACTERS and max(map(len, _split(block))) > MAX_CELL_CHARACTERS:
+            while True:
+                block += file.readline(MAX_CELL_CHARACTERS + 1)  # complete the last line
+                if not block:
+                    return
+                if (
+                    len(block) > MAX_CELL_CHARACTERS
+                    and max(map(len, _split_lines(block))) > MAX_CELL_CHARACTERS
+                ):
                     break
-                yield _split(block)
+                yield _split_lines(block)
                 block = file.read(_BLOCK)
-            else:
-                return
-        deque(self.pieces(MAX_CELL_CHARACTERS + 1), 0)
+        # Something is wrong. Reading again line by line raises an error with the line's number.
+        for _ in self.pieces(MAX_CELL_CHARACTERS + 1):
+            pass
         raise InputError(f"{self.name} changed while it was being read. Run the command again.")
 
     def _open(self) -> TextIO:
-        return (gzip.open if self.is_gzip else open)(self.path, "rt", encoding=self.encoding, newline="")
+        opener = gzip.open if self.is_gzip else open
+        return opener(self.path, "rt", encoding=self.encoding, newline="")
 
     def pieces(self, size: int) -> Iterator[str]:
-        """The lines. One of more than `size` characters comes in several pieces."""
+        """Yield the lines. A line of more than `size` characters comes in several pieces."""
         number = 1
         try:
             with self._open() as file:
                 piece = file.readline(size).removeprefix("\ufeff")
                 while piece:
                     if len(piece) > MAX_CELL_CHARACTERS:
-                        raise too_large(self.name, number)
+                        raise too_large_error(self.name, number)
                     yield piece
-                    number += piece[-1] in "\r\n"
+                    if piece[-1] in "\r\n":
+                        number += 1
                     piece = file.readline(size)
         except LookupError:
             raise InputError(f"--encoding {self.encoding} is unknown. Try utf-8, cp1252 or utf-16.") from None
         except UnicodeError as error:
-            # The decoder works a block ahead of the lines that it has given.
-            passed = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            raise self.undecodable(number - 1 + len((passed + b".").splitlines())) from None
+            # The decoder reads a block ahead, so the lines of that block before the bad bytes count too.
+            decoded = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            lines_ahead = len((decoded + b".").splitlines()) - 1
+            raise self.encoding_error(number + lines_ahead) from None
         except _GZIP_ERRORS as error:
-            raise InputError(f"{self.name} is a damaged or cut gzip file ({error}). Get it again.") from None
+            raise InputError(
+                f"{self.name} is a damaged or truncated gzip file ({error}). Download or export it again."
+            ) from None
 
     def start(self, line: int = 0) -> str:
-        """The start of a line that is not blank. They are counted from 0."""
+        """Return the start of a line. Lines are counted from 0, without the blank ones."""
         filled = filter(None, map(str.strip, self.pieces(1000)))
         return next(islice(filled, line, None), "")
 
-    def undecodable(self, line: int) -> InputError:
+    def encoding_error(self, line: int) -> InputError:
         return InputError(
             f"{self.name}, line {line:,}: these bytes are not {self.encoding} text. Name the file's encoding "
             'with --encoding. Excel on Windows writes cp1252, or utf-16 for "Unicode Text".'
         )
 
 
-def too_large(name: str, line: int) -> InputError:
+def too_large_error(name: str, line: int) -> InputError:
     return InputError(
         f"{name}, line {line:,}: a line or cell is over the limit of {MAX_CELL_CHARACTERS:,} characters. "
         "Shorten it, or look for a quote that is never closed."

@@ -1,4 +1,4 @@
-"""Several labels for a row. Once read, they are one text with a label on each line."""
+"""Several labels for a row. Once read, they are held as one string with a label on each line."""
 
 import json
 from collections.abc import Sequence
@@ -9,34 +9,41 @@ from numpy.typing import NDArray
 
 from embedpipe.tables.labels import numbered
 
-NO_LABELS = "\n"  # an empty text would be a row to skip
+NO_LABELS = "\n"  # not an empty string, which would mark a row to skip
 
 
 def joined(labels: Sequence[str]) -> str:
+    """Join a row's labels into one string."""
     return "\n".join(" ".join(label.split()) for label in labels) or NO_LABELS
 
 
 def as_cell(labels: Sequence[str]) -> str:
-    """As a person would type them."""
+    """Format labels as a person would type them: between | signs, or else as a JSON list."""
     is_plain = labels and not any("|" in label for label in labels)
     return "|".join(labels) if is_plain else json.dumps(list(labels), ensure_ascii=False)
 
 
 def from_cell(cell: str) -> str:
-    """Of a cell that `as_cell` wrote."""
+    """Return the joined labels of a cell that `as_cell` wrote."""
     with suppress(ValueError):
         if cell == "[]" or cell.startswith('["'):
             return joined(json.loads(cell))
     return joined(cell.split("|"))
 
 
-def every_label(tidied: Sequence[str]) -> list[str]:
-    return [label for cell in tidied for label in cell.split("\n") if label]
+def every_label(rows: Sequence[str]) -> list[str]:
+    """Return the single labels of rows of joined labels, with repeats."""
+    return [label for row in rows for label in row.split("\n") if label]
 
 
-def flags(tidied: Sequence[str], keys: Sequence[str]) -> NDArray[np.bool_]:
-    """A row for each cell. The columns are the classes with these `keys`, then any other labels."""
-    columns = numbered(every_label(tidied), keys)
-    matrix = np.zeros((len(tidied), max(len(keys), columns.max(initial=0) + 1)), np.bool_)
-    matrix[np.repeat(np.arange(len(tidied)), [len(every_label([cell])) for cell in tidied]), columns] = True
+def flags(rows: Sequence[str], keys: Sequence[str]) -> NDArray[np.bool_]:
+    """Return the multi-hot matrix of rows of joined labels.
+
+    Its columns are the classes with these `keys`, followed by any other labels.
+    """
+    column_indices = numbered(every_label(rows), keys)
+    row_indices = np.repeat(np.arange(len(rows)), [len(every_label([row])) for row in rows])
+    width = max(len(keys), column_indices.max(initial=0) + 1)
+    matrix = np.zeros((len(rows), width), np.bool_)
+    matrix[row_indices, column_indices] = True
     return matrix

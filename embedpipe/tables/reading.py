@@ -1,4 +1,4 @@
-"""Opening a table by what the file holds, whatever its extension."""
+"""Opening a table. Its format is detected from its contents, whatever its extension."""
 
 import shutil
 import sys
@@ -20,6 +20,7 @@ from embedpipe.tables.lines import Lines
 from embedpipe.tables.parquet import open_parquet
 from embedpipe.tables.table import ReadOptions, Table
 
+# Formats that cannot be read, by their first bytes.
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an old .xls or a password-protected workbook. Save it as a plain .xlsx or as CSV",
     b"\xfd7zX": "compressed with xz. Unpack it, or use gzip",
@@ -31,57 +32,63 @@ _UNREADABLE = {
 
 
 def open_table(
-    path: Path, name: str, options: ReadOptions, wanted: Sequence[str], reporter: Reporter
+    path: Path, name: str, options: ReadOptions, required: Sequence[str], reporter: Reporter
 ) -> Table:
-    """Check the whole file and count its rows. The `wanted` columns tell the header from a title."""
+    """Open a file or a folder, check all of it and count its rows.
+
+    `name` is what messages call it. `required` names the columns that the caller needs, which helps to tell
+    the header from a title above it.
+    """
     if path.is_dir():
         parts = [
-            open_table(path / part, f"{name}/{part}", options, wanted, reporter) for part in table_files(path)
+            open_table(path / part, f"{name}/{part}", options, required, reporter)
+            for part in table_files(path)
         ]
-        return as_one_table(parts, name, wanted)
+        return as_one_table(parts, name, required)
     with path.open("rb") as file:
         magic = file.read(8)
-    for start, kind in _UNREADABLE.items():
-        if magic.startswith(start):
-            raise InputError(f"{name} is {kind}.")
+    for prefix, explanation in _UNREADABLE.items():
+        if magic.startswith(prefix):
+            raise InputError(f"{name} is {explanation}.")
     if magic.startswith(b"PAR1"):
-        return open_parquet(path, name, wanted)
+        return open_parquet(path, name, required)
     if magic.startswith(b"PK\x03\x04"):
         from embedpipe.tables.workbook import open_workbook
 
-        return open_workbook(path, name, options, wanted, reporter)
+        return open_workbook(path, name, options, required, reporter)
     lines = Lines(path, name, options.encoding, is_gzip=magic.startswith(b"\x1f\x8b"))
     if is_json(lines):
-        table = open_json(lines, wanted)
-    elif is_fasttext(lines, options, wanted):
+        table = open_json(lines, required)
+    elif is_fasttext(lines, options, required):
         table = open_fasttext(lines)
     else:
-        table = open_delimited(lines, options, wanted, reporter)
+        table = open_delimited(lines, options, required, reporter)
     return replace(table, form=f"gzipped {table.form}") if lines.is_gzip else table
 
 
 def open_tables(
-    paths: Sequence[Path], options: ReadOptions, wanted: Sequence[str], reporter: Reporter
+    paths: Sequence[Path], options: ReadOptions, required: Sequence[str], reporter: Reporter
 ) -> Table:
-    """Files and folders as one table."""
+    """Open several files and folders as one table."""
     if len(paths) == 1:
-        return open_table(paths[0], paths[0].name, options, wanted, reporter)
+        return open_table(paths[0], paths[0].name, options, required, reporter)
     are_distinct = len({path.name for path in paths}) == len(paths)
     names = [path.name if are_distinct else f"{path.parent.name}/{path.name}" for path in paths]
     tables = [
-        open_table(path, name, options, wanted, reporter) for path, name in zip(paths, names, strict=True)
+        open_table(path, name, options, required, reporter) for path, name in zip(paths, names, strict=True)
     ]
     parts = [part for table in tables for part in table.parts or [table]]
-    return as_one_table(parts, f"{names[0]} and {len(names) - 1} more", wanted)
+    return as_one_table(parts, f"{names[0]} and {len(names) - 1} more", required)
 
 
 def is_stream(path: Path) -> bool:
+    """Return whether `path` is standard input, a pipe or a device, which can be read only once."""
     return str(path) == "-" or path.is_fifo() or path.is_char_device()
 
 
 @contextmanager
 def rereadable(path: Path) -> Iterator[Path]:
-    """`path` itself, or a temporary copy if it is standard input, a pipe or a URL."""
+    """Yield `path` itself, or a temporary copy if it is standard input, a pipe or a URL."""
     if not is_stream(path):
         with s3.local_copy(path) as copy:
             yield copy
@@ -89,14 +96,15 @@ def rereadable(path: Path) -> Iterator[Path]:
     with TemporaryDirectory(prefix="embedpipe-") as folder:
         copy = Path(folder) / "stdin"
         copy.touch(0o666 & ~PRIVATE)
-        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as source, copy.open("wb") as target:
+        source = sys.stdin.buffer if str(path) == "-" else path.open("rb")
+        with source, copy.open("wb") as target:
             shutil.copyfileobj(source, target)
         yield copy
 
 
 @contextmanager
 def rereadable_file(file: Path) -> Iterator[tuple[Path, str]]:
-    """Where to read it, and what to call it."""
+    """Yield a path from which `file` can be read repeatedly, and its name for messages."""
     with rereadable(file) as path:
         if not path.exists():
             raise InputError(f"{s3.shown(file)} does not exist. Check the path.")

@@ -1,4 +1,4 @@
-"""Rows that say the same: within a file, in two files, or in a file and a model's training rows."""
+"""Finding repeated rows: within a file, across two files, or between a file and a model's training rows."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,14 +13,14 @@ from embedpipe.errors import counted
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.labelled import LabelledRows, data_rows
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.splits import original_rows, unit_of
+from embedpipe.tables.splits import near_copy_keys, unit_of
 from embedpipe.tables.table import name_key
 
-_MOST_NATURAL_COPIES = 0.3  # fresh rows have some too, which rightly count
+_MAX_NEAR_COPY_SHARE = 0.3  # new data has some near copies of training rows too, and those should count
 
 
 def row_hashes(sides: Sequence[Sequence[str]]) -> NDArray[np.uint64]:
-    """Case, spacing and the order of a pair make no difference. Stored models depend on this hash."""
+    """Hash each row's texts, ignoring case, spacing and the order of a pair. Stored models depend on this."""
     digests = (blake2b(unit_of(texts).encode(), digest_size=8).digest() for texts in zip(*sides, strict=True))
     return np.frombuffer(b"".join(digests), "<u8")
 
@@ -34,12 +34,13 @@ def load_hashes(path: Path) -> NDArray[np.uint64]:
 
 
 def without_repeats(valid: LabelledRows, train: LabelledRows, reporter: Reporter) -> LabelledRows:
-    """The validation rows that repeat no training row."""
+    """Return the validation rows that repeat no training row, and warn about the others."""
     is_repeat = np.isin(row_hashes(valid.sides), row_hashes(train.sides))
-    if repeats := valid.where(is_repeat).numbers:
+    repeats = valid.where(is_repeat).numbers
+    if repeats:
         reporter.warn(
             Code.SHARED_TEXTS,
-            f"{valid.file}: {len(repeats):,} of {counted(len(valid), 'valid row')} "
+            f"{valid.file}: {len(repeats):,} of {counted(len(valid), 'validation row')} "
             f"({len(repeats) / len(valid):.1%}) repeat a training row ({data_rows(repeats)}). "
             "They are left out of the scores.",
         )
@@ -47,29 +48,30 @@ def without_repeats(valid: LabelledRows, train: LabelledRows, reporter: Reporter
 
 
 def warn_of_near_copies(valid: LabelledRows, train: LabelledRows, reporter: Reporter) -> None:
-    """As when a file was split after copies had been added to it."""
-    originals = original_rows(train.then(valid).sides, links_edits=False)
-    trained = set(originals[: len(train)])
-    copies = valid.where(original in trained for original in originals[len(train) :]).numbers
-    if len(copies) > _MOST_NATURAL_COPIES * len(valid):
+    """Warn if many validation rows are near copies of training rows, as when augmented data was split."""
+    keys = near_copy_keys(train.then(valid).sides, links_edits=False)
+    train_keys = set(keys[: len(train)])
+    copies = valid.where(key in train_keys for key in keys[len(train) :]).numbers
+    if len(copies) > _MAX_NEAR_COPY_SHARE * len(valid):
         reporter.warn(
             Code.SHARED_TEXTS,
-            f"{valid.file}: {len(copies):,} of {counted(len(valid), 'valid row')} are near copies of "
-            f"training rows ({data_rows(copies)}). Unless fresh rows will be too, the scores are too high: "
+            f"{valid.file}: {len(copies):,} of {counted(len(valid), 'validation row')} are near copies of "
+            f"training rows ({data_rows(copies)}). Unless new data will be too, the scores are too high: "
             "join the two files, and leave out --valid.",
         )
 
 
 def warn_of_conflicts(rows: LabelledRows, reporter: Reporter) -> None:
-    """Rows that differ in an extra column, or in a pair's order, may rightly differ in their labels."""
-    repeats: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for row, cells in enumerate(zip(*rows.sides, *rows.extras, strict=True)):
-        repeats[tuple(map(name_key, cells))].append(row)
+    """Warn of equal rows with different labels. A pair's order and the extra columns must be equal too."""
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for index, cells in enumerate(zip(*rows.sides, *rows.extras, strict=True)):
+        groups[tuple(map(name_key, cells))].append(index)
 
-    def labels_of(row: int) -> frozenset[str]:
-        return frozenset(map(label_key, rows.labels[row].split("\n")))
+    def labels_of(index: int) -> frozenset[str]:
+        return frozenset(map(label_key, rows.labels[index].split("\n")))
 
-    if conflicts := [same for same in repeats.values() if same[1:] and len(set(map(labels_of, same))) > 1]:
+    conflicts = [group for group in groups.values() if len(group) > 1 and len(set(map(labels_of, group))) > 1]
+    if conflicts:
         reporter.warn(
             Code.CONFLICTING_LABELS,
             f"{rows.place}: {counted(len(conflicts), 'repeated text')} with labels that differ, such as that "

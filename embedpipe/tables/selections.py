@@ -1,4 +1,4 @@
-"""Telling "select all that apply", as in `2,3` or `bug|ui`, from a number or a name with such a mark."""
+"""Telling "select all that apply" answers, such as `2,3` or `bug|ui`, from single numbers and names."""
 
 import re
 from collections import Counter
@@ -10,54 +10,62 @@ from embedpipe.tables.labels import label_key
 from embedpipe.tables.numbers import is_number
 
 _CODE = re.compile(r"0|[1-9]\d{0,2}")
-_MOST_CODES_NEVER_FIRST = 5
+_MAX_CODES_NEVER_FIRST = 5  # in a sorted answer, the highest few codes may never come first
 
 
-def may_be_several_codes(cells: Iterable[str], has_semicolons: bool) -> str:
-    """A cell with several codes, if the column may hold such. A file with semicolons needs more signs."""
-    rows: dict[str, list[int]] = {}
+def find_several_codes(cells: Iterable[str], has_semicolons: bool) -> str:
+    """Return an example cell if the column may hold several codes in a cell, or else an empty string.
+
+    A file with semicolons probably has decimal commas, so it needs stronger evidence.
+    """
+    codes_by_cell: dict[str, list[int]] = {}
     for cell in dict.fromkeys(cells):
         if not is_gap(cell):
-            codes = re.split(r"\s*,\s*", cell)
-            if not all(map(_CODE.fullmatch, codes)):
+            parts = re.split(r"\s*,\s*", cell)
+            if not all(map(_CODE.fullmatch, parts)):
                 return ""
-            rows[cell] = list(map(int, codes))
-    several = {cell: codes for cell, codes in rows.items() if len(codes) > 1}
-    if not_numbers := [cell for cell in several if not is_number(cell)]:
-        return not_numbers[0]
-    first, later = {codes[0] for codes in rows.values()}, {codes[1] for codes in several.values()}
-    are_halves = later <= {0, 5}
+            codes_by_cell[cell] = list(map(int, parts))
+    several = {cell: codes for cell, codes in codes_by_cell.items() if len(codes) > 1}
+    for cell in several:
+        if not is_number(cell):
+            return cell
+
+    first_codes = {codes[0] for codes in codes_by_cell.values()}
+    second_codes = {codes[1] for codes in several.values()}
+    are_halves = second_codes <= {0, 5}
     if are_halves or any(len(set(codes)) < len(codes) for codes in several.values()):
         return ""
     are_ascending = all(codes == sorted(codes) for codes in several.values())
-    are_shared = len(later & first) >= len(later) / 2
-    are_near = max(later) <= max(first) + _MOST_CODES_NEVER_FIRST
-    if max(later) >= 100:  # they may be thousands
-        fits = are_ascending and are_near and min(first) >= 100
+    are_shared = len(second_codes & first_codes) >= len(second_codes) / 2
+    are_near = max(second_codes) <= max(first_codes) + _MAX_CODES_NEVER_FIRST
+    if max(second_codes) >= 100:  # the comma may separate thousands
+        are_codes = are_ascending and are_near and min(first_codes) >= 100
     elif has_semicolons:
-        fits = are_ascending and are_shared
+        are_codes = are_ascending and are_shared
     else:
-        fits = are_shared or are_near
-    return next(iter(several)) if fits else ""
+        are_codes = are_shared or are_near
+    return next(iter(several)) if are_codes else ""
 
 
-def may_be_several_names(rows_by_cell: Mapping[str, int]) -> str:
-    """A cell with several labels, if most rows that have one of the separators look like that.
+def find_several_names(row_counts: Mapping[str, int]) -> str:
+    """Return an example cell if most rows with a separator seem to hold several labels, or an empty string.
 
-    Labels also occur in other cells, and in the first place. The lower level of `Audio|Cables` never comes
-    first, and the parts of `Crime, Thriller & Mystery` occur nowhere else.
+    A real label also occurs in other cells, and sometimes comes first. By contrast, the lower level of
+    `Audio|Cables` never comes first, and the parts of `Crime, Thriller & Mystery` occur nowhere else.
     """
-    for mark in SEPARATORS:
-        if not any(mark in cell for cell in rows_by_cell):
+    for separator in SEPARATORS:
+        if not any(separator in cell for cell in row_counts):
             continue
-        parts = {cell: _parts(cell, mark) for cell in rows_by_cell}
-        first = {found[0] for found in parts.values() if found}
-        cells_by_part = Counter(part for found in parts.values() for part in found)
-        marked = [cell for cell, found in parts.items() if len(found) > 1]
+        parts_by_cell = {cell: _parts(cell, separator) for cell in row_counts}
+        first_parts = {parts[0] for parts in parts_by_cell.values() if parts}
+        part_counts = Counter(part for parts in parts_by_cell.values() for part in parts)
+        separated = {cell: parts for cell, parts in parts_by_cell.items() if len(parts) > 1}
         several = [
-            cell for cell in marked if cells_by_part[parts[cell][0]] > 1 and first.issuperset(parts[cell][1:])
+            cell
+            for cell, parts in separated.items()
+            if part_counts[parts[0]] > 1 and first_parts.issuperset(parts[1:])
         ]
-        if sum(rows_by_cell[cell] for cell in several) > sum(rows_by_cell[cell] for cell in marked) / 2:
+        if sum(row_counts[cell] for cell in several) > sum(row_counts[cell] for cell in separated) / 2:
             return several[0]
     return ""
 

@@ -16,17 +16,18 @@ from embedpipe.errors import InputError, listing, suggest
 if TYPE_CHECKING:
     from embedpipe.config.task import Reading
 
-_HALF_EMOJI = re.compile("[\ud800-\udfff]")  # left by tools that cut texts by UTF-16 units
+_HALF_EMOJI = re.compile("[\ud800-\udfff]")  # left by tools that truncate texts by UTF-16 units
 MAX_COLUMNS = 20_000
 MAX_CELL_CHARACTERS = 64_000_000
 ROWS_PER_CHUNK = 4_000
 BYTES_PER_CHUNK = 8_000_000
-FLAG = {b"embedpipe": b"flag"}  # marks a column of ours, spelt true or false; an input's keep their capitals
+# Marks a boolean column that embedpipe adds, written as true or false. Input columns keep their case.
+FLAG = {b"embedpipe": b"flag"}
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a file can leave open."""
+    """The user's options for what a file does not say about its own format."""
 
     no_header: bool = False
     encoding: str = "utf-8"
@@ -36,12 +37,13 @@ class ReadOptions:
 
     @classmethod
     def of(cls, settings: "Reading") -> "ReadOptions":
-        return cls(**{each.name: getattr(settings, each.name) for each in fields(cls)})
+        """Take the options from a section of the pipeline's settings."""
+        return cls(**{option.name: getattr(settings, option.name) for option in fields(cls)})
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """How to read the numbers and dates that their column does not settle."""
+    """The user's options for numbers and dates whose column leaves them ambiguous."""
 
     decimal: str = "auto"
     date_order: str = "auto"
@@ -54,22 +56,25 @@ class Conventions:
 
 @dataclass(frozen=True)
 class Table:
+    """A file, a folder or a frame. Each call of `chunks` reads it from the start."""
+
     name: str
     schema: pa.Schema
     rows: int
     form: str  # how it was read, in words
     chunks: Callable[[], Iterator[pa.Table]]
-    parts: Sequence["Table"] = ()  # if it is made of several files
-    # What the file itself says of its cells. The last three go by a column's name.
-    has_semicolons: bool = False
-    stored_fractions: Collection[str] = ()  # they have numbers that were never text, so the mark is a point
+    parts: Sequence["Table"] = ()  # the single files, if there are several
+    has_semicolons: bool = False  # as the separator, which suggests decimal commas
+    # These three refer to columns by name.
+    stored_fractions: Collection[str] = ()  # the file stores them as numbers, so the decimal mark is a point
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for the codes 0, 1, 2...
-    faults: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be used
+    faults: Mapping[str, str] = field(default_factory=dict)  # the error message for a column that is unusable
 
     def __post_init__(self) -> None:
         check_width(len(self.schema), self.name)
 
     def find(self, column: str) -> int:
+        """Return a column's index. Raise an error if it is missing or unusable."""
         position = find_column(self.schema.names, column, self.name)
         if fault := self.faults.get(self.schema.names[position]):
             raise InputError(fault)
@@ -79,17 +84,18 @@ class Table:
         return name_key(column) in map(name_key, self.schema.names)
 
     def name_of(self, column: str) -> str:
-        """As the file spells it."""
+        """Return a column's name as the file spells it."""
         return self.schema.names[self.find(column)]
 
     def place(self, column: str) -> str:
+        """Return the file and the column, for messages."""
         return f"{self.name}, column {self.name_of(column)!r}"
 
 
 def find_column(names: list[str], column: str, table: str) -> int:
-    """The position of a column, whatever the letter case and outer spaces of its name."""
-    alike = [index for index, name in enumerate(names) if name_key(name) == name_key(column)]
-    matches = [index for index in alike if names[index] == column] or alike
+    """Return a column's index, whatever the letter case and outer spaces of its name."""
+    similar = [index for index, name in enumerate(names) if name_key(name) == name_key(column)]
+    matches = [index for index in similar if names[index] == column] or similar
     if len(matches) > 1:
         raise InputError(f"{table} has {len(matches)} columns named {column!r}. Rename all but one.")
     if not matches:
@@ -104,10 +110,12 @@ def find_column(names: list[str], column: str, table: str) -> int:
 
 
 def name_key(name: str) -> str:
+    """Return a key that is equal for texts that differ only in case, spacing or Unicode composition."""
     return " ".join(normalize("NFC", name).casefold().split())
 
 
 def positions(width: int) -> list[str]:
+    """Return the column names of a table with no header: "1", "2" and so on."""
     return [str(position + 1) for position in range(width)]
 
 
@@ -121,31 +129,38 @@ def text_schema(names: Iterable[str]) -> pa.Schema:
 
 
 def chunked(
-    rows: Iterable[Sequence[str | None]], schema: pa.Schema, longest_row: int | None = None
+    rows: Iterable[Sequence[str | None]], schema: pa.Schema, max_row_length: int | None = None
 ) -> Iterator[pa.Table]:
-    """Rows of text as tables of a bounded size. If `longest_row` has few characters, none need counting."""
+    """Group rows of text into tables of a bounded size.
 
-    def table(held: list[Sequence[str | None]]) -> pa.Table:
-        columns = [pa.array(column, pa.string()) for column in zip(*held, strict=True)]
+    If `max_row_length`, in characters, shows that every row is short, the rows are not measured.
+    """
+
+    def as_table(batch: list[Sequence[str | None]]) -> pa.Table:
+        columns = [pa.array(column, pa.string()) for column in zip(*batch, strict=True)]
         return pa.Table.from_arrays(columns, schema=schema)
 
-    width, rows = len(schema), iter(rows)
-    if longest_row is not None and (longest_row + width) * ROWS_PER_CHUNK < BYTES_PER_CHUNK:
-        while held := list(islice(rows, ROWS_PER_CHUNK)):
-            yield table(held)
-    held, size = [], 0
+    width = len(schema)
+    rows = iter(rows)
+    if max_row_length is not None and (max_row_length + width) * ROWS_PER_CHUNK < BYTES_PER_CHUNK:
+        while batch := list(islice(rows, ROWS_PER_CHUNK)):
+            yield as_table(batch)
+        return
+    batch = []
+    size = 0
     for row in rows:
-        held.append(row)
+        batch.append(row)
         size += width + len("".join(filter(None, row)))
-        if len(held) == ROWS_PER_CHUNK or size >= BYTES_PER_CHUNK:
-            yield table(held)
-            held, size = [], 0
-    if held:
-        yield table(held)
+        if len(batch) == ROWS_PER_CHUNK or size >= BYTES_PER_CHUNK:
+            yield as_table(batch)
+            batch = []
+            size = 0
+    if batch:
+        yield as_table(batch)
 
 
 def cells(column: pa.ChunkedArray) -> list[str]:
-    """A column of any type as text. A missing value is the empty text."""
+    """Return a column of any type as text. A missing value becomes an empty string."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type):
@@ -156,7 +171,7 @@ def cells(column: pa.ChunkedArray) -> list[str]:
 
 
 def values(column: pa.ChunkedArray) -> list[Any]:
-    """As Python's objects. It has none for a date past the year 9999, so such a column's dates are text."""
+    """Return a column as Python objects. If a date is past Python's year 9999, all its dates become text."""
     try:
         return column.to_pylist()
     except UnicodeDecodeError as error:
@@ -168,21 +183,23 @@ def values(column: pa.ChunkedArray) -> list[Any]:
         return column.cast(_with_dates_as_text(column.type)).to_pylist()
 
 
-def _with_dates_as_text(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct(each.with_type(_with_dates_as_text(each.type)) for each in kind)
-    if pa.types.is_map(kind):
-        return pa.map_(_with_dates_as_text(kind.key_type), _with_dates_as_text(kind.item_type))
-    if pa.types.is_nested(kind):
-        return pa.large_list(_with_dates_as_text(kind.value_type))
-    return pa.string() if pa.types.is_temporal(kind) else kind
+def _with_dates_as_text(data_type: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(data_type):
+        return pa.struct(child.with_type(_with_dates_as_text(child.type)) for child in data_type)
+    if pa.types.is_map(data_type):
+        return pa.map_(_with_dates_as_text(data_type.key_type), _with_dates_as_text(data_type.item_type))
+    if pa.types.is_nested(data_type):
+        return pa.large_list(_with_dates_as_text(data_type.value_type))
+    return pa.string() if pa.types.is_temporal(data_type) else data_type
 
 
 def whole_text(text: str) -> str:
+    """Replace each lone surrogate, which UTF-8 cannot encode, with the replacement character."""
     return text if text.isascii() else _HALF_EMOJI.sub("\ufffd", text)
 
 
 def as_text(value: Any) -> str:
+    """Return a value as a cell's text. Lists and dicts become JSON."""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=as_text)
     if isinstance(value, Decimal):

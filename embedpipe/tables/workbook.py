@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reading Excel workbooks. Cells become text, and each column remembers its type for writing it back."""
 
 import re
 import zlib
@@ -17,45 +17,59 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from embedpipe.errors import InputError, listing, suggest
 from embedpipe.reporting import Reporter
-from embedpipe.tables.grid import survey
-from embedpipe.tables.header import Row, find_header, named, top_rows
+from embedpipe.tables.grid import scan_rows
+from embedpipe.tables.header import Row, count_named, find_header, top_rows
 from embedpipe.tables.sheet_xml import SheetDetails, read_details
 from embedpipe.tables.table import ReadOptions, Table, name_key
 
-# A field's metadata marks a column whose cells all had one type, to be written to a workbook as such.
-MARK, NUMBER_FORMAT = b"embedpipe", b"embedpipe.format"
-NUMBERS, DATES, BOOLEANS = b"numbers", b"dates", b"booleans"
-_PADDING = re.compile(r"(0+)(?:\.(0+))?")
+# If all of a column's cells had one type, its field's metadata says so, and it is written back as that type.
+TYPE_KEY = b"embedpipe"
+FORMAT_KEY = b"embedpipe.format"
+NUMBERS = b"numbers"
+DATES = b"dates"
+BOOLEANS = b"booleans"
+_PADDING = re.compile(r"(0+)(?:\.(0+))?")  # a number format that only adds zeros
 
 
-class _Whole(str):
+class _IntegerCell(str):
     """A whole number."""
 
 
-class _Fraction(str):
+class _DecimalCell(str):
     """Any other number."""
 
 
-class _Date(str):
+class _DateCell(str):
     """A date, or a date and a time, in ISO form."""
 
 
-class _Boolean(str):
+class _BooleanCell(str):
     """TRUE or FALSE."""
 
 
-_MARKS: dict[type, bytes] = {_Whole: NUMBERS, _Fraction: NUMBERS, _Date: DATES, _Boolean: BOOLEANS}
+_TYPE_MARKS: dict[type, bytes] = {
+    _IntegerCell: NUMBERS,
+    _DecimalCell: NUMBERS,
+    _DateCell: DATES,
+    _BooleanCell: BOOLEANS,
+}
 
 
 def open_workbook(
-    path: Path, name: str, options: ReadOptions, wanted: Sequence[str], reporter: Reporter
+    path: Path, name: str, options: ReadOptions, required: Sequence[str], reporter: Reporter
 ) -> Table:
-    with _opened(path, name) as book:
-        sheet = _choose_sheet(book, name, options, wanted)
+    """Open the sheet that `options` names, or else the one with the required columns."""
+    with _open_book(path, name) as book:
+        sheet = _choose_sheet(book, name, options, required)
         details = read_details(path, sheet)
-        rows = [row for row in _rows(book, sheet, details) if row[1] and row[0] not in details.totals_rows]
+        rows = [
+            (line, row)
+            for line, row in _read_rows(book, sheet, details)
+            if row and line not in details.totals_rows
+        ]
     # A formula with no value is an empty cell to calamine, and may be the only sign of its column.
-    width = max([0, *(len(row) for _, row in rows), *(column + 1 for column in details.bare_formulas)])
+    widths = [len(row) for _, row in rows] + [column + 1 for column in details.formulas_without_value]
+    width = max(widths, default=0)
 
     def read() -> Iterator[Row]:
         next_line = 1
@@ -67,48 +81,53 @@ def open_workbook(
     form = f"sheet {sheet!r} of a workbook"
     if details.totals_rows:
         form += ", without its totals row"
-    grid = survey(name, read, wanted, options.no_header)
+    grid = scan_rows(name, read, required, options.no_header)
     table = grid.table(form, reporter)
-    data = [(line, row) for line, row in rows if line > grid.header_line]
-    kinds: list[set[tuple[type, str]]] = [set() for _ in range(width)]
-    for line, row in data:
-        formats = details.formats.get(line, {})
-        for column in compress(count(), row):
-            kinds[column].add((type(row[column]), formats.get(column, "")))
+
+    # For each column, the types and number formats of its filled cells.
+    styles: list[set[tuple[type, str]]] = [set() for _ in range(width)]
+    for line, row in rows:
+        if line > grid.header_line:
+            formats = details.formats.get(line, {})
+            for column in compress(count(), row):
+                styles[column].add((type(row[column]), formats.get(column, "")))
     names = table.schema.names
-    return replace(
-        table,
-        schema=pa.schema(map(_marked, table.schema, kinds)),
-        stored_fractions=[
-            column for column, found in zip(names, kinds, strict=True) if _Fraction in dict(found)
-        ],
-        faults={
-            names[column]: f"{name}, column {names[column]!r}, row {line:,}: a formula has no stored value. "
-            "Open the workbook in Excel or LibreOffice and save it, which stores the values."
-            for column, line in details.bare_formulas.items()
-            if line > grid.header_line
-        },
-    )
+    fractions = [
+        column_name
+        for column_name, column_styles in zip(names, styles, strict=True)
+        if any(cell_type is _DecimalCell for cell_type, _ in column_styles)
+    ]
+    faults = {}
+    for column, line in details.formulas_without_value.items():
+        if line > grid.header_line:
+            faults[names[column]] = (
+                f"{name}, column {names[column]!r}, row {line:,}: a formula has no stored value. "
+                "Open the workbook in Excel or LibreOffice and save it, which stores the values."
+            )
+    schema = pa.schema(map(_with_type_metadata, table.schema, styles))
+    return replace(table, schema=schema, stored_fractions=fractions, faults=faults)
 
 
-def _marked(field: pa.Field, kinds: set[tuple[type, str]]) -> pa.Field:
-    marks, formats = {_MARKS.get(kind) for kind, _ in kinds}, {number_format for _, number_format in kinds}
+def _with_type_metadata(field: pa.Field, styles: set[tuple[type, str]]) -> pa.Field:
+    """Record a column's type and number format in its field, if all its cells share them."""
+    marks = {_TYPE_MARKS.get(cell_type) for cell_type, _ in styles}
     if len(marks) != 1 or None in marks:
         return field
-    metadata = {MARK: marks.pop()}
-    if len(formats) == 1 and metadata[MARK] == NUMBERS and (number_format := formats.pop()):
-        metadata[NUMBER_FORMAT] = number_format.encode()
+    metadata = {TYPE_KEY: marks.pop()}
+    formats = {number_format for _, number_format in styles}
+    if metadata[TYPE_KEY] == NUMBERS and len(formats) == 1 and "" not in formats:
+        metadata[FORMAT_KEY] = formats.pop().encode()
     return field.with_metadata(metadata)
 
 
 def sheet_count(path: Path) -> int:
-    """With hidden sheets and charts."""
-    with _opened(path, path.name) as book:
+    """Count a workbook's sheets, including hidden ones and charts."""
+    with _open_book(path, path.name) as book:
         return len(book.sheet_names)
 
 
 @contextmanager
-def _opened(path: Path, name: str) -> Iterator[CalamineWorkbook]:
+def _open_book(path: Path, name: str) -> Iterator[CalamineWorkbook]:
     try:
         # Given a path, calamine judges a file by its extension.
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
@@ -134,7 +153,8 @@ def _opened(path: Path, name: str) -> Iterator[CalamineWorkbook]:
         ) from None
 
 
-def _choose_sheet(book: CalamineWorkbook, name: str, options: ReadOptions, wanted: Sequence[str]) -> str:
+def _choose_sheet(book: CalamineWorkbook, name: str, options: ReadOptions, required: Sequence[str]) -> str:
+    """Return the sheet that `options` names, or else the visible one with the most required columns."""
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     titles = [sheet.name for sheet in sheets]
     if not titles:
@@ -148,55 +168,64 @@ def _choose_sheet(book: CalamineWorkbook, name: str, options: ReadOptions, wante
     visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     if len(visible) == 1:
         return visible[0]
-    fit = {
-        title: 0 if options.no_header else named(find_header(top, wanted)[1], wanted)
-        for title in visible
-        if (top := top_rows(_rows(book, title, SheetDetails())))
-    }
-    best = [title for title in fit if fit[title] == max(fit.values())] or titles[:1]
-    if len(best) > 1 and (options.no_header or fit[best[0]]):
+    matches = {}
+    for title in visible:
+        top = top_rows(_read_rows(book, title, SheetDetails()))
+        if top:
+            header = [] if options.no_header else find_header(top, required)[1]
+            matches[title] = count_named(header, required)
+    if not matches:
+        return titles[0]
+    max_matches = max(matches.values())
+    best = [title for title in matches if matches[title] == max_matches]
+    if len(best) > 1 and (options.no_header or max_matches):
         raise InputError(
             f"{name} has several sheets that fit: {listing(best, most=20)}. Choose with --sheet."
         )
     return best[0]
 
 
-def _rows(book: CalamineWorkbook, title: str, details: SheetDetails) -> Iterator[Row]:
-    """Each ends at its last filled cell. An error such as #N/A is an empty cell."""
+def _read_rows(book: CalamineWorkbook, title: str, details: SheetDetails) -> Iterator[Row]:
+    """Yield a sheet's rows, each up to its last filled cell. An error such as #N/A is an empty cell."""
     sheet = book.get_sheet_by_name(title)
     left = sheet.start[1] if sheet.start else 0  # calamine keeps the empty rows above, but not these columns
     for line, values in enumerate(sheet.iter_rows(), 1):
-        formats, row = details.formats.get(line, {}), list[str]()
+        formats = details.formats.get(line, {})
+        row: list[str] = []
         for column, value in enumerate(values, left):
             if value != "":
                 row += [""] * (column - len(row))
                 if isinstance(value, str):
                     row.append(value)
                 elif digits := details.long_numbers.get((line, column)):
-                    row.append(_Whole(digits))
+                    row.append(_IntegerCell(digits))
                 else:
-                    row.append(_as_typed(value, formats.get(column, "")))
+                    row.append(_format_value(value, formats.get(column, "")))
         yield line, row
 
 
-def _as_typed(value: Any, number_format: str) -> str:
+def _format_value(value: Any, number_format: str) -> str:
+    """Return a value as text, in a subclass of `str` that records its type."""
     match value:
         case bool():
-            return _Boolean(str(value).upper())
+            return _BooleanCell(str(value).upper())
         case int() | float():
-            return _number(float(value), number_format)
+            return _format_number(float(value), number_format)
         case datetime() if value.time() == time():
-            return _Date(value.date())
+            return _DateCell(value.date())
         case date():
-            return _Date(value)
+            return _DateCell(value)
         case _:
             return str(value)
 
 
-def _number(number: float, number_format: str) -> str:
-    # Excel keeps 007 and 1.50 as a number and a format. A format that rounds is not followed.
-    if digits := _PADDING.fullmatch(number_format):
-        shown = f"{number:0{len(digits[0])}.{len(digits[2] or '')}f}"
-        if float(shown) == number:
-            return _Fraction(shown) if digits[2] else _Whole(shown)
-    return _Whole(int(number)) if number.is_integer() and abs(number) < 1e21 else _Fraction(number)
+def _format_number(number: float, number_format: str) -> str:
+    """Return a number as text. Excel stores 007 and 1.50 as a number and a format that adds the zeros."""
+    if padding := _PADDING.fullmatch(number_format):
+        decimals = len(padding[2] or "")
+        text = f"{number:0{len(number_format)}.{decimals}f}"
+        if float(text) == number:  # a format that would round the number is ignored
+            return _DecimalCell(text) if decimals else _IntegerCell(text)
+    if number.is_integer() and abs(number) < 1e21:
+        return _IntegerCell(int(number))
+    return _DecimalCell(number)

@@ -19,7 +19,7 @@ from embedpipe.tables.formulas import guarded
 from embedpipe.tables.json_records import JSON_SOURCE
 from embedpipe.tables.table import FLAG, as_text, cells, name_key, values
 
-Write = Callable[[pa.Table], None]
+WriteChunk = Callable[[pa.Table], None]
 
 _FORMATS = {
     ".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet",
@@ -28,6 +28,7 @@ _FORMATS = {
 
 
 def format_of(out: Path) -> str:
+    """Return the format that a file's extension names."""
     for ending, name in _FORMATS.items():
         if out.name.lower().endswith(ending):
             return name
@@ -36,55 +37,59 @@ def format_of(out: Path) -> str:
 
 def table_writer(
     out: Path, draft: Path, schema: pa.Schema, rows: int, escape_formulas: bool
-) -> AbstractContextManager[Write]:
-    """Write to `draft` what will become `out`, and will have so many rows."""
-    kind = format_of(out)
-    if kind == "parquet":
-        return _parquet(draft, schema)
-    if kind == "xlsx":
+) -> AbstractContextManager[WriteChunk]:
+    """Return a context manager that yields a function for writing chunks.
+
+    The chunks go to `draft`, in the format of `out`, which it will become. `rows` is their total row count.
+    """
+    file_format = format_of(out)
+    if file_format == "parquet":
+        return _parquet_writer(draft, schema)
+    if file_format == "xlsx":
         from embedpipe.tables.workbook_writing import workbook_writer
 
         return workbook_writer(draft, schema, rows)
     opener = gzip.open if out.suffix.lower() == ".gz" else open
     file: TextIO = opener(draft, "wt", encoding="utf-8", newline="")
-    if kind == "jsonl":
-        return _jsonl(file, schema)
-    return _delimited(file, schema, "\t" if kind == "tsv" else ",", escape_formulas)
+    if file_format == "jsonl":
+        return _jsonl_writer(file, schema)
+    return _delimited_writer(file, schema, "\t" if file_format == "tsv" else ",", escape_formulas)
 
 
 def write_for_people(table: pa.Table, path: Path) -> None:
-    """A CSV file that is meant for a spreadsheet, so that none of its cells may run.
-
-    Excel needs the byte order mark to read it as UTF-8.
-    """
-    with _delimited(path.open("w", encoding="utf-8-sig", newline=""), table.schema, ",", True) as write:
+    """Write a CSV file for a spreadsheet: with formulas escaped, and the byte order mark that Excel needs."""
+    file = path.open("w", encoding="utf-8-sig", newline="")
+    with _delimited_writer(file, table.schema, ",", escape_formulas=True) as write:
         write(table)
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """Names for formats in which a column cannot be unnamed or share its name."""
-    given = list(names)
-    reserved, chosen = set(map(name_key, given)), dict[str, None]()
-    for position, name in enumerate(given, 1):
-        candidate, copy = name, 1
+    """Rename empty and repeated column names, for the formats that do not allow them."""
+    names = list(names)
+    reserved = set(map(name_key, names))  # a new name must not clash with a later column
+    chosen: dict[str, None] = {}
+    for position, name in enumerate(names, 1):
+        candidate = name
+        attempt = 0
         while not candidate or candidate in chosen or (candidate != name and name_key(candidate) in reserved):
-            candidate = f"{name}_{copy + 1}" if name else f"column_{position}" + "_" * (copy - 1)
-            copy += 1
+            candidate = f"{name}_{attempt + 2}" if name else f"column_{position}" + "_" * attempt
+            attempt += 1
         chosen[candidate] = None
     return list(chosen)
 
 
 @contextmanager
-def _parquet(draft: Path, schema: pa.Schema) -> Iterator[Write]:
+def _parquet_writer(draft: Path, schema: pa.Schema) -> Iterator[WriteChunk]:
     names = distinct_names(schema.names)
     schema = pa.schema(map(pa.Field.with_name, schema, names), schema.metadata)
-    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]  # vectors never repeat
+    # Dictionary encoding would not help a column of vectors, which never repeat.
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
     with pq.ParquetWriter(draft, schema, use_dictionary=flat, write_statistics=flat) as writer:
         yield lambda chunk: writer.write_table(pa.Table.from_arrays(chunk.columns, schema=schema))
 
 
 @contextmanager
-def _jsonl(file: TextIO, schema: pa.Schema) -> Iterator[Write]:
+def _jsonl_writer(file: TextIO, schema: pa.Schema) -> Iterator[WriteChunk]:
     encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=as_text).encode
 
     def dump(value: Any) -> str:
@@ -95,23 +100,22 @@ def _jsonl(file: TextIO, schema: pa.Schema) -> Iterator[Write]:
 
     keys = [dump(name) for name in distinct_names(schema.names)]
 
-    def sources(field: pa.Field, column: pa.ChunkedArray) -> list[str]:
+    def json_values(field: pa.Field, column: pa.ChunkedArray) -> list[str]:
         if field.metadata == JSON_SOURCE:
             return [cell or "null" for cell in cells(column)]
         return list(map(dump, values(column)))
 
     def write(chunk: pa.Table) -> None:
-        for row in zip(*map(sources, schema, chunk.columns), strict=True):
-            file.write(
-                "{" + ", ".join(f"{key}: {value}" for key, value in zip(keys, row, strict=True)) + "}\n"
-            )
+        for row in zip(*map(json_values, schema, chunk.columns), strict=True):
+            members = ", ".join(f"{key}: {value}" for key, value in zip(keys, row, strict=True))
+            file.write("{" + members + "}\n")
 
     with file:
         yield write
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN and no infinity, at any depth."""
+    """Replace NaN and infinity, which JSON lacks, with None at any depth."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -120,20 +124,23 @@ def _finite(value: Any) -> Any:
 
 
 @contextmanager
-def _delimited(file: TextIO, schema: pa.Schema, separator: str, escape_formulas: bool) -> Iterator[Write]:
-    # The csv module quotes a bare CR only if its line ending holds one, so the CR is taken off afterwards.
-    writer = csv.writer(SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n")), delimiter=separator)
+def _delimited_writer(
+    file: TextIO, schema: pa.Schema, separator: str, escape_formulas: bool
+) -> Iterator[WriteChunk]:
+    # The csv module quotes a bare CR only if its line ending has one, so it writes CRLF, which becomes LF.
+    with_lf_endings = SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n"))
+    writer = csv.writer(with_lf_endings, delimiter=separator)
 
     def escaped(texts: list[str]) -> list[str]:
         return list(map(guarded, texts)) if escape_formulas else texts
 
-    def written(field: pa.Field, column: pa.ChunkedArray) -> Sequence[str]:
+    def column_texts(field: pa.Field, column: pa.ChunkedArray) -> Sequence[str]:
         if field.metadata == FLAG:
             return cells(column.cast(pa.string()))
         return cells(column) if pa.types.is_floating(column.type) else escaped(cells(column))
 
     def write(chunk: pa.Table) -> None:
-        writer.writerows(zip(*map(written, schema, chunk.columns), strict=True))
+        writer.writerows(zip(*map(column_texts, schema, chunk.columns), strict=True))
 
     with file:
         writer.writerow(escaped(schema.names))
