@@ -33,9 +33,9 @@ def opened(content, required=("text", "label"), reporter=None, **options):
 
 
 def rows_of(table, columns=None):
-    places = [table.find(name) for name in columns] if columns else range(len(table.schema))
+    indices = [table.find(name) for name in columns] if columns else range(len(table.schema))
     rows = [
-        list(row) for chunk in table.chunks() for row in zip(*(cells(chunk[p]) for p in places), strict=True)
+        list(row) for chunk in table.chunks() for row in zip(*(cells(chunk[i]) for i in indices), strict=True)
     ]
     assert len(rows) == table.rows
     return rows
@@ -148,6 +148,11 @@ def test_quoting_is_settled_by_a_row_far_down():
 def test_one_column_keeps_commas_and_empty_texts():
     table = opened('text\none, two; three\n"four, five"\n""\n  \n\n', ["text"])
     assert rows_of(table) == [["one, two; three"], ["four, five"], [""], ["  "]]
+
+
+def test_a_stray_quote_in_one_column_gets_a_printable_message():
+    with pytest.raises(InputError, match=r"line 3: .*\(end of line expected after"):
+        opened('text\n"a ""b"" c"\n"d" e\n', ["text"])
 
 
 def test_data_that_spells_a_column_name_is_not_the_header():

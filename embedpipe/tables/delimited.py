@@ -57,8 +57,9 @@ class Dialect:
         except csv.Error as error:
             if "field limit" in str(error):
                 raise too_large_error(name, line) from None
+            cause = str(error).replace(f"'{_ONE_COLUMN}'", "end of line")  # a surrogate cannot be printed
             raise RaggedRowError(
-                f"{name}, line {line:,}: a quoted cell is not closed properly ({error}). Double the quotes "
+                f"{name}, line {line:,}: a quoted cell is not closed properly ({cause}). Double the quotes "
                 "inside it, or pass --quote none if quotes are plain characters in this file."
             ) from None
 
