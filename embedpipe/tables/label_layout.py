@@ -30,8 +30,8 @@ class LabelLayout(Stored):
     width: int = 0  # the length of the vectors
 
     @classmethod
-    def infer(cls, cells: Mapping[str, ParsedCell], is_multilabel: bool) -> Self:
-        """Infer the layout from a column's distinct cells. Plain cells are split only if `is_multilabel`."""
+    def infer(cls, cells: Mapping[str, ParsedCell], split_plain: bool) -> Self:
+        """Infer the layout from a column's distinct cells. Plain cells are split only if `split_plain`."""
         filled = {text: cell for text, cell in cells.items() if not is_gap(text)}
         texts = [cell for cell in filled.values() if isinstance(cell, str)]
         bracketed = [cell.inside for cell in filled.values() if isinstance(cell, Bracketed)]
@@ -43,7 +43,7 @@ class LabelLayout(Stored):
             has_bare_lists = has_separators or (has_lists and not texts)
         if has_bare_lists:
             separator = _detect_separator(bracketed)
-        elif is_multilabel:
+        elif split_plain:
             separator = _detect_separator(texts)
         else:
             separator = ""
@@ -57,9 +57,9 @@ class LabelLayout(Stored):
             return layout.model_copy(update={"form": "vectors", "width": width})
         return layout.model_copy(update={"form": "lists" if has_lists or has_bare_lists else "plain"})
 
-    def for_file(self, cells: Mapping[str, ParsedCell], is_multilabel: bool, known: Collection[str]) -> Self:
+    def for_file(self, cells: Mapping[str, ParsedCell], split_plain: bool, known: Collection[str]) -> Self:
         """Return the layout of a later file: this one, unless another finds more `known` labels in it."""
-        inferred = self.infer(cells, is_multilabel)
+        inferred = self.infer(cells, split_plain)
         if self.width and inferred.form != "objects":
             rows = [inferred.items(text, cell) for text, cell in cells.items() if not is_gap(text)]
             if width := _common_width(rows):
@@ -71,7 +71,7 @@ class LabelLayout(Stored):
 
         # The candidates are in order of preference, because `max` returns the first of the best.
         separators = (
-            [self.separator, inferred.separator, *SEPARATORS] if is_multilabel else [inferred.separator]
+            [self.separator, inferred.separator, *SEPARATORS] if split_plain else [inferred.separator]
         )
         candidates = (
             inferred.model_copy(update={"separator": separator, "has_bare_lists": has_bare_lists})

@@ -112,7 +112,7 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
         return {}
     # Tools that put the names in the column keep the metadata, which then no longer applies.
     return {
-        column: classes
-        for column, classes in by_column.items()
-        if classes and "string" not in str(schema.field(column).type)
+        column: code_names
+        for column, code_names in by_column.items()
+        if code_names and "string" not in str(schema.field(column).type)
     }
