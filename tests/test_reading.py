@@ -25,17 +25,17 @@ COMMAS = 'id,text,label\n007,"red, ripe",NA\n1.50,"say ""hi""",null\n12345678901
 PLAIN = 'id|text|label\n007|red, ripe|NA\n1.50|say "hi"|null\n123456789012345678|café|None\n'
 
 
-def opened(content, wanted=("text", "label"), reporter=None, **options):
+def opened(content, required=("text", "label"), reporter=None, **options):
     path = content if isinstance(content, Path) else Path("file.csv")
     if path is not content:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return open_table(path, path.name, ReadOptions(**options), wanted, reporter or Reporter())
+    return open_table(path, path.name, ReadOptions(**options), required, reporter or Reporter())
 
 
 def rows_of(table, columns=None):
-    places = [table.find(name) for name in columns] if columns else range(len(table.schema))
+    indices = [table.find(name) for name in columns] if columns else range(len(table.schema))
     rows = [
-        list(row) for chunk in table.chunks() for row in zip(*(cells(chunk[p]) for p in places), strict=True)
+        list(row) for chunk in table.chunks() for row in zip(*(cells(chunk[i]) for i in indices), strict=True)
     ]
     assert len(rows) == table.rows
     return rows
@@ -150,6 +150,11 @@ def test_one_column_keeps_commas_and_empty_texts():
     assert rows_of(table) == [["one, two; three"], ["four, five"], [""], ["  "]]
 
 
+def test_a_stray_quote_in_one_column_gets_a_printable_message():
+    with pytest.raises(InputError, match=r"line 3: .*\(end of line expected after"):
+        opened('text\n"a ""b"" c"\n"d" e\n', ["text"])
+
+
 def test_data_that_spells_a_column_name_is_not_the_header():
     table = opened("body,kind\nhello,a\ntext,label\nbye,b\n")
     with pytest.raises(InputError, match=r"no column 'text'.*'body', 'kind'"):
@@ -191,8 +196,8 @@ REFUSED = {
     '{"text": "a"}\n{"text": "b", "x": ' + "[" * 600 + "]" * 600 + "}": "line 2: .* limit of 100 deep",
     '[{"x": ' + '{"a":' * 5000 + "1" + "}" * 5001 + "]": "line 1: .* limit of 100 deep",
     '__label__a,"one, two"\n': "--no-header",
-    gzip.compress(COMMAS.encode())[:-12]: "cut gzip",
-    b"PAR1 and then nothing": "cut Parquet",
+    gzip.compress(COMMAS.encode())[:-12]: "truncated gzip",
+    b"PAR1 and then nothing": "truncated Parquet",
     b"PK\x03\x04 and then nothing": "not a readable .xlsx",
     b"\xd0\xcf\x11\xe0": "old .xls",
     "text,label" + ",c" * 20_000: "limit is 20,000",
@@ -320,7 +325,7 @@ PUBLIC_FILES = [
 
 
 @pytest.mark.parametrize(
-    ("name", "count", "wanted", "options"), PUBLIC_FILES, ids=[f[0] for f in PUBLIC_FILES]
+    ("name", "count", "required", "options"), PUBLIC_FILES, ids=[f[0] for f in PUBLIC_FILES]
 )
-def test_public_files_have_their_published_row_counts(name, count, wanted, options):
-    assert len(rows_of(opened(shared(name), wanted, **options), wanted)) == count
+def test_public_files_have_their_published_row_counts(name, count, required, options):
+    assert len(rows_of(opened(shared(name), required, **options), required)) == count
