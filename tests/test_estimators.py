@@ -123,7 +123,7 @@ def test_weights_go_by_position_and_a_weight_of_zero_is_an_absent_row(classifier
 def test_a_weight_column_names_a_cell_that_is_no_weight(train):
     rows = [[*row, "heavy" if place == 6 else "1,5"] for place, row in enumerate(labelled_rows(30))]
     data = write_csv("data.csv", ["text", "label", "w"], rows)
-    assert "data row 7: 'heavy' is no weight" in train(data, "--set", "tasks.label.weight=w", code=2)
+    assert "data row 7: 'heavy' is not a valid weight" in train(data, "--set", "tasks.label.weight=w", code=2)
 
 
 @pytest.mark.parametrize("kind", ["classifier", "embedder"])

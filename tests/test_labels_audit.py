@@ -194,7 +194,7 @@ def test_shared_texts_and_conflicts_are_counted(train):
         each["code"]: each["message"]
         for each in train("data.csv", "--valid", "valid.csv", heads=LINEAR)["warnings"]
     }
-    assert "3 of 33 valid rows" in warnings.pop("shared_texts")
+    assert "3 of 33 validation rows" in warnings.pop("shared_texts")
     assert "1 repeated text with labels that differ, such as that of data rows 1, 61" in warnings.pop(
         "conflicting_labels"
     )

@@ -159,7 +159,7 @@ def test_a_class_of_one_template_or_one_stock_text_is_not_counted_as_errors(trai
 def test_a_valid_file_that_is_mostly_near_copies_is_named(train, data):
     write_csv("valid.csv", HEADER, [[f"{text}!!", label] for text, label in labelled_rows(30)])
     (warning,) = train(data, "--valid", "valid.csv", heads=LINEAR)["warnings"]
-    assert "30 of 30 valid rows are near copies" in warning["message"]
+    assert "30 of 30 validation rows are near copies" in warning["message"]
 
 
 def test_words_that_differ_in_a_vowel_sign_are_not_copies():

@@ -76,7 +76,7 @@ def prepare_task(
         )
     if issubclass(read.kind, Categorical):
         warn_of_conflicts(rows, reporter)
-    splitter = Splitter(seed, task.time, by_class=read.kind.one_class_per_row)
+    splitter = Splitter(seed, by_time=bool(task.time), by_class=read.kind.one_class_per_row)
     split = split_rows(task, rows, read.valid, splitter, reporter)
     train, valid = split.train, split.valid
 
