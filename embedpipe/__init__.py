@@ -1,4 +1,8 @@
-"""From a labelled table of texts or text pairs to a trustworthy model and a scored file."""
+"""From a labelled table of texts or text pairs to a trustworthy model and a scored file.
+
+`run` trains a model from a pipeline, `load` opens a saved model to predict with, and `match` finds similar
+rows. `TextClassifier`, `TextRegressor` and `Embedder` are scikit-learn estimators.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -25,8 +29,9 @@ __all__ = [
     "run",
 ]
 
-# Each is imported on first use, so that the command line starts without pandas, torch or scikit-learn.
-_HOMES = {
+# The module of each name in `api`. It is imported on first use, so that the command line starts without
+# pandas, torch or scikit-learn.
+_MODULES = {
     "Embedder": "embedder",
     "TextClassifier": "estimators",
     "TextRegressor": "estimators",
@@ -35,12 +40,12 @@ _HOMES = {
     "run": "pipelines",
 }
 
-if not TYPE_CHECKING:  # or a type checker would accept any name
+if not TYPE_CHECKING:  # a type checker would take __getattr__ to mean that every name exists
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'embedpipe' has no attribute {name!r}")
-        return getattr(import_module(f"embedpipe.api.{_HOMES[name]}"), name)
+        return getattr(import_module(f"embedpipe.api.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -248,7 +248,7 @@ def _checks():
         for _, check in estimator_checks.estimator_checks_generator(kind()):
             name = check.func.__name__
             if name not in NOT_FOR_TEXT and not (kind is Embedder and name in UNWEIGHTED):
-                marks = [pytest.mark.slow] * (kind is TextRegressor)  # it has the classifier's `fit`
+                marks = [pytest.mark.slow] if kind is TextRegressor else []  # it has the classifier's `fit`
                 yield pytest.param(kind, check, marks=marks, id=f"{kind.__name__}-{name}")
 
 

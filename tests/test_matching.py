@@ -24,9 +24,9 @@ import embedpipe
 from embedpipe import errors
 from embedpipe.matching import search
 from embedpipe.matching.exact import ExactSearch
-from embedpipe.matching.groups import centres
+from embedpipe.matching.groups import group_centres
 from embedpipe.matching.indexed import recall
-from embedpipe.matching.similarity import as_points, scores_of
+from embedpipe.matching.similarity import hybrid_vectors, pair_scores
 
 TOPIC = dict(labelled_rows(120))
 COLUMNS = ["left_id", "right_id", "rank", "score", "left_text", "right_text"]
@@ -52,18 +52,18 @@ def texts_file(texts, name="texts.csv"):
     st.integers(1, 6),
     st.booleans(),
 )
-def test_exact_search_finds_the_highest_scores(texts, count, is_own):
-    catalogues = [texts] if is_own else [texts, texts[::2]]
-    vectors = [np.random.default_rng(0).normal(size=(len(each), 5)).astype(np.float32) for each in catalogues]
-    left, *_, right = as_points(catalogues, vectors) * 2
-    every = left.vectors @ right.vectors.T + (left.ngrams @ right.ngrams.T).toarray()
-    if is_own:
+def test_exact_search_finds_the_highest_scores(texts, count, is_self_search):
+    corpora = [texts] if is_self_search else [texts, texts[::2]]
+    vectors = [np.random.default_rng(0).normal(size=(len(each), 5)).astype(np.float32) for each in corpora]
+    left, *_, right = hybrid_vectors(corpora, vectors) * 2
+    every = left.dense @ right.dense.T + (left.ngrams @ right.ngrams.T).toarray()
+    if is_self_search:
         np.fill_diagonal(every, -np.inf)
     found = ExactSearch(left, right, count := min(count, len(right)), threads=2)(np.arange(len(left)))
     np.testing.assert_allclose(found.scores, -np.sort(-every)[:, :count], atol=1e-5)
-    lefts, ranks = np.nonzero(found.places >= 0)
+    lefts, ranks = np.nonzero(found.indices >= 0)
     np.testing.assert_allclose(
-        scores_of(left, right, lefts, found.places[lefts, ranks]), found.scores[lefts, ranks], atol=1e-5
+        pair_scores(left, right, lefts, found.indices[lefts, ranks]), found.scores[lefts, ranks], atol=1e-5
     )
 
 
@@ -83,8 +83,8 @@ def test_each_row_gets_its_nearest_others_and_a_text_is_encoded_once(match):
 
 
 def test_a_code_is_found_in_another_catalogue_under_other_column_names(match):
-    chance = random.Random(0)
-    models = [f"{''.join(chance.choices('kxtgsm', k=4))}{chance.randrange(1000, 9999)}" for _ in range(100)]
+    rng = random.Random(0)
+    models = [f"{''.join(rng.choices('kxtgsm', k=4))}{rng.randrange(1000, 9999)}" for _ in range(100)]
     ours = texts_file([f"big red pie {model[:2]}-{model[2:]}" for model in models])
     theirs = write_csv(
         "theirs.csv",
@@ -143,19 +143,19 @@ def test_a_labelled_sample_is_kept_however_it_was_saved(match, encoding, label):
 
 
 @given(st.lists(st.integers(0, 60), min_size=2, max_size=40), st.integers(1, 4))
-def test_no_group_is_a_chain_and_no_two_centres_match(places, count):
+def test_no_group_is_a_chain_and_no_two_centres_match(points, count):
     """Points on a line, which match when they are at most 3 apart. Each knows only its few nearest."""
-    gaps = np.abs(np.subtract.outer(places, places)) + 100 * np.eye(len(places))
+    gaps = np.abs(np.subtract.outer(points, points)) + 100 * np.eye(len(points))
     known = np.argsort(np.argsort(gaps, kind="stable")) < count
     lefts, rights = np.nonzero(known & (gaps <= 3))
-    centre = centres(len(places), lefts, rights, lambda first, second: gaps[first, second] <= 3)
-    assert (np.abs(np.take(places, centre) - places) <= 3).all()
+    centre = group_centres(len(points), lefts, rights, lambda first, second: gaps[first, second] <= 3)
+    assert (np.abs(np.take(points, centre) - points) <= 3).all()
     assert not ((centre[lefts] == lefts) & (centre[rights] == rights)).any()
 
 
 def test_a_crowd_of_near_copies_is_one_group_though_each_knows_few():
     ring = np.arange(50)
-    assert len(set(centres(50, ring, np.roll(ring, 1), lambda first, _: first >= 0))) == 1
+    assert len(set(group_centres(50, ring, np.roll(ring, 1), lambda first, _: first >= 0))) == 1
 
 
 def test_the_loop_of_match_label_train_and_match_again(match, train):
@@ -205,8 +205,8 @@ def test_a_model_of_numbers_scores_on_its_own_scale(match):
 
 def test_past_the_limit_an_index_finds_nearly_the_same_and_says_how_nearly(match, monkeypatch):
     _, exact = match(texts_file([text for text, _ in labelled_rows(1500)]))
-    monkeypatch.setattr(search, "MOST_EXACT_SCORES", 100)
-    monkeypatch.setattr(search, "_TEXTS_WORTH_AN_INDEX", 10)
+    monkeypatch.setattr(search, "_MAX_EXACT_PAIRS", 100)
+    monkeypatch.setattr(search, "_MIN_TEXTS_FOR_INDEX", 10)
     result, indexed = match("texts.csv")
     measured = recall(
         *(each.score.to_numpy().reshape(-1, 10) + shift for each, shift in ((indexed, 1e-5), (exact, 0)))
@@ -221,7 +221,7 @@ def test_past_the_limit_an_index_finds_nearly_the_same_and_says_how_nearly(match
 def test_a_threshold_that_nothing_reaches_is_told_with_the_best_score(match, encoder):
     _, out = match(texts_file(["herd hoof", "cider pie"]))
     options = "--text", "text", "--encoder", encoder, "--threshold", 1, "--out", "out.csv"
-    assert f"The best scores {out.score.max():g}." in printed("match", "texts.csv", *options).stderr
+    assert f"The best score is {out.score.max():g}." in printed("match", "texts.csv", *options).stderr
 
 
 def test_recall_counts_a_tie_and_not_a_miss():
@@ -273,7 +273,7 @@ def test_a_text_that_a_spreadsheet_would_run_is_escaped_and_repeated_ids_are_nam
         (("--threshold", "nan"), "no score can reach"),
         (("--top-k", 5000), "from 1 to 1,000"),
         (("--id", "ky"), "Did you mean 'key'"),
-        (("--right-id", "key"), "about a second file"),
+        (("--right-id", "key"), "need a second file"),
         (("--model", ROOT / "tests/stored/format-1/model"), "reads single texts"),
         (("empty.csv",), "empty.csv has no text"),
     ],

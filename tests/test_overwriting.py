@@ -115,10 +115,13 @@ def test_the_file_on_standard_input_is_kept(write, model):
 
 
 def test_a_file_that_is_saved_there_during_the_work_is_kept(write, monkeypatch):
-    computed = stream.computed
-    monkeypatch.setattr(
-        stream, "computed", lambda *given: Path("out.csv").write_text("mine") and computed(*given)
-    )
+    compute_chunks = stream.compute_chunks
+
+    def save_a_file_first(*arguments):
+        Path("out.csv").write_text("mine")
+        return compute_chunks(*arguments)
+
+    monkeypatch.setattr(stream, "compute_chunks", save_a_file_first)
     assert "--overwrite" in write("score", "out.csv", code=2)
     assert Path("out.csv").read_text() == "mine"
 
@@ -173,9 +176,9 @@ def test_the_other_commands_keep_the_users_files_too(data, encoder):
 
 @pytest.fixture
 def noise():
-    chance = random.Random(0)
+    rng = random.Random(0)
     return write_csv(
-        "noise.csv", HEADER, [[text, chance.choice(list(TOPICS))] for text, _ in labelled_rows(150)]
+        "noise.csv", HEADER, [[text, rng.choice(list(TOPICS))] for text, _ in labelled_rows(150)]
     )
 
 

@@ -75,7 +75,7 @@ def test_every_way_to_hand_over_texts_gives_one_answer(model):
     ("rows", "options", "message"),
     [
         ({"txet": ["a"]}, {}, "no column 'text'"),
-        ([("a", "b")], {}, "reads 1 text a row"),
+        ([("a", "b")], {}, "reads 1 text per row"),
         ([("a", "b"), ("c",)], {}, "differ in length"),
         (b"herd", {}, "is one text"),
         (["a", {"text": "b"}], {}, "records must come as a list"),
@@ -101,7 +101,7 @@ def test_a_pair_model_of_an_earlier_release_takes_tuples():
 def test_a_path_may_start_at_home_and_a_url_is_refused(model, monkeypatch):
     monkeypatch.setenv("HOME", str(model.parent))
     assert repr(embedpipe.load("~/model")) == f"embedpipe.load({str(model)!r})"
-    with pytest.raises(embedpipe.InputError, match="only the commands take"):
+    with pytest.raises(embedpipe.InputError, match="only the command line accepts"):
         embedpipe.load("s3://bucket/model")
 
 

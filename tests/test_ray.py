@@ -24,7 +24,7 @@ from support import codes, embeddings, embedpipe, finish, free_port, labelled_ro
 from embedpipe import errors
 from embedpipe.runtime import Runtime
 from embedpipe.scoring import cluster
-from embedpipe.scoring.files import InputFile
+from embedpipe.scoring.input_file import InputFile
 from embedpipe.scoring.work import InputColumns
 from embedpipe.tables.frames import frame_table
 
@@ -90,7 +90,7 @@ def test_two_nodes_lose_no_row_to_a_killed_node_or_driver(model, enclosed):
     write_csv(
         "in.csv",
         ["id", "text"],
-        [[row, f"{texts[row % 600]} {row}" * bool(row % 999)] for row in range(40_000)],
+        [[row, f"{texts[row % 600]} {row}" if row % 999 else ""] for row in range(40_000)],
     )
     scoring = "score", model, "in.csv", "--coverage", 0.9, "--out"
     on_cluster = *scoring, "out.parquet", *ON_RAY, "--address", HEAD
@@ -155,7 +155,7 @@ def test_an_address_with_no_cluster_is_a_message(model, data):
 
 
 def test_a_port_that_stays_silent_is_given_up(model, data):
-    program = "from embedpipe.scoring import cluster; cluster._SECONDS_TO_JOIN = 1; import embedpipe.__main__"
+    program = "from embedpipe.scoring import cluster; cluster._CONNECT_TIMEOUT = 1; import embedpipe.__main__"
     with socket.create_server(("127.0.0.1", 0)) as silent:
         options = "--out", "out.csv", *ON_RAY, "--address", f"127.0.0.1:{silent.getsockname()[1]}"
         done = subprocess.run(
@@ -166,7 +166,7 @@ def test_a_port_that_stays_silent_is_given_up(model, data):
             timeout=100,
         )
     assert done.returncode == 2
-    assert "no Ray cluster answers there (not in 1 s)" in done.stderr
+    assert "no Ray cluster answers there (timed out after 1 s)" in done.stderr
 
 
 def test_rays_own_reports_fail_before_they_open_a_socket(monkeypatch):
@@ -180,22 +180,22 @@ def test_rays_own_reports_fail_before_they_open_a_socket(monkeypatch):
 
 
 @given(st.integers(1, 9000), st.lists(st.tuples(st.integers(50, 4000), st.integers(1, 9)), max_size=5))
-def test_every_row_keeps_its_place_though_each_crew_cuts_other_pieces(rows, crews):
+def test_every_row_keeps_its_place_though_each_actor_pool_has_another_batch_size(rows, pools):
     from ray.exceptions import RayError
 
     from embedpipe.scoring.ray_engine import RayEngine
-    from embedpipe.scoring.ray_worker import Done, Pieces, unpacked
+    from embedpipe.scoring.ray_worker import BatchResult, BatchSource, from_block
 
     source = InputColumns(frame_table(pd.DataFrame({"text": range(rows)}), "rows", ["text"]), [[0]])
 
     class Unlucky(RayEngine):
-        def _dataset(self, first):
-            size, lifetime = crews.pop() if crews else (700, None)
-            (task,) = Pieces(source, first, size).get_read_tasks()
-            for number, (place, cells) in enumerate(map(unpacked, task())):
+        def _run_dataset(self, start):
+            size, lifetime = pools.pop() if pools else (700, None)
+            (task,) = BatchSource(source, start, size).get_read_tasks()
+            for number, (position, cells) in enumerate(map(from_block, task())):
                 if number == lifetime:
                     raise RayError("A node was lost")
-                yield Done(place, {"cut": np.array(cells.sides[0], int)})
+                yield BatchResult(position, {"cut": np.array(cells.sides[0], int)})
 
     engine = Unlucky(source, None, Runtime(threads=1))
     chunks = [engine.finish((n, len(each)), lambda _: None) for n, each in enumerate(source.table.chunks())]
@@ -222,7 +222,7 @@ def test_actors_that_never_start_are_a_message(name):
 
     older = ray.exceptions.GetTimeoutError
     engine = RayEngine(None, None, Runtime(threads=1))
-    engine._dataset = Mock(side_effect=getattr(ray.data.exceptions, name, older)("No progress"))
+    engine._run_dataset = Mock(side_effect=getattr(ray.data.exceptions, name, older)("No progress"))
     with pytest.raises(errors.InputError, match="ray status"):
         engine.finish((0, 1), lambda _: None)
 

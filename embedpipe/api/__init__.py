@@ -1,1 +1,1 @@
-"""The Python front. It prints nothing: notes and warnings go to the logger `embedpipe`."""
+"""The Python API. It prints nothing: progress and warnings go to the logger `embedpipe`."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from embedpipe.api.base import TextEstimator, value_errors
-from embedpipe.api.context import Log, PathLike
+from embedpipe.api.context import PathLike
 from embedpipe.config.heads import Features
 from embedpipe.config.pipeline_file import frozen_encoder, plain
 from embedpipe.config.settings import DEFAULT_ENCODER
@@ -24,16 +24,51 @@ from embedpipe.runtime import Runtime
 
 
 class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator):  # type: ignore[misc]
-    """Texts to the vectors that `embedpipe encode` writes, through the embedding cache.
+    """A scikit-learn transformer from texts to the embeddings that `embedpipe encode` writes.
 
-    The columns of a frame are the fields of one text. With `pair=True` they are a pair, which becomes both
-    vectors, their absolute difference, their product and their cosine. `settings` holds the encoder's other
-    keys, as in `{"pooling": "cls"}`.
+    It uses the embedding cache, so cross-validation and grid search encode each text only once.
+
+    Parameters
+    ----------
+    encoder : str or path-like, default="sentence-transformers/all-MiniLM-L6-v2"
+        A Hugging Face Hub name or a folder.
+    pair : bool, default=False
+        Whether each row is a pair of texts. Its features are then both embeddings, their absolute
+        difference, their product and their cosine. Otherwise the columns of a frame are joined into one text.
+    precision : {"auto", "fp32", "bf16", "fp16", "int8"}, default="auto"
+        The encoder's number format. "auto" is the fastest accurate one on this machine.
+    settings : dict, optional
+        The encoder's other keys, such as `{"pooling": "cls"}`.
+    artifacts : str or path-like, optional
+        The folder for the embedding cache and stage results. The default is `$EMBEDPIPE_ARTIFACTS`, or else
+        `artifacts` in the working directory.
+    device : str, default="auto"
+        Where the encoder runs: "auto", "cpu", "cuda", "cuda:1" or "mps".
+    threads : int, optional
+        The number of CPU threads, by default all cores. It sets torch's threads for the whole process.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of columns of `X` in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those columns. It is set only if `X` had columns whose names are strings.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from embedpipe import Embedder
+    >>> tickets = pd.read_csv("tickets.csv")
+    >>> steps = make_pipeline(Embedder(), LogisticRegression()).fit(tickets.text, tickets.team)
+    >>> steps.predict_proba(["I was charged twice"]).shape
+    (1, 4)
     """
 
-    __module__ = "embedpipe"  # a pickle names a class by its module, and only this name is promised
+    __module__ = "embedpipe"  # a pickle names a class by its module, and only this name is stable
     __metadata_request__fit: ClassVar = {"sample_weight": False}  # a pipeline's weights are for its model
-    _engine = 1  # that of a pickle which names none
+    _engine = 1  # the engine version of a pickle that records none
 
     def __init__(
         self,
@@ -46,8 +81,13 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator)
         device: str = "auto",
         threads: int | None = None,
     ) -> None:
-        self.encoder, self.pair, self.precision, self.settings = encoder, pair, precision, settings
-        self.artifacts, self.device, self.threads = artifacts, device, threads
+        self.encoder = encoder
+        self.pair = pair
+        self.precision = precision
+        self.settings = settings
+        self.artifacts = artifacts
+        self.device = device
+        self.threads = threads
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -56,32 +96,80 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator)
 
     @value_errors()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Load the encoder. Nothing is learnt from the rows."""
-        self._learn_columns(X)
-        keys = plain({"model": self.encoder, "precision": self.precision})
-        settings = frozen_encoder(keys, list((self.settings or {}).items()), "Embedder")
-        embedder = CachedEmbedder.from_settings(settings, self._runtime())
-        self._name, self._spec, self._engine = embedder.name, asdict(embedder.spec), ENGINE_VERSION
-        self._blocks = [f"main.{name}" for name in feature_names(self._is_pair, False, Features().pair)]
-        self._keep(embedder.checkpoint.folder, embedder.digests, embedder)
-        self._n_features_out = self._features(np.empty((0, embedder.width), np.float32)).shape[1]
+        """Load the encoder, and record the columns of `X`. Nothing is learnt from the texts.
+
+        Parameters
+        ----------
+        X : list or Series of str, or DataFrame
+            The texts. The columns of a frame are joined into one text. With `pair=True`, it is a frame with
+            two columns, or a list of pairs.
+        y : None
+            Ignored.
+        sample_weight : None
+            Ignored.
+
+        Returns
+        -------
+        Embedder
+            This estimator, fitted.
+
+        Examples
+        --------
+        >>> from embedpipe import Embedder
+        >>> Embedder().fit(["Where is my parcel?"]).n_features_in_
+        1
+        """
+        with self._python_call(self.settings) as log:
+            self._fit_columns(X)
+            keys = plain({"model": self.encoder, "precision": self.precision})
+            settings = frozen_encoder(keys, list((self.settings or {}).items()), "Embedder")
+            runtime = self._runtime(log)
+            embedder = CachedEmbedder.from_settings(settings, runtime)
+            self._name = embedder.name
+            self._spec = asdict(embedder.spec)
+            self._engine = ENGINE_VERSION
+            names = feature_names(self._is_pair, False, Features().pair)
+            self._blocks = [f"main.{name}" for name in names]
+            self._store_model(embedder.checkpoint.folder, embedder.digests, embedder, runtime)
+            self._n_features_out = self._features(np.empty((0, embedder.width), np.float32)).shape[1]
         return self
 
     def transform(self, X: Any) -> NDArray[np.float32]:
-        """A row of float32 for each row."""
-        sides, embedder, reporter = self._sides(X), self._ready(), Log()
-        entries = embedder.embed(list(chain(*sides)))
-        embedder.check_language(sides[0], "X", reporter)
-        if entries.cut.any():
-            cut = entries.cut.reshape(len(sides), -1).any(axis=0)
-            reporter.warn(Code.CUT_TEXTS, cut_message(int(cut.sum()), len(cut), embedder.spec.tokens_read))
-        return self._features(entries.vectors)
+        """Return the embedding of each text, or the features of each pair.
+
+        Parameters
+        ----------
+        X : list or Series of str, or DataFrame
+            The texts or pairs, as in `fit`. A frame with the column names of `fit` may have other columns.
+
+        Returns
+        -------
+        ndarray of float32, of shape (n_samples, n_features_out)
+            For an encoder of width `d`, there are `d` features for a text and `4 * d + 1` for a pair.
+
+        Examples
+        --------
+        >>> from embedpipe import Embedder
+        >>> texts = ["Where is my parcel?", "I was charged twice"]
+        >>> embeddings = Embedder().fit(texts).transform(texts)
+        >>> len(embeddings), embeddings.dtype
+        (2, dtype('float32'))
+        """
+        with self._python_call() as log:
+            sides = self._read_sides(X)
+            embedder = self._model()
+            entries = embedder.embed(list(chain(*sides)))
+            embedder.check_language(sides[0], "X", log)
+            if entries.cut.any():
+                is_truncated = entries.cut.reshape(len(sides), -1).any(axis=0)
+                message = cut_message(int(is_truncated.sum()), len(is_truncated), embedder.spec.tokens_read)
+                log.warn(Code.CUT_TEXTS, message)
+            return self._features(entries.vectors)
 
     def _features(self, vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-        sides = 1 + self._is_pair
-        return assemble(
-            self._blocks, {"main": vectors.reshape(sides, len(vectors) // sides, vectors.shape[1])}
-        )[0]
+        """Return each row's features. For pairs, `vectors` has all the left texts, then all the right."""
+        by_side = vectors.reshape(self._side_count, len(vectors) // self._side_count, vectors.shape[1])
+        return assemble(self._blocks, {"main": by_side})[0]
 
     def _load(self, runtime: Runtime) -> CachedEmbedder:
         checkpoint = stored_checkpoint(self._folder.path, self._engine)

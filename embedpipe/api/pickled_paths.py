@@ -1,47 +1,54 @@
-"""A fitted estimator's parameters that are absolute paths, which its pickle must not hold.
+"""Keeping absolute paths out of a fitted estimator's pickle, where they would reveal the machine's layout.
 
-Predicting needs none of them. One that is near the current folder is stored relative to it.
+Predicting needs none of these paths. One that is near the working directory is stored relative to it, and any
+other as a placeholder.
 """
 
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 from embedpipe.config.local_paths import PATH_KEYS, PLACEHOLDER, relative_if_near
 
-_MARK = "_relative_path"
+_MARK = "_relative_path"  # the key of the dict that stands for a path in a pickle
 
 
-def without_paths(state: dict[str, Any]) -> dict[str, Any]:
-    def stored(value: Any) -> Any:
+def without_paths(state: dict[str, object]) -> dict[str, object]:
+    """Return an estimator's state with a marked dict in place of each absolute path."""
+
+    def hide(value: object) -> object:
         if not (isinstance(value, str | os.PathLike) and Path(value).is_absolute()):
             return value
         relative = relative_if_near(Path(value), Path.cwd()) or f"{PLACEHOLDER}/{Path(value).name}"
         return {_MARK: relative, "is_text": isinstance(value, str)}
 
-    return _converted(state, stored)
+    return _convert_paths(state, hide)
 
 
-def with_paths(state: dict[str, Any]) -> dict[str, Any]:
-    def restored(value: Any) -> Any:
+def with_paths(state: dict[str, object]) -> dict[str, object]:
+    """Undo `without_paths`. A path that does not exist here becomes a placeholder."""
+
+    def restore(value: object) -> object:
         if not (isinstance(value, dict) and _MARK in value):
             return value
-        if not (path := Path(value[_MARK]).resolve()).exists():
-            return f"{PLACEHOLDER}/{path.name}"  # fitting again then asks for it
+        path = Path(value[_MARK]).resolve()
+        if not path.exists():
+            return f"{PLACEHOLDER}/{path.name}"  # fitting again then asks for the real path
         return str(path) if value["is_text"] else path
 
-    state = _converted(state, restored)
+    state = _convert_paths(state, restore)
     if str(state.get("artifacts")).startswith(PLACEHOLDER):
         state["artifacts"] = None
     return state
 
 
-def _converted(state: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
-    def nested(key: str, value: Any) -> Any:
+def _convert_paths(state: dict[str, object], convert: Callable[[object], object]) -> dict[str, object]:
+    """Apply `convert` to each parameter and setting that may hold a path."""
+
+    def convert_setting(key: str, value: object) -> object:
         if isinstance(value, Mapping) and _MARK not in value:
-            return {name: nested(name, each) for name, each in value.items()}
+            return {name: convert_setting(name, item) for name, item in value.items()}
         return convert(value) if str(key).rpartition(".")[2] in PATH_KEYS else value
 
     parameters = {name: convert(state[name]) for name in ("encoder", "artifacts") if name in state}
-    return state | parameters | {"settings": nested("settings", state.get("settings"))}
+    return state | parameters | {"settings": convert_setting("settings", state.get("settings"))}

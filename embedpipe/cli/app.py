@@ -6,20 +6,20 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
 from embedpipe import __version__
 from embedpipe.cli import apply, cache, demo, generate, match, plan, stages, sweep, test, tokenizer, train
-from embedpipe.cli.command import MISTAKE, command
+from embedpipe.cli.command import EXIT_INPUT_ERROR, command
 from embedpipe.cli.terminal import Terminal, discard_standard_error
 from embedpipe.errors import InputError
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(requested: bool) -> None:
+    if requested:
         typer.echo(f"embedpipe {__version__}")
         raise typer.Exit
 
@@ -33,33 +33,39 @@ def _root(
 
 
 def build_app() -> typer.Typer:
+    """Return the application with all its commands, in the panels of `--help`."""
     app = typer.Typer(callback=_root, no_args_is_help=True, pretty_exceptions_enable=False)
-    for everyday in train.train, apply.score, test.test, apply.encode, match.match, demo.demo:
-        app.command(rich_help_panel="Everyday work")(command(everyday))
-    for whole in train.init, stages.run, stages.status, sweep.sweep:
-        app.command(rich_help_panel="Stages")(command(whole))
-    for name, (stage, purpose) in stages.stage_commands().items():
-        app.command(name, help=purpose, rich_help_panel="Stages")(command(stage))
-    upkeep = _group(
+    function: Callable[..., None]
+    for function in train.train, apply.score, test.test, apply.encode, match.match, demo.demo:
+        app.command(rich_help_panel="Everyday work")(command(function))
+
+    for function in train.init, stages.run, stages.status, sweep.sweep:
+        app.command(rich_help_panel="Stages")(command(function))
+    for name, (stage, description) in stages.stage_commands().items():
+        app.command(name, help=description, rich_help_panel="Stages")(command(stage))
+
+    cache_group = _group(
         "Inspect, verify, compact or prune the embedding cache.",
-        cache.info,
-        cache.verify,
-        cache.compact,
-        cache.prune,
+        [cache.info, cache.verify, cache.compact, cache.prune],
     )
-    app.add_typer(upkeep, name="cache", rich_help_panel="Cache")
+    app.add_typer(cache_group, name="cache", rich_help_panel="Cache")
+
     app.command(rich_help_panel="Toolbox")(command(generate.generate))
-    tokenizers = _group("Train a tokenizer, or see how one fits a file.", tokenizer.train, tokenizer.inspect)
-    app.add_typer(tokenizers, name="tokenizer", rich_help_panel="Toolbox")
-    plans = _group(
-        "Work out sizes, losses, compute budgets and run times.", plan.size, plan.loss, plan.optimal, plan.run
+    tokenizer_group = _group(
+        "Train a tokenizer, or inspect how one splits the texts of a file.",
+        [tokenizer.train, tokenizer.inspect],
     )
-    app.add_typer(plans, name="plan", rich_help_panel="Toolbox")
+    app.add_typer(tokenizer_group, name="tokenizer", rich_help_panel="Toolbox")
+    plan_group = _group(
+        "Estimate model sizes, losses, compute budgets and run times.",
+        [plan.size, plan.loss, plan.optimal, plan.run],
+    )
+    app.add_typer(plan_group, name="plan", rich_help_panel="Toolbox")
     return app
 
 
-def _group(purpose: str, *functions: Callable[..., None]) -> typer.Typer:
-    group = typer.Typer(help=purpose, no_args_is_help=True)
+def _group(description: str, functions: Sequence[Callable[..., None]]) -> typer.Typer:
+    group = typer.Typer(help=description, no_args_is_help=True)
     for function in functions:
         group.command()(command(function))
     return group
@@ -67,7 +73,7 @@ def _group(purpose: str, *functions: Callable[..., None]) -> typer.Typer:
 
 def main() -> None:
     _prepare_streams()
-    # Imports make many lasting objects, and walking over them would take an eighth of a short run.
+    # Imports create many long-lived objects. Garbage collection would take an eighth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -80,21 +86,21 @@ def main() -> None:
 
 
 def _prepare_streams() -> None:
-    """Neither an ASCII locale nor a closed standard error may fail a job."""
+    """Make the standard streams usable under an ASCII locale, or with standard error closed."""
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
-        # Only Python's UTF-8 mode reads arguments and file names rightly then, and it is set at the start.
+        # Arguments and file names now need Python's UTF-8 mode, which can only be set at start-up.
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     if sys.stderr is None:
-        discard_standard_error()  # or the next file to be opened would take its place
+        discard_standard_error()  # otherwise the next file that is opened would get its descriptor
         sys.stderr = os.fdopen(2, "w", encoding="utf-8", errors="backslashreplace")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _run() -> None:
-    """These signals would end the process at once, and leave temporary copies of the user's texts behind."""
+    # By default these signals end the process at once, which would leave temporary copies of texts behind.
     for number in signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM):
-        if signal.getsignal(number) is signal.SIG_DFL:  # under nohup it is ignored, and stays so
+        if signal.getsignal(number) is signal.SIG_DFL:  # a signal that nohup ignores stays ignored
             signal.signal(number, _exit)
     build_app()(prog_name="embedpipe")
 
@@ -105,13 +111,17 @@ def _exit(number: int, _frame: object) -> NoReturn:
 
 
 def _under_torchrun() -> None:
+    """Run the command in the first process. The other processes only help with training."""
     from embedpipe.pipeline import torchrun
 
     is_first = torchrun.join()
     try:
-        _run() if is_first else torchrun.assist()
+        if is_first:
+            _run()
+        else:
+            torchrun.assist()
     except InputError as error:
         Terminal().error(str(error))
-        sys.exit(MISTAKE)
+        sys.exit(EXIT_INPUT_ERROR)
     finally:
         torchrun.leave()

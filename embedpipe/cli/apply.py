@@ -1,4 +1,4 @@
-"""`score` and `encode`: from one file to another."""
+"""`score` and `encode`, which add columns to a file."""
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -29,8 +29,8 @@ from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import InputError, counted
 
 if TYPE_CHECKING:
-    from embedpipe.scoring.engines import OnRay
-    from embedpipe.scoring.stream import Streamed
+    from embedpipe.scoring.engines import RayOptions
+    from embedpipe.scoring.stream import StreamStats
 
 
 class Precision(StrEnum):
@@ -47,54 +47,61 @@ class EngineName(StrEnum):
 
 
 @dataclass(frozen=True)
-class Engines:
+class EngineOptions:
     engine: Annotated[
-        EngineName, Option(help="ray spreads the work over a cluster.", rich_help_panel=MACHINE_PANEL)
+        EngineName,
+        Option(help="Where to run: in this process, or on a Ray cluster.", rich_help_panel=MACHINE_PANEL),
     ] = EngineName.LOCAL
     address: Annotated[
         str | None,
         Option(
-            metavar="A",
-            help="A Ray cluster's HOST:PORT, or auto.",
-            show_default="start one here",
+            metavar="ADDRESS",
+            help="The Ray cluster to join: HOST:PORT, or auto.",
+            show_default="start a local cluster",
             rich_help_panel=MACHINE_PANEL,
         ),
     ] = None
 
-    def ray(self) -> "OnRay | None":
-        from embedpipe.scoring.engines import OnRay
+    def ray(self) -> "RayOptions | None":
+        from embedpipe.scoring.engines import RayOptions
 
         if self.address and self.engine is EngineName.LOCAL:
             raise InputError("--address names a Ray cluster. Add --engine ray, or leave it out.")
-        return OnRay(self.address) if self.engine is EngineName.RAY else None
+        return RayOptions(self.address) if self.engine is EngineName.RAY else None
 
 
 def score(
-    model: Annotated[Path, Argument(metavar="MODEL_DIR", help="A folder that `train` wrote.")],
+    model: Annotated[Path, Argument(metavar="MODEL_DIR", help="A model folder from `train`.")],
     file: DataFile,
     out: OutFile,
     texts: Texts,
     reading: Reading,
     notation: Notation,
-    engines: Engines,
+    engine_options: EngineOptions,
     machine: Machine,
     terminal: Terminal,
     task: TaskName = None,
     keep: Keep = None,
     top_k: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="Write the best N classes, not every class's probability."),
+        Option(min=1, metavar="N", help="Write the top N classes instead of every class's probability."),
     ] = None,
     coverage: Annotated[
         float | None,
-        Option(metavar="0.9", help="Add a set of labels, or an interval, that holds the truth this often."),
+        Option(
+            metavar="0.9",
+            help="Add a prediction set or interval that contains the true label for this share of rows.",
+        ),
     ] = None,
     target_accuracy: Annotated[
         float | None,
-        Option(metavar="0.95", help="Mark rows for review, so that the others are right this often."),
+        Option(metavar="0.95", help="Flag uncertain rows for review, so that the rest reach this accuracy."),
     ] = None,
     explain: Annotated[
-        bool, Option("--explain", help="Add the nearest training rows, and the words that mattered. Slower.")
+        bool,
+        Option(
+            "--explain", help="Add the most influential words and the nearest training rows. This is slower."
+        ),
     ] = False,
     overwrite: Overwrite = False,
     escape_formulas: EscapeFormulas = True,
@@ -102,7 +109,9 @@ def score(
 ) -> None:
     """Add a model's predictions to a file of any size.
 
-    The text columns default to those of training. Example: embedpipe score model new.csv --out scored.csv
+    It reads the same text columns as in training, unless you name others.
+
+    Example: embedpipe score model new.csv --out scored.csv
     """
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.model.fetching import local_model
@@ -111,35 +120,38 @@ def score(
         from embedpipe.scoring.output_file import OutputFile
         from embedpipe.scoring.score import score_file
 
-        options, asked = reading.options(), ScoreOptions(top_k, coverage, target_accuracy, explain)
-        target = OutputFile(out, keep or (), escape_formulas, overwrite)
+        read_options = reading.options()
+        options = ScoreOptions(top_k, coverage, target_accuracy, explain)
+        output = OutputFile(out, keep or (), escape_formulas, overwrite)
         with local_model(model, with_review=explain) as folder:
-            saved = SavedTask.open(folder, task)
-            done = score_file(
-                saved,
+            stats = score_file(
+                SavedTask.open(folder, task),
                 file,
-                options,
+                read_options,
                 texts.columns(),
-                target,
-                asked,
+                output,
+                options,
                 runtime,
-                engines.ray(),
+                engine_options.ray(),
                 notation.conventions(),
             )
-    _show("Scored", done, out, terminal)
+    _show_result("Scored", stats, out, terminal)
 
 
 def encode(
     file: DataFile,
     text: Text,
-    out: Annotated[Path, Option(metavar="FILE.parquet", help="The input's columns and `embedding`.")],
+    out: Annotated[
+        Path, Option(metavar="FILE.parquet", help="The file to write: the input's columns, then `embedding`.")
+    ],
     reading: Reading,
-    engines: Engines,
+    engine_options: EngineOptions,
     machine: Machine,
     terminal: Terminal,
     encoder: EncoderName = None,
     precision: Annotated[
-        Precision, Option(help="auto is the fastest that is faithful here.")
+        Precision,
+        Option(help="The encoder's number format. auto is the fastest accurate one on this machine."),
     ] = Precision.AUTO,
     overrides: EncoderOverrides = None,
     keep: Keep = None,
@@ -157,17 +169,16 @@ def encode(
         from embedpipe.scoring.output_file import OutputFile
         from embedpipe.tables.documents import TextColumns
 
-        settings = frozen_encoder(
-            {"precision": precision.value} | ({"model": encoder} if encoder else {}), overrides or ()
-        )
-        columns, target = (
-            TextColumns(text, is_pair=False),
-            OutputFile(out, keep or (), escape_formulas, overwrite),
-        )
-        done = encode_file(file, reading.options(), columns, settings, target, runtime, engines.ray())
-    _show("Encoded", done, out, terminal)
+        keys = {"precision": precision.value}
+        if encoder:
+            keys["model"] = encoder
+        settings = frozen_encoder(keys, overrides or ())
+        texts = TextColumns(text, is_pair=False)
+        output = OutputFile(out, keep or (), escape_formulas, overwrite)
+        stats = encode_file(file, reading.options(), texts, settings, output, runtime, engine_options.ray())
+    _show_result("Encoded", stats, out, terminal)
 
 
-def _show(verb: str, done: "Streamed", out: Path, terminal: Terminal) -> None:
-    line = f"{verb} {counted(done.rows, 'row')} in {done.seconds:.1f} s: {s3.shown(out)}"
-    terminal.result({"out": s3.shown(out), **asdict(done)}, [] if terminal.quiet else [line])
+def _show_result(verb: str, stats: "StreamStats", out: Path, terminal: Terminal) -> None:
+    line = f"{verb} {counted(stats.rows, 'row')} in {stats.seconds:.1f} s: {s3.shown(out)}"
+    terminal.result({"out": s3.shown(out), **asdict(stats)}, [] if terminal.quiet else [line])

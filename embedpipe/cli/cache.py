@@ -11,7 +11,7 @@ from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
 from embedpipe.runtime import ARTIFACTS, cache_root
 
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would happen, and change nothing.")]
 
 
 def info(terminal: Terminal, artifacts: Artifacts = ARTIFACTS) -> None:
@@ -23,24 +23,25 @@ def info(terminal: Terminal, artifacts: Artifacts = ARTIFACTS) -> None:
 
     encoders = list(describe(cache_root(artifacts)))
     totals = {key: sum(encoder[key] for encoder in encoders) for key in ("rows", "parts", "bytes")}
-    keys = "encoder", "pooling", "precision", "rows", "parts", "last_used"
-    rows = [
-        [*(str(encoder.get(key, "?")) for key in keys), in_bytes(encoder["bytes"])] for encoder in encoders
-    ]
-    total = f"{cache_root(artifacts)}: {counted(totals['rows'], 'vector')}, {in_bytes(totals['bytes'])}"
-    terminal.result(
-        {"encoders": encoders, **totals}, [*(aligned([[*keys, "size"], *rows]) if rows else ()), total]
-    )
+    lines = []
+    if encoders:
+        keys = "encoder", "pooling", "precision", "rows", "parts", "last_used"
+        table = [[*keys, "size"]]
+        for encoder in encoders:
+            table.append([*(str(encoder.get(key, "?")) for key in keys), in_bytes(encoder["bytes"])])
+        lines = aligned(table)
+    lines.append(f"{cache_root(artifacts)}: {counted(totals['rows'], 'vector')}, {in_bytes(totals['bytes'])}")
+    terminal.result({"encoders": encoders, **totals}, lines)
 
 
 def verify(terminal: Terminal, artifacts: Artifacts = ARTIFACTS, dry_run: DryRun = False) -> None:
-    """Read every part against its checksums, and set damaged ones aside.
+    """Verify the checksums of the cache's files (its parts), and set damaged ones aside.
 
     Example: embedpipe cache verify
     """
     from embedpipe.cache import upkeep
 
-    if not artifacts.is_dir():  # or a mistyped name would pass the check
+    if not artifacts.is_dir():  # otherwise a mistyped name would pass as a sound cache
         raise InputError(f"{artifacts} is not a folder. Name the artifacts folder with --artifacts.")
     parts, damaged = upkeep.verify(cache_root(artifacts), dry_run)
     for path in damaged:
@@ -52,40 +53,42 @@ def verify(terminal: Terminal, artifacts: Artifacts = ARTIFACTS, dry_run: DryRun
 
 
 def compact(terminal: Terminal, artifacts: Artifacts = ARTIFACTS, dry_run: DryRun = False) -> None:
-    """Merge small parts.
+    """Merge the cache's small files into larger ones.
 
     Example: embedpipe cache compact
     """
     from embedpipe.cache import upkeep
 
     before, after = upkeep.compact(cache_root(artifacts), dry_run, terminal)
-    line = f"{'Would merge' if dry_run else 'Merged'} {counted(before, 'part')} into {after:,}"
+    verb = "Would merge" if dry_run else "Merged"
+    line = f"{verb} {counted(before, 'part')} into {after:,}"
     terminal.result({"parts_before": before, "parts": after}, [line])
 
 
 def prune(
     terminal: Terminal,
     older_than: Annotated[
-        str | None, Option(metavar="30d", help="Remove parts unused for this long.")
+        str | None, Option(metavar="30d", help="Remove cache files that have not been used for this long.")
     ] = None,
     max_size: Annotated[
-        str | None, Option(metavar="10GB", help="Remove the least recently used parts down to this size.")
+        str | None,
+        Option(metavar="10GB", help="Remove the least recently used files until the cache fits this size."),
     ] = None,
     artifacts: Artifacts = ARTIFACTS,
     dry_run: DryRun = False,
 ) -> None:
-    """Remove old or damaged parts. Models and running jobs do not depend on them.
+    """Remove old or damaged cache files. Models and running jobs do not depend on them.
 
     Example: embedpipe cache prune --older-than 30d --max-size 10GB
     """
     from embedpipe.cache import upkeep
 
     seconds = quantity("--older-than", older_than, SECONDS, "30d, 12h or 2w")
-    removed = upkeep.prune(
-        cache_root(artifacts), seconds, quantity("--max-size", max_size, BYTES, "10GB"), dry_run
-    )
+    max_bytes = quantity("--max-size", max_size, BYTES, "10GB")
+    removed = upkeep.prune(cache_root(artifacts), seconds, max_bytes, dry_run)
     size = sum(part.size for part in removed)
-    line = f"{'Would remove' if dry_run else 'Removed'} {counted(len(removed), 'part')}, {in_bytes(size)}"
+    verb = "Would remove" if dry_run else "Removed"
+    line = f"{verb} {counted(len(removed), 'part')}, {in_bytes(size)}"
     if older_than is None and max_size is None:
-        terminal.note("Without --older-than or --max-size, only damaged and unfinished parts go.")
+        terminal.note("Without --older-than or --max-size, only damaged and unfinished parts are removed.")
     terminal.result({"removed": len(removed), "bytes": size}, [line])

@@ -15,71 +15,78 @@ from embedpipe import s3
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import GateError, InputError
 
-MISTAKE, GATE, INTERRUPTED = 2, 3, 130
+EXIT_INPUT_ERROR = 2
+EXIT_GATE_FAILED = 3
+EXIT_INTERRUPTED = 130
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """A Typer callback for `function`. A parameter that is a dataclass stands for one option per field."""
-    parameters = inspect.signature(function).parameters.values()
-    groups: dict[str, Any] = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
-    flat = [
+    """Wrap `function` as a Typer command that turns errors into a message and an exit code.
+
+    A parameter whose type is a dataclass becomes one option for each field.
+    """
+    groups: dict[str, type] = {}
+    options: list[inspect.Parameter] = []
+    for parameter in inspect.signature(function).parameters.values():
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            options += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            options.append(parameter)
+    options = [
         option.replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=_keeping_urls(option.annotation))
-        for p in parameters
-        for option in (inspect.signature(p.annotation).parameters.values() if p.name in groups else [p])
+        for option in options
     ]
 
     @functools.wraps(function)
-    def callback(**given: Any) -> None:
+    def callback(**arguments: Any) -> None:
         for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        terminal = given["terminal"]
+            arguments[name] = group(**{field.name: arguments.pop(field.name) for field in fields(group)})
+        terminal = arguments["terminal"]
         try:
-            function(**given)
+            function(**arguments)
         except InputError as error:
-            _fail(terminal, str(error), MISTAKE)
+            _fail(terminal, str(error), EXIT_INPUT_ERROR)
         except GateError as error:
-            _fail(terminal, str(error), GATE, error.results)
+            _fail(terminal, str(error), EXIT_GATE_FAILED, error.results)
         except BrokenPipeError:
-            raise  # Typer leaves quietly
+            raise  # Typer handles it without a message
         except OSError as error:
-            _fail(terminal, _explain(error), MISTAKE)
+            _fail(terminal, _os_error_message(error), EXIT_INPUT_ERROR)
         except KeyboardInterrupt:
-            _fail(
-                terminal,
-                "Interrupted. Run the same command to go on from the work that is done.",
-                INTERRUPTED,
-            )
+            _fail(terminal, "Interrupted. Run the same command to resume.", EXIT_INTERRUPTED)
 
-    callback.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    callback.__annotations__ = {option.name: option.annotation for option in flat}
+    callback.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    callback.__annotations__ = {option.name: option.annotation for option in options}
     return callback
 
 
 def _keeping_urls(annotation: Any) -> Any:
-    """Typer would make a plain `Path` of a URL, and so change its key."""
+    """Give a path option a parser that keeps URLs intact. Typer's plain `Path` would change an S3 key."""
     if get_origin(annotation) is not Annotated:
         return annotation
-    kind, option = get_args(annotation)
-    if kind not in (Path, Path | None, list[Path]):
+    value_type, option = get_args(annotation)
+    if value_type not in (Path, Path | None, list[Path]):
         return annotation
     option = copy(option)
     option.parser = s3.path_or_url
-    return Annotated[kind, option]
+    return Annotated[value_type, option]
 
 
-def _fail(terminal: Terminal, message: str, code: int, results: Mapping[str, Any] | None = None) -> NoReturn:
+def _fail(
+    terminal: Terminal, message: str, exit_code: int, results: Mapping[str, object] | None = None
+) -> NoReturn:
     terminal.error(message, results)
-    raise typer.Exit(code)
+    raise typer.Exit(exit_code)
 
 
-def _explain(error: OSError) -> str:
-    place = f"{error.filename}: " if error.filename else ""
+def _os_error_message(error: OSError) -> str:
+    prefix = f"{error.filename}: " if error.filename else ""
     cause = (error.strerror or str(error)).rstrip(".")
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
-        return f"{place}{cause}. Change its permissions, or choose another place with --artifacts or --out."
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return (
-            f"{place}{cause}. Free some space for --artifacts and --out, then run the same command to go on "
-            "from the work that is done."
-        )
-    return f"{place}{cause}. Check the paths given, and the disk."
+        fix = "Change its permissions, or choose another path with --artifacts or --out."
+    elif error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        fix = "Free some space for --artifacts and --out, then run the same command to resume."
+    else:
+        fix = "Check the paths and the disk."
+    return f"{prefix}{cause}. {fix}"

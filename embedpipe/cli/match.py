@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -24,6 +24,9 @@ from embedpipe.cli.options import (
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import InputError, counted
 
+if TYPE_CHECKING:
+    from embedpipe.matching.matcher import MatchResult
+
 
 def match(
     file: DataFile,
@@ -32,28 +35,38 @@ def match(
     reading: Reading,
     machine: Machine,
     terminal: Terminal,
-    file2: Annotated[Path | None, Argument(help="The table to search.", show_default="FILE itself")] = None,
-    id_column: Annotated[
-        str | None, Option("--id", metavar="COL", help="What names a row.", show_default="its number")
+    file2: Annotated[
+        Path | None, Argument(help="The table in which to look for matches.", show_default="FILE itself")
     ] = None,
-    top_k: Annotated[int, Option(metavar="N", help="Nearest rows for each row.")] = 10,
+    id_column: Annotated[
+        str | None,
+        Option(
+            "--id", metavar="COL", help="The column that identifies a row.", show_default="the row number"
+        ),
+    ] = None,
+    top_k: Annotated[int, Option(metavar="N", help="The number of nearest rows to find for each row.")] = 10,
     model: Annotated[
-        Path | None, Option(metavar="MODEL_DIR", help="A pair model, to score the candidates again.")
+        Path | None,
+        Option(metavar="MODEL_DIR", help="A model trained with --pair, to rerank the candidates."),
     ] = None,
     task: TaskName = None,
     threshold: Annotated[
         float | None,
-        Option(metavar="T", help="Keep the pairs that score this much and, in one file, group them."),
+        Option(
+            metavar="T",
+            help="Keep the pairs that score at least T. With one file, also group the matching rows.",
+        ),
     ] = None,
     sample: Annotated[
-        int | None, Option(metavar="N", help="Write N pairs to label, spread over the scores.")
+        int | None,
+        Option(metavar="N", help="Write a sample of N pairs to label, spread over the range of scores."),
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Another seed draws another sample.")] = 0,
+    seed: Annotated[int, Option(min=0, help="The random seed of --sample.")] = 0,
     right_text: Annotated[
-        list[str] | None, Option(metavar="COL", help="FILE2's text column.", show_default="as --text")
+        list[str] | None, Option(metavar="COL", help="FILE2's text column.", show_default="same as --text")
     ] = None,
     right_id: Annotated[
-        str | None, Option(metavar="COL", help="FILE2's id column.", show_default="as --id")
+        str | None, Option(metavar="COL", help="FILE2's id column.", show_default="same as --id")
     ] = None,
     encoder: EncoderName = None,
     overrides: EncoderOverrides = None,
@@ -66,39 +79,52 @@ def match(
     Example: embedpipe match tickets.csv --text body --threshold 0.8 --out duplicates.csv
     """
     if (right_text or right_id) and not file2:
-        raise InputError("--right-text and --right-id are about a second file. Name one, or leave them out.")
+        raise InputError("--right-text and --right-id need a second file. Name one, or leave them out.")
     with machine.runtime(terminal, no_cache) as runtime, ExitStack() as fetched:
         from embedpipe.config.pipeline_file import frozen_encoder
-        from embedpipe.matching.files import CatalogueFile, match_files
+        from embedpipe.matching.files import CorpusFile, match_files
         from embedpipe.matching.matcher import MatchOptions
         from embedpipe.model.manifest import SavedTask
         from embedpipe.scoring.output_file import OutputFile
 
-        files = [CatalogueFile(file, reading.options(), text, id_column)]
+        files = [CorpusFile(file, reading.options(), text, id_column)]
         if file2:
-            files.append(CatalogueFile(file2, reading.options(), right_text or text, right_id or id_column))
+            files.append(CorpusFile(file2, reading.options(), right_text or text, right_id or id_column))
         saved = SavedTask.open(fetched.enter_context(s3.local_copy(model)), task) if model else None
-        settings = frozen_encoder(
-            {"windows": "auto"} | ({"model": encoder} if encoder else {}), overrides or ()
-        )
-        wanted, target = (
-            MatchOptions(settings, top_k, saved, threshold, sample, seed),
-            OutputFile(out, (), escape_formulas, overwrite),
-        )
-        # A model reads each text many times, so even --no-cache has one, in its temporary folder.
-        done = match_files(files, target, wanted, replace(runtime, use_cache=bool(model) or not no_cache))
-    pairs, rows = done.pairs, len(done.pairs.left.ids)
-    groups = None if pairs.groups is None else len(set(pairs.groups.tolist()) - {0})
-    found = counted(len(pairs), "pair") + ("" if groups is None else f" in {counted(groups, 'group')}")
-    lines = [f"Matched {counted(rows, 'row')} in {done.seconds:.1f} s, and wrote {found}: {s3.shown(out)}"]
-    if done.recall is not None:
-        lines.append(f"On a sample, the index found {done.recall:.1%} of the rows that exact search finds")
-    if sample:
+        keys = {"windows": "auto"}
+        if encoder:
+            keys["model"] = encoder
+        options = MatchOptions(frozen_encoder(keys, overrides or ()), top_k, saved, threshold, sample, seed)
+        output = OutputFile(out, (), escape_formulas, overwrite)
+        # A pair model reads each text many times, so it needs a cache. With --no-cache, that is temporary.
+        use_cache = bool(model) or not no_cache
+        result = match_files(files, output, options, replace(runtime, use_cache=use_cache))
+    _show_result(result, out, terminal)
+
+
+def _show_result(result: "MatchResult", out: Path, terminal: Terminal) -> None:
+    pairs = result.pairs
+    rows = len(pairs.left.ids)
+    found = counted(len(pairs), "pair")
+    groups = None
+    if pairs.groups is not None:
+        groups = len(set(pairs.groups.tolist()) - {0})
+        found += f" in {counted(groups, 'group')}"
+    lines = [f"Matched {counted(rows, 'row')} in {result.seconds:.1f} s, and wrote {found}: {s3.shown(out)}"]
+    if result.recall is not None:
+        lines.append(f"On a sample, the index found {result.recall:.1%} of the rows that exact search finds")
+    if pairs.is_sample:
         lines.append(
             f"Fill in its label column, then: embedpipe train {s3.shown(out)} --pair left_text right_text "
             "--label label --out pair-model"
         )
-    data = {"out": s3.shown(out), "rows": rows, "pairs": len(pairs), "groups": groups, "recall": done.recall}
-    terminal.result(
-        data | {"encoded": done.encoded, "seconds": done.seconds}, [] if terminal.quiet else lines
-    )
+    data = {
+        "out": s3.shown(out),
+        "rows": rows,
+        "pairs": len(pairs),
+        "groups": groups,
+        "recall": result.recall,
+        "encoded": result.encoded,
+        "seconds": result.seconds,
+    }
+    terminal.result(data, [] if terminal.quiet else lines)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from embedpipe import s3
+from embedpipe.config import Kind
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import ARTIFACTS, ARTIFACTS_VARIABLE, Runtime
@@ -21,17 +22,28 @@ if TYPE_CHECKING:
     from embedpipe.tables.documents import TextColumns
     from embedpipe.tables.table import Conventions, ReadOptions
 
-_READING, MACHINE_PANEL, _ROWS = "Reading the file", "Machine", "Rows and splits"
-_FORMATS = "CSV, TSV, Parquet, JSON, fastText or .xlsx"
+# The panels of --help.
+MACHINE_PANEL = "Machine"
+_READING_PANEL = "Reading the file"
+_ROWS_PANEL = "Rows and splits"
 
-DataFile = Annotated[Path, Argument(help=f"{_FORMATS}; a folder of them; - for standard input.")]
+_FORMATS = "CSV, TSV, Parquet, JSON, fastText or .xlsx"
+_TEXT_HELP = "The text column. Repeat the option to join several columns into one text."
+
+DataFile = Annotated[
+    Path, Argument(help=f"A {_FORMATS} file, a folder of such files, or - for standard input.")
+]
 DataFiles = Annotated[
-    list[Path], Argument(metavar="DATA...", help=f"{_FORMATS}. Several files, or a folder, are one table.")
+    list[Path],
+    Argument(metavar="DATA...", help=f"{_FORMATS} files. Several files, or a folder, are read as one table."),
 ]
 Artifacts = Annotated[
     Path,
     Option(
-        envvar=ARTIFACTS_VARIABLE, metavar="DIR", help="Where work is kept.", rich_help_panel=MACHINE_PANEL
+        envvar=ARTIFACTS_VARIABLE,
+        metavar="DIR",
+        help="The folder for the embedding cache and stage results.",
+        rich_help_panel=MACHINE_PANEL,
     ),
 ]
 NoCache = Annotated[
@@ -45,16 +57,20 @@ Overrides = Annotated[
 EncoderName = Annotated[
     str | None,
     Option(
-        metavar="NAME_OR_DIR", help="A Hugging Face Hub name or a folder.", show_default="all-MiniLM-L6-v2"
+        metavar="NAME_OR_DIR",
+        help="The encoder: a Hugging Face Hub name or a folder.",
+        show_default="all-MiniLM-L6-v2",
     ),
 ]
 EncoderOverrides = Annotated[
     list[str] | None,
     Option(
-        "--set", metavar="KEY=VALUE", help="The encoder's pooling, max_length, windows, prefix or revision."
+        "--set",
+        metavar="KEY=VALUE",
+        help="Set an encoder key: pooling, max_length, windows, prefix or revision.",
     ),
 ]
-Text = Annotated[list[str], Option(metavar="COL", help="The text column. Repeat it to join fields.")]
+Text = Annotated[list[str], Option(metavar="COL", help=_TEXT_HELP)]
 OutFile = Annotated[
     Path, Option(metavar="FILE", help="A .csv, .tsv, .jsonl, .parquet or .xlsx file to write.")
 ]
@@ -62,45 +78,53 @@ EscapeFormulas = Annotated[
     bool,
     Option(
         "--escape-formulas/--no-escape-formulas",
-        help="In CSV and TSV, put ' before a cell that a spreadsheet would run.",
+        help="In CSV and TSV, put ' before a cell that a spreadsheet would run as a formula.",
     ),
 ]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace --out even if it is not an earlier output of this command.")
 ]
 OverwriteModel = Annotated[
-    bool, Option("--overwrite", help="Replace a model that beat the baseline even by one that does not.")
+    bool, Option("--overwrite", help="Replace a model that beat the baseline even if the new model does not.")
 ]
-Seed = Annotated[int | None, Option(min=0, help="Seed of training.", show_default="0")]
-Keep = Annotated[list[str] | None, Option(metavar="COL", help="Write only these input columns.")]
-TaskName = Annotated[str | None, Option(metavar="NAME", help="Which task, if the model has several.")]
+Seed = Annotated[int | None, Option(min=0, help="The random seed of training.", show_default="0")]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="COL", help="Copy only this input column to the output. Repeat it for more."),
+]
+TaskName = Annotated[str | None, Option(metavar="NAME", help="The task to use, if the model has several.")]
 Where = Annotated[
-    list[str] | None, Option(metavar="COL=VALUE", help="Use only these rows.", rich_help_panel=_ROWS)
+    list[str] | None,
+    Option(
+        metavar="COL=VALUE",
+        help="Use only the rows with this value in this column.",
+        rich_help_panel=_ROWS_PANEL,
+    ),
 ]
-
-
-class Kind(StrEnum):
-    CLASSIFY = "classify"
-    REGRESS = "regress"
-    MULTILABEL = "multilabel"
 
 
 @dataclass(frozen=True)
 class Machine:
+    """Where a command runs."""
+
     artifacts: Artifacts = ARTIFACTS
     threads: Annotated[
         int | None,
-        Option(min=1, help="CPU threads.", show_default="all cores", rich_help_panel=MACHINE_PANEL),
+        Option(
+            min=1, help="The number of CPU threads.", show_default="all cores", rich_help_panel=MACHINE_PANEL
+        ),
     ] = None
-    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.", rich_help_panel=MACHINE_PANEL)] = (
-        "auto"
-    )
+    device: Annotated[
+        str,
+        Option(help="The device to run on: auto, cpu, cuda, cuda:1 or mps.", rich_help_panel=MACHINE_PANEL),
+    ] = "auto"
 
     @contextmanager
     def runtime(self, reporter: Reporter, no_cache: bool = False) -> Iterator[Runtime]:
+        """Yield the runtime. With `no_cache`, its artifacts folder is a temporary one."""
         s3.refuse_url(self.artifacts, "--artifacts")
         threads = self.threads or usable_cores()
-        if self.threads:  # the native libraries size their pools from these as they load
+        if self.threads:  # native libraries size their thread pools from these variables when imported
             for library in ("OMP", "OPENBLAS", "RAYON"):
                 os.environ[f"{library}_NUM_THREADS"] = str(threads)
         if not no_cache:
@@ -112,19 +136,35 @@ class Machine:
 
 @dataclass(frozen=True)
 class Reading:
+    """How to parse an input file."""
+
     no_header: Annotated[
-        bool, Option("--no-header", help="Columns are named by position, from 1.", rich_help_panel=_READING)
+        bool,
+        Option(
+            "--no-header",
+            help="The file has no header. Its columns are named 1, 2, 3 and so on.",
+            rich_help_panel=_READING_PANEL,
+        ),
     ] = False
-    encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.", rich_help_panel=_READING)] = "utf-8"
+    encoding: Annotated[
+        str, Option(help="The file's encoding, such as cp1252 or utf-16.", rich_help_panel=_READING_PANEL)
+    ] = "utf-8"
     separator: Annotated[
-        str, Option(help="A character, tab, or none for a single column.", rich_help_panel=_READING)
+        str,
+        Option(
+            help="The column separator: a character, tab, or none for a single column.",
+            rich_help_panel=_READING_PANEL,
+        ),
     ] = "auto"
     quote: Annotated[
-        str, Option(help="A character, or none if quotes are plain characters.", rich_help_panel=_READING)
+        str,
+        Option(
+            help="The quote character, or none if quotes are ordinary text.", rich_help_panel=_READING_PANEL
+        ),
     ] = "auto"
-    sheet: Annotated[str, Option(help="A workbook's sheet, by name or number.", rich_help_panel=_READING)] = (
-        ""
-    )
+    sheet: Annotated[
+        str, Option(help="The workbook sheet to read, by name or number.", rich_help_panel=_READING_PANEL)
+    ] = ""
 
     def options(self) -> "ReadOptions":
         from embedpipe.tables.table import ReadOptions
@@ -144,14 +184,20 @@ class DateOrder(StrEnum):
 
 @dataclass(frozen=True)
 class Notation:
+    """How to read numbers and dates that are ambiguous."""
+
     decimal: Annotated[
         DecimalMark | None,
-        Option(help="The decimal mark, where a column does not settle 1.785.", rich_help_panel=_READING),
+        Option(
+            help="The decimal mark, for a column whose numbers are ambiguous, such as 1.785.",
+            rich_help_panel=_READING_PANEL,
+        ),
     ] = None
     date_order: Annotated[
         DateOrder | None,
         Option(
-            help="Day or month first, where a column does not settle 02/11/2024.", rich_help_panel=_READING
+            help="Day or month first, for a column whose dates are ambiguous, such as 02/11/2024.",
+            rich_help_panel=_READING_PANEL,
         ),
     ] = None
 
@@ -163,12 +209,11 @@ class Notation:
 
 @dataclass(frozen=True)
 class Texts:
-    text: Annotated[
-        list[str] | None,
-        Option(metavar="COL", help="The text column. Repeat it to join fields into one text."),
-    ] = None
+    """The columns that hold the texts."""
+
+    text: Annotated[list[str] | None, Option(metavar="COL", help=_TEXT_HELP)] = None
     pair: Annotated[
-        tuple[str, str] | None, Option(metavar="COL_A COL_B", help="The two columns of a pair task.")
+        tuple[str, str] | None, Option(metavar="COL_A COL_B", help="The two text columns of a pair task.")
     ] = None
 
     def columns(self) -> "TextColumns | None":
@@ -179,104 +224,150 @@ class Texts:
 
 @dataclass(frozen=True)
 class Labelling:
+    """What to predict, and which rows to train and validate on."""
+
     label: Annotated[
-        list[str], Option(metavar="COL", help="The column to predict. Repeat it for columns of 0 and 1.")
+        list[str],
+        Option(
+            metavar="COL",
+            help="The column to predict. For a multilabel task, repeat it for each column of 0s and 1s.",
+        ),
     ]
     valid: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Rows to measure the model on.", show_default="20% of DATA"),
+        Option(
+            metavar="FILE",
+            help="The validation set, on which the model is evaluated.",
+            show_default="20% of DATA",
+        ),
     ] = None
-    kind: Annotated[Kind | None, Option(help="What the label is.", show_default="from its values")] = None
+    kind: Annotated[
+        Kind | None,
+        Option(
+            help="The kind of task. ordinal is for ordered levels, such as star ratings. Their order comes "
+            "from the numbers, or from --classes.",
+            show_default="inferred from the labels",
+        ),
+    ] = None
     classes: Annotated[
         str | None,
         Option(
-            metavar="NAMES", help="Name the label's codes or 0/1 positions: a,b,c or a file with one a line."
+            metavar="NAMES",
+            help="The class names, as a,b,c or a file with one name per line. They name the label's codes or "
+            "0/1 positions. With --kind ordinal, they are the levels, in the order given.",
         ),
     ] = None
     metric: Annotated[
         str | None,
         Option(
-            metavar="M",
-            help="The aim: macro_f1, f1, balanced_accuracy, roc_auc, log_loss, spearman, rmse or mae.",
-            show_default="accuracy, pearson or micro_f1",
+            metavar="METRIC",
+            help="The metric to optimise. For classify: accuracy, macro_f1, f1, balanced_accuracy, roc_auc "
+            "or log_loss. For regress: pearson, spearman, rmse or mae. For multilabel: micro_f1 or macro_f1. "
+            "For ordinal: qwk (quadratic weighted kappa) or mae.",
+            show_default="accuracy, pearson, micro_f1 or qwk",
         ),
     ] = None
     extra: Annotated[
         list[str] | None,
-        Option(metavar="COL", help="A column of numbers, categories or dates to read beside the text."),
+        Option(metavar="COL", help="A column of numbers, categories or dates to use alongside the text."),
     ] = None
     group: Annotated[
-        str, Option(metavar="COL", help="Keep rows that share a value on one side.", rich_help_panel=_ROWS)
+        str,
+        Option(
+            metavar="COL",
+            help="Keep rows that share a value in this column on the same side of each split.",
+            rich_help_panel=_ROWS_PANEL,
+        ),
     ] = ""
-    time: Annotated[str, Option(metavar="COL", help="Measure on the latest rows.", rich_help_panel=_ROWS)] = (
-        ""
-    )
+    time: Annotated[
+        str,
+        Option(
+            metavar="COL",
+            help="Use the latest rows by this column as the validation set.",
+            rich_help_panel=_ROWS_PANEL,
+        ),
+    ] = ""
     where: Where = None
     relabel: Annotated[
         list[str] | None,
         Option(
-            metavar="OLD=NEW", help="Rename or merge a class. An empty NEW drops it.", rich_help_panel=_ROWS
+            metavar="OLD=NEW",
+            help="Rename or merge a class. An empty NEW drops its rows.",
+            rich_help_panel=_ROWS_PANEL,
         ),
     ] = None
     corrections: Annotated[
         Path | None,
         Option(
             metavar="FILE",
-            help="The review folder's suspect-labels.csv, after you have edited it.",
-            rich_help_panel=_ROWS,
+            help="Apply the label corrections that you made in the review folder's suspect-labels.csv.",
+            rich_help_panel=_ROWS_PANEL,
         ),
     ] = None
 
     def files(self, data: list[Path]) -> dict[str, list[Path]]:
-        others = {"valid": self.valid, "corrections": self.corrections}
-        return {"train": data} | {role: [path] for role, path in others.items() if path}
+        """Return the task's files, by their pipeline keys."""
+        files = {"train": data}
+        if self.valid:
+            files["valid"] = [self.valid]
+        if self.corrections:
+            files["corrections"] = [self.corrections]
+        return files
 
     def task_keys(self) -> dict[str, Any]:
-        # A label such as <=50K holds the sign itself.
-        renames = (_with_equals("--relabel", given).rpartition("=") for given in self.relabel or ())
+        """Return the task's other keys, as a pipeline file would hold them."""
+        relabel = {}
+        for assignment in self.relabel or ():
+            _require_equals_sign("--relabel", assignment)
+            old, _, new = assignment.rpartition("=")  # a label such as <=50K contains the sign itself
+            relabel[old] = new
         return {
             "label": one_or_more(self.label),
             "classes": class_names(self.classes) if self.classes else [],
-            "kind": self.kind.value if self.kind else "auto",
+            "kind": self.kind or "auto",
             "metric": metric_name(self.metric or "auto"),
             "extra": self.extra or [],
             "group": self.group,
             "time": self.time,
             "where": where_values(self.where),
-            "relabel": {old: new for old, _, new in renames},
+            "relabel": relabel,
         }
 
 
 def one_or_more(values: list[str]) -> str | list[str]:
+    """Return the distinct values as a list, or the value itself if there is only one."""
     distinct = list(dict.fromkeys(values))
     return distinct[0] if len(distinct) == 1 else distinct
 
 
-def class_names(given: str) -> list[str]:
-    """A comma-separated list, or a file in which a description may follow each name, after ": "."""
-    if not os.path.isfile(given):  # noqa: PTH113 (a list may be too long for a path)
-        if "," not in given:
-            raise InputError(f"--classes {given} is neither a file nor a list. Write it like bug,billing.")
-        return [name.strip() for name in given.split(",")]
+def class_names(value: str) -> list[str]:
+    """Parse --classes: a comma-separated list, or a file whose lines are `name` or `name: description`."""
+    if not os.path.isfile(value):  # noqa: PTH113 (Path.is_file raises for a list that is too long for a path)
+        if "," not in value:
+            raise InputError(f"--classes {value} is neither a file nor a list. Write it like bug,billing.")
+        return [name.strip() for name in value.split(",")]
     try:
-        lines = Path(given).read_text(encoding="utf-8-sig").splitlines()
+        lines = Path(value).read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError:
-        raise InputError(f"--classes {given} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError(f"--classes {value} is not UTF-8 text. Save it as UTF-8.") from None
     return [line.partition(": ")[0].strip() for line in lines if line.strip()]
 
 
-def metric_name(typed: str) -> str:
-    return typed.lower().replace("-", "_")
+def metric_name(value: str) -> str:
+    """Normalise a metric's spelling, so that Macro-F1 means macro_f1."""
+    return value.lower().replace("-", "_")
 
 
-def where_values(given: list[str] | None) -> dict[str, list[str]]:
+def where_values(assignments: list[str] | None) -> dict[str, list[str]]:
+    """Parse each --where, and return the allowed values of each column."""
     where: dict[str, list[str]] = {}
-    for column, _, value in (_with_equals("--where", each).partition("=") for each in given or ()):
+    for assignment in assignments or ():
+        _require_equals_sign("--where", assignment)
+        column, _, value = assignment.partition("=")
         where.setdefault(column, []).append(value)
     return where
 
 
-def _with_equals(option: str, given: str) -> str:
-    if "=" not in given:
-        raise InputError(f"{option} {given} has no = sign. Write it like {option} {given}=VALUE.")
-    return given
+def _require_equals_sign(option: str, value: str) -> None:
+    if "=" not in value:
+        raise InputError(f"{option} {value} has no = sign. Write it like {option} {value}=VALUE.")

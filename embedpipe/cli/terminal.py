@@ -1,4 +1,4 @@
-"""Results on standard output. Progress, warnings and errors on standard error."""
+"""Printing results to standard output, and progress, warnings and errors to standard error."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -18,17 +18,19 @@ _PANEL = "Output"
 
 @dataclass
 class Terminal(Reporter):
+    """The reporter of the command line. Its fields are options of every command."""
+
     as_json: Annotated[
         bool, Option("--json", help="Print the result as one JSON object.", rich_help_panel=_PANEL)
     ] = False
     quiet: Annotated[
-        bool, Option("--quiet", help="Show no progress. Warnings stay.", rich_help_panel=_PANEL)
+        bool, Option("--quiet", help="Hide progress, but still show warnings.", rich_help_panel=_PANEL)
     ] = False
     fail_on: Annotated[
         list[Code] | None,
         Option(
             metavar="CODE",
-            help="Stop with exit code 3 at a warning with this code, and leave --out as it was.",
+            help="Treat a warning with this code as an error: exit with code 3 and leave --out unchanged.",
             rich_help_panel=_PANEL,
         ),
     ] = None
@@ -40,14 +42,14 @@ class Terminal(Reporter):
     def show_warning(self, notice: Notice) -> None:
         if notice.code in (self.fail_on or ()):
             raise GateError(f"--fail-on {notice.code}: {notice.message}")
-        self._aside(f"Warning ({notice.code}): {notice.message}")
+        self._write_to_stderr(f"Warning ({notice.code}): {notice.message}")
 
     def note(self, message: str) -> None:
         if not self.quiet:
-            self._aside(message)
+            self._write_to_stderr(message)
 
     def waiting(self, message: str) -> None:
-        self._aside(message)
+        self._write_to_stderr(message)
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
@@ -69,33 +71,35 @@ class Terminal(Reporter):
             yield lambda units: bars.advance(bar, units)
             bars.update(bar, completed=total)
 
-    def result(self, data: Mapping[str, Any], lines: Iterable[str]) -> None:
-        """Print `data` for a program, or `lines` for a person."""
+    def result(self, data: Mapping[str, object], lines: Iterable[str]) -> None:
+        """Print `data` with --json, and otherwise `lines`."""
         if self.as_json:
-            lines = [json.dumps({**data, "warnings": [asdict(notice) for notice in self.warnings]}, indent=2)]
+            warnings = [asdict(notice) for notice in self.warnings]
+            lines = [json.dumps({**data, "warnings": warnings}, indent=2)]
         sys.stdout.writelines(f"{line}\n" for line in lines)
         sys.stdout.flush()
 
-    def error(self, message: str, results: Mapping[str, Any] | None = None) -> None:
-        self._aside(f"Error: {message}")
+    def error(self, message: str, results: Mapping[str, object] | None = None) -> None:
+        self._write_to_stderr(f"Error: {message}")
         self.result({**(results or {}), "error": message}, [])
 
-    def _aside(self, line: str) -> None:
+    def _write_to_stderr(self, line: str) -> None:
         try:
             sys.stderr.write(f"{line}\n")
             sys.stderr.flush()
-        except OSError:  # whoever read it has gone
+        except OSError:  # the reader has closed the pipe
             discard_standard_error()
 
 
 def discard_standard_error() -> None:
-    nowhere = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
+    """Point standard error at the null device."""
+    null_device = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null_device, 2)
     os.set_inheritable(2, True)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Rows as indented columns. A user's text in them cannot send codes to the terminal."""
+    """Format rows as indented, aligned columns. Control characters in a cell are escaped."""
     from rich.cells import cell_len, set_cell_size
 
     rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]

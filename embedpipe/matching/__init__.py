@@ -1,1 +1,1 @@
-"""Each row's nearest rows, in its own table or in another."""
+"""Finding each row's most similar rows, in its own table or in another."""

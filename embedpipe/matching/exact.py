@@ -1,95 +1,112 @@
-"""Each text's nearest, by its score with every other, for a block of texts at a time."""
+"""Exact search: score each query against every text, one batch of queries at a time."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from embedpipe.compiled import kernel
-from embedpipe.matching.catalogue import NONE
-from embedpipe.matching.similarity import Points
+from embedpipe.matching.corpus import MISSING, Indices
+from embedpipe.matching.similarity import HybridVectors
 from embedpipe.reporting import Advance
 
-_SCORES_AT_ONCE, _MOST_TEXTS_AT_ONCE = 32_000_000, 512  # in each thread
-
-Places = NDArray[np.int64]
+_SCORES_PER_BATCH = 32_000_000  # bounds the memory of each thread
+_MAX_BATCH_SIZE = 512  # queries
 
 
 @dataclass(frozen=True)
-class Nearest:
-    """A row for each text asked about, best first. One that has too few ends in NONE."""
+class SearchResult:
+    """Each query's nearest texts, best first. A query with too few is padded with MISSING."""
 
-    places: Places
-    scores: NDArray[np.floating[Any]]
+    indices: Indices  # (queries, top_k)
+    scores: NDArray[np.floating[Any]]  # (queries, top_k)
 
     @classmethod
-    def none(cls, texts: int, count: int) -> "Nearest":
-        return cls(np.full((texts, count), NONE), np.full((texts, count), -np.inf, np.float32))
+    def empty(cls, queries: int, top_k: int) -> Self:
+        return cls(np.full((queries, top_k), MISSING), np.full((queries, top_k), -np.inf, np.float32))
 
 
 class ExactSearch:
-    def __init__(self, left: Points, right: Points, count: int, threads: int) -> None:
-        self.left, self.right, self.count, self.threads = left, right, count, threads
+    """Finds the `top_k` nearest texts in `right` for texts in `left`."""
+
+    def __init__(self, left: HybridVectors, right: HybridVectors, top_k: int, threads: int) -> None:
+        self.left = left
+        self.right = right
+        self.top_k = top_k
+        self.threads = threads
         by_ngram = right.ngrams.tocsc()
         self.postings = by_ngram.indptr, by_ngram.indices, by_ngram.data  # the texts that have each n-gram
 
-    def __call__(self, asked: Places, advance: Advance = lambda texts: None) -> Nearest:
-        def fill(some: Places, found: Nearest) -> None:
-            cosines = self.left.vectors[some] @ self.right.vectors.T
+    def __call__(self, queries: Indices, advance: Advance = lambda texts: None) -> SearchResult:
+        def search(batch: Indices, out: SearchResult) -> None:
+            dense_scores = self.left.dense[batch] @ self.right.dense.T
             _add_ngrams_and_rank(
-                self.left.arrays, self.postings, some, self.is_own, cosines, found.places, found.scores
-            )
+                self.left.arrays, self.postings, batch, self.is_self_search,
+                dense_scores, out.indices, out.scores,
+            )  # fmt: skip
 
-        size = min(_SCORES_AT_ONCE // len(self.right) + 1, _MOST_TEXTS_AT_ONCE)
-        return self.in_blocks(fill, asked, size, advance)
+        batch_size = min(_SCORES_PER_BATCH // len(self.right) + 1, _MAX_BATCH_SIZE)
+        return self.in_batches(search, queries, batch_size, advance)
 
     @property
-    def is_own(self) -> bool:
-        """Whether a table is matched with itself, where a text must not find itself."""
+    def is_self_search(self) -> bool:
+        """Whether a table is matched with itself, in which case a text must not find itself."""
         return self.left is self.right
 
-    def in_blocks(
-        self, fill: Callable[[Places, Nearest], None], asked: Places, size: int, advance: Advance
-    ) -> Nearest:
-        found = Nearest.none(len(asked), self.count)
+    def in_batches(
+        self,
+        search: Callable[[Indices, SearchResult], None],
+        queries: Indices,
+        batch_size: int,
+        advance: Advance,
+    ) -> SearchResult:
+        """Call `search` in threads, with a batch of queries and the part of the result that it fills."""
+        result = SearchResult.empty(len(queries), self.top_k)
 
-        def block(start: int) -> int:
-            rows = slice(start, start + size)
-            fill(asked[rows], Nearest(found.places[rows], found.scores[rows]))
-            return len(asked[rows])
+        def search_batch(start: int) -> int:
+            rows = slice(start, start + batch_size)
+            search(queries[rows], SearchResult(result.indices[rows], result.scores[rows]))
+            return len(queries[rows])
 
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.threads) as threads:
-            for done in threads.map(block, range(0, len(asked), size)):
-                advance(done)
-        return found
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(self.threads) as pool:
+            for searched in pool.map(search_batch, range(0, len(queries), batch_size)):
+                advance(searched)
+        return result
 
 
 @kernel
 def _add_ngrams_and_rank(
-    left: Any, postings: Any, asked: Any, is_own: bool, cosines: Any, places: Any, scores: Any
+    left: Any, postings: Any, queries: Any, is_self_search: bool, dense_scores: Any, indices: Any, scores: Any
 ) -> None:
-    (_, starts, ngrams, weights), (firsts, owners, owners_weights) = left, postings
-    for row, text in enumerate(asked):
-        totals, best_places, best = cosines[row], places[row], scores[row]
-        for own in range(starts[text], starts[text + 1]):
-            for posting in range(firsts[ngrams[own]], firsts[ngrams[own] + 1]):
-                totals[owners[posting]] += weights[own] * owners_weights[posting]
-        if is_own:
-            totals[text] = -np.inf
-        for other in range(len(totals)):
-            if totals[other] > best[-1]:
-                insert(best_places, best, other, totals[other])
+    """Add the n-grams' part to `dense_scores`, and write each query's best into `indices` and `scores`."""
+    _, starts, ngrams, weights = left
+    posting_starts, posting_texts, posting_weights = postings
+    for row, query in enumerate(queries):
+        totals = dense_scores[row]
+        for entry in range(starts[query], starts[query + 1]):
+            ngram = ngrams[entry]
+            for posting in range(posting_starts[ngram], posting_starts[ngram + 1]):
+                totals[posting_texts[posting]] += weights[entry] * posting_weights[posting]
+        if is_self_search:
+            totals[query] = -np.inf
+        best_indices = indices[row]
+        best_scores = scores[row]
+        for candidate in range(len(totals)):
+            if totals[candidate] > best_scores[-1]:
+                insert_sorted(best_indices, best_scores, candidate, totals[candidate])
 
 
 @kernel
-def insert(places: Any, scores: Any, place: int, score: float) -> None:
-    """In the place of the last, and then up past every worse one."""
+def insert_sorted(indices: Any, scores: Any, index: int, score: float) -> None:
+    """Insert a candidate into a list that is sorted by falling score, and drop the last entry."""
     rank = len(scores) - 1
     while rank and scores[rank - 1] < score:
-        places[rank], scores[rank] = places[rank - 1], scores[rank - 1]
+        indices[rank] = indices[rank - 1]
+        scores[rank] = scores[rank - 1]
         rank -= 1
-    places[rank], scores[rank] = place, score
+    indices[rank] = index
+    scores[rank] = score

@@ -1,12 +1,12 @@
-"""`match`, from files to a file."""
+"""Matching one or two files, and writing the pairs to a file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from embedpipe.errors import counted, listing
-from embedpipe.matching.catalogue import Catalogue
-from embedpipe.matching.matcher import Matched, MatchOptions, match_catalogues
+from embedpipe.matching.corpus import Corpus
+from embedpipe.matching.matcher import MatchOptions, MatchResult, match_corpora
 from embedpipe.matching.pairs import LABEL
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
@@ -18,25 +18,28 @@ from embedpipe.tables.writing import table_writer
 
 
 @dataclass(frozen=True)
-class CatalogueFile:
-    path: Path
-    options: ReadOptions
-    text: Sequence[str]
-    id: str | None
+class CorpusFile:
+    """A file to match, and how to read it."""
 
-    def read(self, reporter: Reporter) -> Catalogue:
+    path: Path
+    read_options: ReadOptions
+    text_columns: Sequence[str]
+    id_column: str | None
+
+    def read(self, reporter: Reporter) -> Corpus:
         with rereadable_file(self.path) as (path, name):
-            table = open_table(path, name, self.options, self.text, reporter)
+            table = open_table(path, name, self.read_options, self.text_columns, reporter)
             reporter.note(
-                f"{name}: {table.form}; {counted(table.rows, 'row')}; texts from {listing(self.text)}"
+                f"{name}: {table.form}; {counted(table.rows, 'row')}; texts from {listing(self.text_columns)}"
             )
-            return Catalogue.read(table, self.text, self.id, reporter)
+            return Corpus.read(table, self.text_columns, self.id_column, reporter)
 
 
 def _has_no_labels(table: Table) -> bool:
-    """A sample is someone's work from its first label on."""
-    is_sample = table.schema.names[-1] == LABEL
-    return not (is_sample and any(any(cells(chunk.columns[-1])) for chunk in table.chunks()))
+    """Whether an earlier output may be replaced. A sample with even one label holds someone's work."""
+    if table.schema.names[-1] != LABEL:
+        return True
+    return not any(any(cells(chunk.columns[-1])) for chunk in table.chunks())
 
 
 _MATCHED = OutputKind(
@@ -47,17 +50,18 @@ _MATCHED = OutputKind(
 
 
 def match_files(
-    files: Sequence[CatalogueFile], target: OutputFile, wanted: MatchOptions, runtime: Runtime
-) -> Matched:
-    checked = target.checked(_MATCHED, *(file.path for file in files))
-    catalogues = [file.read(runtime.reporter) for file in files]
+    files: Sequence[CorpusFile], output: OutputFile, options: MatchOptions, runtime: Runtime
+) -> MatchResult:
+    """Match one file with itself, or the first of two with the second, and write the pairs."""
+    checked = output.checked(_MATCHED, *(file.path for file in files))
+    corpora = [file.read(runtime.reporter) for file in files]
     runtime = replace(runtime, umask=checked.umask(runtime.artifacts))
-    matched = match_catalogues(catalogues[0], catalogues[-1], wanted, runtime)
-    pairs, schema = matched.pairs, next(matched.pairs.chunks()).schema
+    result = match_corpora(corpora[0], corpora[-1], options, runtime)
+    schema = next(result.pairs.chunks()).schema
     with (
-        checked.drafted(runtime) as draft,
-        table_writer(target.path, draft, schema, len(pairs), target.escape_formulas) as write,
+        checked.draft(runtime) as draft,
+        table_writer(output.path, draft, schema, len(result.pairs), output.escape_formulas) as write,
     ):
-        for chunk in pairs.chunks():
+        for chunk in result.pairs.chunks():
             write(chunk)
-    return matched
+    return result

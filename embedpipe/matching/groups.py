@@ -1,43 +1,45 @@
-"""Groups of texts that match, with no chain of links joining unlike ones."""
+"""Grouping texts that match, without letting a chain of near matches join unrelated texts."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from embedpipe.matching.catalogue import NONE
-from embedpipe.matching.exact import Places
+from embedpipe.matching.corpus import MISSING, Indices
 
 
-def centres(
-    texts: int, lefts: Places, rights: Places, do_match: Callable[[Places, Places], NDArray[Any]]
-) -> Places:
-    """The centre of each text's group, from the pairs that match.
+def group_centres(
+    text_count: int,
+    lefts: Indices,
+    rights: Indices,
+    do_match: Callable[[Indices, Indices], NDArray[np.bool_]],
+) -> Indices:
+    """Return the centre of each text's group. `lefts` and `rights` are the links: pairs known to match.
 
     The text with the most links becomes a centre first. Its group grows along the links, but only by texts
-    that match the centre itself, so any two of a group are at most two links apart.
+    that match the centre itself, so any two texts of a group are at most two matches apart.
     """
-    links = csr_array((np.ones(len(lefts), np.bool_), (lefts, rights)), shape=(texts, texts))
+    links = csr_array((np.ones(len(lefts), np.bool_), (lefts, rights)), shape=(text_count, text_count))
     links = links + links.T
-    centre_of, asked_by, degrees = np.full(texts, NONE), np.full(texts, NONE), np.diff(links.indptr)
+    degrees = np.diff(links.indptr)
+    centre_of = np.full(text_count, MISSING)
+    last_compared_with = np.full(text_count, MISSING)  # so that no text is scored twice against one centre
 
-    def free_neighbours(members: Places) -> Places:
-        near = np.unique(
-            np.concatenate([links.indices[links.indptr[each] : links.indptr[each + 1]] for each in members])
-        )
-        return near[centre_of[near] == NONE].astype(np.int64)
+    def ungrouped_neighbours(members: Indices) -> Indices:
+        linked = [links.indices[links.indptr[member] : links.indptr[member + 1]] for member in members]
+        neighbours = np.unique(np.concatenate(linked))
+        return neighbours[centre_of[neighbours] == MISSING].astype(np.int64)
 
     for centre in np.argsort(-degrees, kind="stable")[: np.count_nonzero(degrees)]:
-        if centre_of[centre] != NONE:
+        if centre_of[centre] != MISSING:
             continue
         centre_of[centre] = centre
-        joined = free_neighbours(np.array([centre]))
-        while len(joined):
-            centre_of[joined] = centre
-            beyond = free_neighbours(joined)
-            beyond = beyond[asked_by[beyond] != centre]
-            asked_by[beyond] = centre
-            joined = beyond[do_match(np.full(len(beyond), centre), beyond)]
-    return np.where(centre_of == NONE, np.arange(texts), centre_of)
+        new_members = ungrouped_neighbours(np.array([centre]))
+        while len(new_members):
+            centre_of[new_members] = centre
+            candidates = ungrouped_neighbours(new_members)
+            candidates = candidates[last_compared_with[candidates] != centre]
+            last_compared_with[candidates] = centre
+            new_members = candidates[do_match(np.full(len(candidates), centre), candidates)]
+    return np.where(centre_of == MISSING, np.arange(text_count), centre_of)

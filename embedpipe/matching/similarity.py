@@ -1,6 +1,7 @@
-"""How alike two texts are: a blend of their vectors' cosine and that of their rarest character n-grams.
+"""The similarity of two texts: a blend of the cosines of their embeddings and of their character n-grams.
 
-An encoder takes KX-TG1033S and KX-TG1034S for one product. N-grams know nothing of a paraphrase.
+Each part covers a weakness of the other. An encoder takes KX-TG1033S and KX-TG1034S for the same product, and
+n-grams cannot recognise a paraphrase.
 """
 
 from collections.abc import Sequence
@@ -13,88 +14,105 @@ from numpy.typing import NDArray
 
 from embedpipe.compiled import kernel
 from embedpipe.features.ngrams import Sparse, Vocabulary, stacked
+from embedpipe.matching.corpus import Indices
 
 NGRAM_SHARE = 0.4  # of the score; chosen on the training files of Quora and Abt-Buy
-_NGRAMS_KEPT = 64  # of a text, which bounds the work for a long one
-_TEXTS_COUNTED, _TEXTS_AT_ONCE = 200_000, 4096
-_JOINERS = str.maketrans("", "", "-/")  # each shop writes a code with its own
+_MAX_NGRAMS = 64  # the rarest of each text are kept, which bounds the work for a long text
+_MAX_VOCABULARY_TEXTS = 200_000  # n-gram frequencies are counted on a sample of at most this size
+_BATCH_SIZE = 4096  # texts
+_REMOVE_JOINERS = str.maketrans("", "", "-/")  # shops write one product code with different ones
 
 
 @dataclass(frozen=True)
-class Points:
-    """Scaled so that a score is the sum of two dot products."""
+class HybridVectors:
+    """A dense and a sparse vector for each text, scaled so that a score is the sum of two dot products."""
 
-    vectors: NDArray[np.float32]
+    dense: NDArray[np.float32]
     ngrams: Sparse
 
     def __len__(self) -> int:
-        return len(self.vectors)
+        return len(self.dense)
 
     @property
     def arrays(self) -> tuple[NDArray[Any], ...]:
-        """As a kernel takes them."""
-        return self.vectors, self.ngrams.indptr, self.ngrams.indices, self.ngrams.data
+        """The vectors as plain arrays, which a Numba kernel can take."""
+        return self.dense, self.ngrams.indptr, self.ngrams.indices, self.ngrams.data
 
 
-def as_points(texts: Sequence[Sequence[str]], vectors: Sequence[NDArray[np.float32]]) -> list[Points]:
-    """Those of each catalogue, with n-grams weighed over them all. The vectors are scaled in place."""
-    every = list(chain(*texts))
-    counted = [text.translate(_JOINERS) for text in every[:: len(every) // _TEXTS_COUNTED + 1]]
-    vocabulary = Vocabulary.fit("characters", counted, most=None)
-    for some in vectors:
-        lengths = np.sqrt(np.einsum("ij,ij->i", some, some))
-        some *= ((1 - NGRAM_SHARE) ** 0.5 / np.maximum(lengths, 1e-12))[:, None]
-    return [Points(some, _rarest_ngrams(own, vocabulary)) for own, some in zip(texts, vectors, strict=True)]
+def hybrid_vectors(
+    texts: Sequence[Sequence[str]], embeddings: Sequence[NDArray[np.float32]]
+) -> list[HybridVectors]:
+    """Return the vectors of each corpus, given its texts and its embeddings, which are scaled in place.
+
+    N-grams are weighted by their frequency in all the corpora together.
+    """
+    all_texts = list(chain(*texts))
+    step = len(all_texts) // _MAX_VOCABULARY_TEXTS + 1
+    sample = [text.translate(_REMOVE_JOINERS) for text in all_texts[::step]]
+    vocabulary = Vocabulary.fit("characters", sample, None)  # no limit on its size
+    vectors = []
+    for corpus_texts, dense in zip(texts, embeddings, strict=True):
+        norms = np.sqrt(np.einsum("ij,ij->i", dense, dense))
+        dense *= ((1 - NGRAM_SHARE) ** 0.5 / np.maximum(norms, 1e-12))[:, None]
+        vectors.append(HybridVectors(dense, _rarest_ngrams(corpus_texts, vocabulary)))
+    return vectors
 
 
 def _rarest_ngrams(texts: Sequence[str], vocabulary: Vocabulary) -> Sparse:
     parts = []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        part = vocabulary.weigh(
-            [text.translate(_JOINERS) or text for text in texts[start : start + _TEXTS_AT_ONCE]]
-        )
-        _keep_heaviest(part.indptr, part.data, _NGRAMS_KEPT, NGRAM_SHARE**0.5)
+    for start in range(0, len(texts), _BATCH_SIZE):
+        batch = [text.translate(_REMOVE_JOINERS) or text for text in texts[start : start + _BATCH_SIZE]]
+        part = vocabulary.weigh(batch)
+        _keep_largest_weights(part.indptr, part.data, _MAX_NGRAMS, NGRAM_SHARE**0.5)
         part.eliminate_zeros()
-        parts.append(part.copy())  # or it would keep the whole buffer
+        parts.append(part.copy())  # the copy frees the space of the dropped n-grams
     return stacked(parts)
 
 
 @kernel
-def _keep_heaviest(starts: Any, weights: Any, most: int, length: float) -> None:
-    """Among equals the hash decides, so two long texts keep the same ones."""
+def _keep_largest_weights(starts: Any, weights: Any, max_ngrams: int, norm: float) -> None:
+    """Set all but each text's largest weights to zero, and scale the rest to `norm`.
+
+    The sort is stable, so ties go by the n-grams' hashes, and two long texts keep the same n-grams.
+    """
     for text in range(len(starts) - 1):
-        own = weights[starts[text] : starts[text + 1]]
-        if len(own) > most:
-            own[np.argsort(-own, kind="mergesort")[most:]] = 0
-        if len(own):
-            own *= length / np.sqrt((own * own).sum())
+        row = weights[starts[text] : starts[text + 1]]
+        if len(row) > max_ngrams:
+            row[np.argsort(-row, kind="mergesort")[max_ngrams:]] = 0
+        if len(row):
+            row *= norm / np.sqrt((row * row).sum())
 
 
-def scores_of(
-    left: Points, right: Points, lefts: NDArray[np.int64], rights: NDArray[np.int64]
+def pair_scores(
+    left: HybridVectors, right: HybridVectors, lefts: Indices, rights: Indices
 ) -> NDArray[np.float32]:
+    """Return the score of each pair of a text in `lefts` and the corresponding text in `rights`."""
     scores = np.empty(len(lefts), np.float32)
-    _score_each(left.arrays, right.arrays, lefts, rights, scores)
+    _fill_pair_scores(left.arrays, right.arrays, lefts, rights, scores)
     return scores
 
 
 @kernel
-def _score_each(left: Any, right: Any, lefts: Any, rights: Any, scores: Any) -> None:
+def _fill_pair_scores(left: Any, right: Any, lefts: Any, rights: Any, scores: Any) -> None:
     for pair in range(len(scores)):
-        scores[pair] = score(left, right, lefts[pair], rights[pair])
+        scores[pair] = pair_score(left, right, lefts[pair], rights[pair])
 
 
 @kernel
-def score(left: Any, right: Any, first: int, second: int) -> Any:
-    (vectors, starts, ngrams, weights), (other_vectors, other_starts, other_ngrams, other_weights) = (
-        left,
-        right,
-    )
-    total = np.dot(vectors[first], other_vectors[second])
-    ours, theirs = starts[first], other_starts[second]
-    while ours < starts[first + 1] and theirs < other_starts[second + 1]:  # both are sorted
-        ngram, other = ngrams[ours], other_ngrams[theirs]
-        if ngram == other:
-            total += weights[ours] * other_weights[theirs]
-        ours, theirs = ours + (ngram <= other), theirs + (ngram >= other)
-    return total
+def pair_score(left: Any, right: Any, left_text: int, right_text: int) -> Any:
+    """Return the score of two texts. `left` and `right` are `HybridVectors.arrays`."""
+    left_dense, left_starts, left_ngrams, left_weights = left
+    right_dense, right_starts, right_ngrams, right_weights = right
+    score = np.dot(left_dense[left_text], right_dense[right_text])
+    # Both lists of n-grams are sorted, so one merge finds those that they share.
+    i = left_starts[left_text]
+    j = right_starts[right_text]
+    while i < left_starts[left_text + 1] and j < right_starts[right_text + 1]:
+        left_ngram = left_ngrams[i]
+        right_ngram = right_ngrams[j]
+        if left_ngram == right_ngram:
+            score += left_weights[i] * right_weights[j]
+        # Adding the comparisons avoids two branches that the CPU could not predict.
+        i += left_ngram <= right_ngram
+        j += left_ngram >= right_ngram
+    return score

@@ -3,29 +3,34 @@
 import logging
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from threading import Thread
-from typing import Any
 from urllib.parse import urlsplit
 
 from embedpipe.errors import InputError
 from embedpipe.runtime import Runtime
 
-_SECONDS_TO_JOIN = 18
-# With its usage statistics off, Ray still reports that they are, and asks each cloud's metadata service
-# whether it is there. Under a proxy with no host, those requests fail before they open a socket.
-NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "http_proxy": "http://", "https_proxy": "http://"}
-NO_TELEMETRY |= {"no_proxy": "", "NO_PROXY": ""}
+_CONNECT_TIMEOUT = 18  # seconds
+# Even with usage statistics off, Ray sends a report that says so, and probes each cloud's metadata service.
+# A proxy with no host makes those requests fail before they open a socket.
+NO_TELEMETRY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "http_proxy": "http://",
+    "https_proxy": "http://",
+    "no_proxy": "",
+    "NO_PROXY": "",
+}
 
 
 @contextmanager
-def joined(address: str | None, runtime: Runtime) -> Iterator[None]:
+def connect(address: str | None, runtime: Runtime) -> Iterator[None]:
+    """Join the cluster at `address`, or start one on this machine, and disconnect at the end."""
     if address:
-        _knock(address)
-    else:  # its ports take work from anyone, so they stay on loopback
+        _check_address(address)
+    else:  # Ray's ports accept work from anyone, so a local cluster listens only on loopback
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     import ray
 
@@ -33,7 +38,7 @@ def joined(address: str | None, runtime: Runtime) -> Iterator[None]:
     runtime.reporter.note(f"Joining Ray at {address}" if address else "Starting Ray")
     with _environment(NO_TELEMETRY):
         if address:
-            _join(partial(init, address), address)
+            _init_with_timeout(partial(init, address), address)
         else:
             init("local", num_cpus=runtime.threads, include_dashboard=False)
     with redirect_stdout(None):  # Ray prints its log there when a node is lost
@@ -43,51 +48,53 @@ def joined(address: str | None, runtime: Runtime) -> Iterator[None]:
             ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray would try a closed port for minutes."""
+def _check_address(address: str) -> None:
+    """Raise at once if nothing listens at the address. Ray would retry a closed port for minutes."""
     if address == "auto":
         return
     try:
-        place = urlsplit(f"//{address}")
-        if "://" in address or not (place.hostname and place.port):
+        url = urlsplit(f"//{address}")
+        if "://" in address or not (url.hostname and url.port):
             raise ValueError(address)
-        socket.create_connection((place.hostname, place.port), timeout=5).close()
+        socket.create_connection((url.hostname, url.port), timeout=5).close()
     except ValueError:
         raise InputError(
-            f"--address {address} is not HOST:PORT. Give the one that `ray start --head` printed, and run "
-            "this command on a node of that cluster."
+            f"--address {address} is not HOST:PORT. Give the address that `ray start --head` printed, and "
+            "run this command on a node of that cluster."
         ) from None
     except OSError as error:
         raise _no_answer(address, error.strerror or str(error)) from None
 
 
-def _join(init: Any, address: str) -> None:
-    """In a thread that can be left behind, as Ray has no time limit for a port that stays silent."""
-    outcome: Future[None] = Future()
+def _init_with_timeout(init: Callable[[], object], address: str) -> None:
+    """Call `init` in a thread that can be abandoned, because Ray waits forever on a silent port."""
+    outcome: Future[object] = Future()
 
     def attempt() -> None:
         try:
             outcome.set_result(init())
-        except Exception as error:  # each way to fail has an error of its own
+        except Exception as error:  # Ray raises a different type for each kind of failure
             outcome.set_exception(error)
 
     Thread(target=attempt, daemon=True).start()
     try:
-        outcome.result(_SECONDS_TO_JOIN)
+        outcome.result(_CONNECT_TIMEOUT)
     except Exception as error:
-        raise _no_answer(address, str(error).partition("\n")[0] or f"not in {_SECONDS_TO_JOIN} s") from None
+        cause = str(error).partition("\n")[0] or f"timed out after {_CONNECT_TIMEOUT} s"
+        raise _no_answer(address, cause) from None
 
 
 def _no_answer(address: str, cause: str) -> InputError:
     return InputError(
         f"--address {address}: no Ray cluster answers there ({cause.rstrip('.')}). Check the address, and "
-        "that `ray start` has made this machine a node of it. Without --address, one is started here."
+        "that `ray start` has joined this machine to the cluster. Or leave out --address to start a local "
+        "cluster."
     )
 
 
 @contextmanager
 def _environment(changes: dict[str, str]) -> Iterator[None]:
-    """For the processes that start meanwhile."""
+    """Set environment variables for the processes that start inside the block."""
     before = {name: os.environ.get(name) for name in changes}
     os.environ.update(changes)
     try:

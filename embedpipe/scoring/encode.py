@@ -12,10 +12,10 @@ from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.engines import OnRay, engines
-from embedpipe.scoring.files import open_input
+from embedpipe.scoring.engines import RayOptions, engine_factory
+from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
-from embedpipe.scoring.stream import Streamed, stream
+from embedpipe.scoring.stream import StreamStats, stream
 from embedpipe.scoring.work import Cells, Columns, ModelBundle, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.earlier_output import OutputKind
@@ -26,10 +26,14 @@ _ENCODED = OutputKind("encode", r"\|embedding(_\d+)?")
 
 
 class Encoding(Work):
-    label, empty_rows_get = "Encoding", "the vector of the empty text"
+    """Adds the column `embedding`."""
+
+    label = "Encoding"
+    empty_rows_get = "the embedding of the empty text"
 
     def __init__(self, embedder: CachedEmbedder) -> None:
-        self._embedder, self.embedders = embedder, [embedder]
+        self._embedder = embedder
+        self.embedders = [embedder]
 
     @property
     def identity(self) -> object:
@@ -47,35 +51,41 @@ class Encoding(Work):
 
     def columns(self, values: Values) -> Columns:
         vectors = values["values"]
-        starts = np.arange(len(vectors) + 1, dtype=np.int32) * vectors.shape[1]
-        return {"embedding": pa.ListArray.from_arrays(starts, vectors.ravel())}
+        offsets = np.arange(len(vectors) + 1, dtype=np.int32) * vectors.shape[1]
+        return {"embedding": pa.ListArray.from_arrays(offsets, vectors.ravel())}
 
 
 def encode_file(
     file: Path,
-    options: ReadOptions,
+    read_options: ReadOptions,
     texts: TextColumns,
     encoder: EncoderSettings,
-    target: OutputFile,
+    output: OutputFile,
     runtime: Runtime,
-    ray: OnRay | None = None,
-) -> Streamed:
-    if format_of(target.path) == "xlsx":
-        raise InputError(f"--out {target.path}: a spreadsheet cannot hold vectors. Write a .parquet file.")
-    checked = target.checked(_ENCODED, file)
-    with open_input(file, options, texts, target, runtime.reporter) as opened, engines(ray, runtime) as start:
-        embedder = CachedEmbedder.from_settings(
-            encoder, replace(runtime, umask=checked.umask(runtime.artifacts))
-        )
-        name, digests, spec = embedder.name, embedder.digests, embedder.spec
+    ray: RayOptions | None = None,
+) -> StreamStats:
+    """Write the rows of `file` to `output`, each with its embedding."""
+    if format_of(output.path) == "xlsx":
+        raise InputError(f"--out {output.path}: a spreadsheet cannot hold vectors. Write a .parquet file.")
+    checked = output.checked(_ENCODED, file)
+    with (
+        open_input(file, read_options, texts, output, runtime.reporter) as input_file,
+        engine_factory(ray, runtime) as start_engine,
+    ):
+        umask = checked.umask(runtime.artifacts)
+        embedder = CachedEmbedder.from_settings(encoder, replace(runtime, umask=umask))
+        work = Encoding(embedder)
+        engine = start_engine(input_file.source, work, _bundle(embedder))
+        return stream(input_file, checked, work, engine, runtime)
 
-        def load(folder: Path, runtime: Runtime) -> Encoding:
-            return Encoding(
-                CachedEmbedder(name, Checkpoint(folder), digests, spec, runtime, fills_cache=False)
-            )
 
-        work, bundle = (
-            Encoding(embedder),
-            ModelBundle({name: embedder.checkpoint.folder / name for name in digests}, load),
-        )
-        return stream(opened, checked, work, start(opened.source, work, bundle), runtime)
+def _bundle(embedder: CachedEmbedder) -> ModelBundle:
+    # `load` is pickled for other machines, so it must not refer to the loaded embedder.
+    name = embedder.name
+    digests = embedder.digests
+    spec = embedder.spec
+
+    def load(folder: Path, runtime: Runtime) -> Encoding:
+        return Encoding(CachedEmbedder(name, Checkpoint(folder), digests, spec, runtime, fills_cache=False))
+
+    return ModelBundle({file: embedder.checkpoint.folder / file for file in digests}, load)

@@ -1,30 +1,78 @@
-"""Choosing where a file's chunks are worked on."""
+"""Where the chunks of a table are computed: in this process, or on Ray."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from typing import Any, Protocol
 
+from embedpipe.embedding import chunks_at_once
 from embedpipe.errors import require_extra
+from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.work import Engine, InputColumns, LocalEngine, ModelBundle, Work
+from embedpipe.scoring.work import Cells, InputColumns, ModelBundle, Values, Work
 
-StartEngine = Callable[[InputColumns, Work, ModelBundle], Engine]
+
+class Engine(Protocol):
+    """Runs a `Work`. It receives the chunks in order, except those that an interrupted run has finished."""
+
+    @property
+    def chunks_at_once(self) -> int:
+        """The number of threads that call `prepare` and `finish`. Several may do so in any order."""
+
+    @property
+    def encoded(self) -> int:
+        """The number of texts that have gone through an encoder."""
+
+    @property
+    def started(self) -> float:
+        """The value of `time.perf_counter` when the model was ready."""
+
+    def prepare(self, chunk_index: int, cells: Cells) -> Any: ...
+
+    def finish(self, pending: Any, advance: Advance) -> Values: ...
+
+
+class LocalEngine:
+    """Runs a `Work` in this process."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self.started = time.perf_counter()
+        self.chunks_at_once = chunks_at_once(work.embedders)
+
+    @property
+    def encoded(self) -> int:
+        return self._work.encoded
+
+    def prepare(self, chunk_index: int, cells: Cells) -> Any:
+        return self._work.prepare(cells)
+
+    def finish(self, pending: Any, advance: Advance) -> Values:
+        return self._work.finish(pending, advance)
 
 
 @dataclass(frozen=True)
-class OnRay:
-    address: str | None  # of a cluster; with none, one is started on this machine
+class RayOptions:
+    address: str | None  # of a cluster to join; None starts one on this machine
+
+
+EngineFactory = Callable[[InputColumns, Work, ModelBundle], Engine]
 
 
 @contextmanager
-def engines(ray: OnRay | None, runtime: Runtime) -> Iterator[StartEngine]:
+def engine_factory(ray: RayOptions | None, runtime: Runtime) -> Iterator[EngineFactory]:
+    """Yield a function that starts the engine.
+
+    Ray is connected first, so that a wrong address fails before a model is loaded.
+    """
     if not ray:
         yield lambda source, work, bundle: LocalEngine(work)
         return
     require_extra("--engine ray", package="ray", extra="ray")
-    from embedpipe.scoring.cluster import joined
+    from embedpipe.scoring.cluster import connect
 
-    with joined(ray.address, runtime), ExitStack() as started:
+    with connect(ray.address, runtime), ExitStack() as stack:
         from embedpipe.scoring.ray_engine import RayEngine
 
-        yield lambda source, work, bundle: started.enter_context(closing(RayEngine(source, bundle, runtime)))
+        yield lambda source, work, bundle: stack.enter_context(closing(RayEngine(source, bundle, runtime)))

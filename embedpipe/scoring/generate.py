@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import compress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -11,53 +12,67 @@ import pyarrow as pa
 from embedpipe.digests import digest_files
 from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.hardware import choose_device
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.files import open_input
+from embedpipe.scoring.engines import LocalEngine
+from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
-from embedpipe.scoring.stream import Streamed, stream
-from embedpipe.scoring.work import Cells, Columns, LocalEngine, Values, Work
+from embedpipe.scoring.stream import StreamStats, stream
+from embedpipe.scoring.work import Cells, Columns, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.table import ReadOptions
-from embedpipe.toolbox.generation import Writer, check_can_write
 from embedpipe.toolbox.strategies import Strategy
+
+if TYPE_CHECKING:
+    from embedpipe.toolbox.generation import Writer
 
 _GENERATED = OutputKind("generate", r"\|generated(_\d+)?(\|sample_\d+(_\d+)?)*")
 
 
 @dataclass(frozen=True)
 class Request:
+    """A language model, and how to generate text with it."""
+
     model: str
     strategy: Strategy
     max_tokens: int
-    samples: int
+    samples: int  # for each prompt
     seed: int
 
-    def load(self, runtime: Runtime) -> tuple[Writer, Path]:
+    def load(self, runtime: Runtime) -> tuple["Writer", Path]:
+        """Return the loaded model and its folder. A model from the Hub is downloaded if necessary."""
+        from embedpipe.encoder.hardware import choose_device  # both import torch
+        from embedpipe.toolbox.generation import Writer, check_can_write
+
         folder = hub.locate_offline(self.model, "main", runtime.pins)
-        if not folder:  # before its weights are fetched
+        if not folder:
+            # Refuse a model that cannot generate before its weights are downloaded.
             check_can_write(Checkpoint(hub.locate_config(self.model)).config, self.model)
             folder = hub.locate(self.model, "main", runtime.pins, runtime.reporter)
         return Writer(folder, self.model, choose_device(runtime)), folder
 
     def answers(
-        self, writer: Writer, prompts: list[str], advance: Advance = lambda prompts: None
+        self, writer: "Writer", prompts: list[str], advance: Advance = lambda prompts: None
     ) -> list[str]:
-        """Each prompt's samples, one after another."""
+        """Return all the samples for the first prompt, then those for the second, and so on."""
         repeated = [prompt for prompt in prompts for _ in range(self.samples)]
         return writer.write(
-            repeated, self.strategy, self.max_tokens, self.seed, lambda done: advance(done / self.samples)
+            repeated, self.strategy, self.max_tokens, self.seed, lambda texts: advance(texts / self.samples)
         )
 
 
 class Generating(Work):
-    label, empty_rows_get = "Generating", "an empty cell"
+    """Adds the column `generated`, and one more for each further sample."""
 
-    def __init__(self, request: Request, keep: Callable[[list[str]], None], runtime: Runtime) -> None:
-        self._request, self._keep, (self._writer, self._folder) = request, keep, request.load(runtime)
-        self._room = self._writer.room(request.max_tokens)
+    label = "Generating"
+    empty_rows_get = "an empty cell"
+
+    def __init__(self, request: Request, on_texts: Callable[[list[str]], None], runtime: Runtime) -> None:
+        self._request = request
+        self._on_texts = on_texts
+        self._writer, self._folder = request.load(runtime)
+        self._max_prompt_tokens = self._writer.room(request.max_tokens)
         self._names = ["generated", *(f"sample_{number}" for number in range(2, request.samples + 1))]
 
     @property
@@ -70,35 +85,37 @@ class Generating(Work):
     def prepare(self, cells: Cells) -> list[str]:
         return cells.sides[0]
 
-    def finish(self, pending: list[str], advance: Advance) -> Values:
-        texts, has_text = np.full((len(pending), len(self._names)), "", object), list(map(bool, pending))
+    def finish(self, prompts: list[str], advance: Advance) -> Values:
+        has_text = list(map(bool, prompts))
         advance(has_text.count(False))
-        answers = self._request.answers(self._writer, list(compress(pending, has_text)), advance)
+        answers = self._request.answers(self._writer, list(compress(prompts, has_text)), advance)
+        texts = np.full((len(prompts), len(self._names)), "", object)
         texts[has_text] = np.array(answers, object).reshape(-1, len(self._names))
-        return {"texts": texts.astype(str), "cut": np.array(self._writer.lengths(pending)) > self._room}
+        is_truncated = np.array(self._writer.lengths(prompts)) > self._max_prompt_tokens
+        return {"texts": texts.astype(str), "cut": is_truncated}
 
     def columns(self, values: Values) -> Columns:
         samples = (pa.array(sample.tolist(), pa.string()) for sample in values["texts"].T)
         return dict(zip(self._names, samples, strict=True))
 
-    def cut_message(self, cut: int, rows: int) -> str:
-        return f"{cut:,} of {rows:,} prompts were cut to {self._room:,} tokens."
+    def cut_message(self, truncated_rows: int, rows: int) -> str:
+        return f"{truncated_rows:,} of {rows:,} prompts were truncated to {self._max_prompt_tokens:,} tokens."
 
     def watch(self, cells: Cells, values: Values) -> None:
-        self._keep(values["texts"].ravel().tolist())
+        self._on_texts(values["texts"].ravel().tolist())
 
 
 def generate_file(
     request: Request,
     file: Path,
-    options: ReadOptions,
+    read_options: ReadOptions,
     prompts: TextColumns,
-    target: OutputFile,
-    keep: Callable[[list[str]], None],
+    output: OutputFile,
+    on_texts: Callable[[list[str]], None],
     runtime: Runtime,
-) -> Streamed:
-    """`keep` is handed the texts as they are written."""
-    checked = target.checked(_GENERATED, file)
-    with open_input(file, options, prompts, target, runtime.reporter) as opened:
-        work = Generating(request, keep, runtime)
-        return stream(opened, checked, work, LocalEngine(work), runtime)
+) -> StreamStats:
+    """Write the rows of `file` to `output` with their answers. `on_texts` receives each chunk's answers."""
+    checked = output.checked(_GENERATED, file)
+    with open_input(file, read_options, prompts, output, runtime.reporter) as input_file:
+        work = Generating(request, on_texts, runtime)
+        return stream(input_file, checked, work, LocalEngine(work), runtime)

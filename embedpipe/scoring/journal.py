@@ -1,6 +1,7 @@
-"""The finished chunks of a job, kept until its output is whole.
+"""The finished chunks of a job, saved so that an interrupted job can resume.
 
-It holds values, not output rows, so it serves every output format, and a change of --keep or --top-k too.
+The journal holds computed values and not output rows. A job can therefore resume with another output format,
+or with another --keep or --top-k.
 """
 
 from pathlib import Path
@@ -15,30 +16,34 @@ from embedpipe.scoring.work import Values
 
 
 class Journal:
-    def __init__(self, folder: Path, job: str, reporter: Reporter) -> None:
-        self._folder, self._job = folder, job
+    def __init__(self, folder: Path, job_digest: str, reporter: Reporter) -> None:
+        """Open the journal in `folder`, and delete the chunks that any other job left there."""
+        self._folder = folder
+        self._job_digest = job_digest
         saved = set(folder.glob("*.npz"))
-        if ours := set(folder.glob(f"{job}-*.npz")):
-            reporter.note(f"Resuming after {counted(len(ours), 'finished chunk')}")
+        usable = set(folder.glob(f"{job_digest}-*.npz"))
+        if usable:
+            reporter.note(f"Resuming after {counted(len(usable), 'finished chunk')}")
         elif saved:
-            reporter.note("Starting again, as the input or the model is not that of the interrupted run")
-        for path in saved - ours:
+            reporter.note("Starting again, because the input or the model changed after the interrupted run")
+        for path in saved - usable:
             path.unlink()
 
-    def read(self, number: int) -> Values | None:
+    def read(self, chunk_index: int) -> Values | None:
+        """Return a chunk's values, or None if they are missing or damaged."""
         try:
-            with np.load(self._path(number)) as arrays:  # a zip file, so its checksums are verified
+            with np.load(self._path(chunk_index)) as arrays:  # a zip file, so its checksums are verified
                 return dict(arrays)
         except (OSError, BadZipFile, ValueError, KeyError, EOFError, RuntimeError):
             return None
 
-    def write(self, number: int, values: Values) -> None:
-        with atomic_file(self._path(number)) as draft, draft.open("wb") as file:
+    def write(self, chunk_index: int, values: Values) -> None:
+        with atomic_file(self._path(chunk_index)) as draft, draft.open("wb") as file:
             np.savez(file, allow_pickle=False, **values)
 
     def clear(self) -> None:
         for path in self._folder.glob("*.npz"):
             path.unlink()
 
-    def _path(self, number: int) -> Path:
-        return self._folder / f"{self._job}-{number}.npz"
+    def _path(self, chunk_index: int) -> Path:
+        return self._folder / f"{self._job_digest}-{chunk_index}.npz"

@@ -26,23 +26,26 @@ from embedpipe.tables.writing import format_of
 
 @dataclass(frozen=True)
 class OutputFile:
+    """Where and how to write an output."""
+
     path: Path
-    keep: Sequence[str] = ()
+    keep: Sequence[str] = ()  # the input columns to copy; empty means all
     escape_formulas: bool = True
     overwrite: bool = False
 
     def checked(self, kind: OutputKind, *inputs: Path) -> "CheckedOutputFile":
-        """Refuse, before any work starts, a place where the output would destroy something."""
+        """Check, before any work starts, that writing the output would destroy nothing."""
         format_of(self.path)
         out = s3.shown(self.path)
         if self.path.exists() and not self.path.is_file():
-            raise InputError(f"--out {out} is not a plain file. Name a file.")
+            raise InputError(f"--out {out} exists, and is not a regular file. Choose another name.")
         for file in inputs:
             if _is_same_file(self.path, file):
-                raise InputError(f"--out {out} is the input file, and would destroy it. Choose another name.")
+                raise InputError(f"--out {out} is the input file. Choose another name.")
             if self.path.resolve().is_relative_to(file.resolve()) and s3.is_url(self.path) == s3.is_url(file):
                 raise InputError(
-                    f"--out {out} is in the input folder, so a later run would read it. Move it out."
+                    f"--out {out} is in the input folder, so a later run would read it as input. "
+                    "Choose a path outside that folder."
                 )
         if s3.is_url(self.path):
             s3.check_writable(self.path)
@@ -53,38 +56,53 @@ class OutputFile:
         return checked
 
     def kept_columns(self, table: Table) -> list[int]:
-        return list(dict.fromkeys(map(table.find, self.keep))) or list(range(len(table.schema)))
+        """Return the positions of the input columns that the output copies."""
+        if not self.keep:
+            return list(range(len(table.schema)))
+        return list(dict.fromkeys(map(table.find, self.keep)))
 
     def schema(self, table: Table, added: Sequence[pa.Field], reporter: Reporter) -> pa.Schema:
+        """Return the output's schema: the kept input columns, then the added ones."""
         kept = [table.schema.field(index) for index in self.kept_columns(table)]
         names = free_names([field.name for field in added], [field.name for field in kept], reporter)
         schema = pa.schema([*kept, *map(pa.Field.with_name, added, names)])
-        if not self.keep and b"pandas" in (table.schema.metadata or {}):  # its index and nullable types
+        if not self.keep and b"pandas" in (table.schema.metadata or {}):
+            # pandas restores a frame's index and nullable types from this metadata.
             return schema.with_metadata({b"pandas": table.schema.metadata[b"pandas"]})
         return schema
 
 
 @dataclass
 class CheckedOutputFile:
-    target: OutputFile
+    """An output whose path is safe to write."""
+
+    output: OutputFile
     kind: OutputKind
-    sources: Sequence[Path]  # of the texts that it will hold, as the user named them
-    _replaceable: tuple[int, int] | None = field(default=None, init=False)  # the file's size and time then
+    sources: Sequence[Path]  # the files whose texts it will hold, as the user named them
+    # The size and modification time of the existing file, when it was last found to be replaceable.
+    _checked_version: tuple[int, int] | None = field(default=None, init=False)
 
     def check_replaceable(self) -> None:
-        path = self.target.path
-        if self.target.overwrite:
+        """Raise if the path holds anything but an earlier output of the same command."""
+        path = self.output.path
+        if self.output.overwrite:
             return
         if s3.is_url(path):
             if s3.exists(path):
                 with s3.local_copy(path) as copy:
                     self.kind.check_replaceable(copy, s3.shown(path))
-        elif path.exists() and (state := (path.stat().st_size, path.stat().st_mtime_ns)) != self._replaceable:
-            self.kind.check_replaceable(path, str(path))
-            self._replaceable = state
+        elif path.exists():
+            status = path.stat()
+            version = status.st_size, status.st_mtime_ns
+            if version != self._checked_version:
+                self.kind.check_replaceable(path, str(path))
+                self._checked_version = version
 
     def umask(self, destination: Path) -> int:
-        """For a new file that is made from the texts. Nothing shows who may read a pipe or a URL."""
+        """Return the umask for a new file that is made from the sources' texts.
+
+        A pipe or a URL does not show who may read it, so a file that is made from one is private.
+        """
         is_unknown = any(is_stream(source) or s3.is_url(source) for source in self.sources)
         return PRIVATE if is_unknown else self._umask_of_files(destination)
 
@@ -93,14 +111,19 @@ class CheckedOutputFile:
         return umask_for((part for file in files for part in files_of(file)), destination)
 
     @contextmanager
-    def drafted(self, runtime: Runtime) -> Iterator[Path]:
-        """Where to write. Other files in that folder outlive a kill, and go once the output is in place."""
-        path = self.target.path
+    def draft(self, runtime: Runtime) -> Iterator[Path]:
+        """Yield a temporary path to write to, which replaces the output when the block ends.
+
+        Other files in the same folder, such as the journal, survive a kill. They are deleted once the output
+        is in place.
+        """
+        path = self.output.path
         if s3.is_url(path):
             upload = artifact_folder(runtime.artifacts, "uploads") / digest_value(str(path))
             with workspace(upload, runtime.reporter) as folder:
                 restrict(folder, PRIVATE)
-                yield (draft := folder / ".upload.tmp")
+                draft = folder / ".upload.tmp"
+                yield draft
                 s3.upload(draft, path)
             return
         out = path.resolve()
@@ -114,16 +137,21 @@ class CheckedOutputFile:
 def _is_same_file(out: Path, file: Path) -> bool:
     if str(file) != "-":
         return out == file or (out.exists() and file.exists() and out.samefile(file))
-    with suppress(OSError):  # `out` does not exist, or standard input is no file
+    with suppress(OSError):  # `out` does not exist, or standard input is not a file
         return os.path.samestat(out.stat(), os.fstat(sys.stdin.fileno()))
     return False
 
 
 def free_names(added: Sequence[str], kept: Sequence[str], reporter: Reporter) -> list[str]:
-    """If one added name is taken, all get the suffix, so that one run's columns stay a set."""
+    """Return names for the added columns that differ from those of the kept columns.
+
+    If any name is taken, all get the same suffix, so that the columns of one run can be told from another's.
+    """
     taken = set(map(name_key, kept))
-    suffixes = (f"_{copy}" if copy > 1 else "" for copy in count(1))
-    suffix = next(s for s in suffixes if not any(name_key(name + s) in taken for name in added))
+    suffix = ""
+    numbers = count(2)
+    while any(name_key(name + suffix) in taken for name in added):
+        suffix = f"_{next(numbers)}"
     if suffix:
         clashes = listing(name for name in added if name_key(name) in taken)
         reporter.warn(

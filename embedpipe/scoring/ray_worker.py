@@ -1,4 +1,7 @@
-"""What runs on a Ray cluster's nodes. A row of the dataset is a whole piece of a chunk."""
+"""What runs on the nodes of a Ray cluster.
+
+Each chunk of the table is split into batches. One row of the Ray dataset holds a whole pickled batch.
+"""
 
 import os
 import pickle
@@ -7,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import ray
@@ -21,37 +24,46 @@ from embedpipe.reporting import Code, Notice
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.work import BUNDLE_FOLDER, Cells, InputColumns, Values, Work
 
-Place = tuple[int, int]  # a chunk's number, and a row of it
+
+class RowPosition(NamedTuple):
+    chunk: int
+    row: int  # within the chunk
 
 
 @dataclass(frozen=True)
-class Done:
-    place: Place
+class BatchResult:
+    start: RowPosition
     values: Values = field(default_factory=dict)
     encoded: int = 0
     seconds: float = 0.0
     warnings: list[Notice] = field(default_factory=list)
-    error: str = ""  # raised, it would reach the user inside Ray's traceback
+    error: str = ""  # returned and not raised, or the user would see it inside Ray's traceback
 
     @property
-    def end(self) -> Place:
-        return self.place[0], self.place[1] + len(self.values["cut"])
+    def end(self) -> RowPosition:
+        return RowPosition(self.start.chunk, self.start.row + len(self.values["cut"]))
 
 
-def packed(piece: object) -> pa.Table:
-    return pa.table({"piece": pa.array([pickle.dumps(piece)], pa.large_binary())})
+def to_block(value: object) -> pa.Table:
+    """Pickle a value into a table of one cell, which Ray Data moves as one block."""
+    return pa.table({"pickle": pa.array([pickle.dumps(value)], pa.large_binary())})
 
 
-def unpacked(batch: pa.Table) -> Any:
-    return pickle.loads(batch["piece"][0].as_buffer())
+def from_block(block: pa.Table) -> Any:
+    return pickle.loads(block["pickle"][0].as_buffer())
 
 
-class Pieces(Datasource):  # type: ignore[misc]
-    """One task on the driver's node reads the table again, as fast as the actors take its pieces."""
+class BatchSource(Datasource):  # type: ignore[misc]
+    """The table's batches from `start` on.
 
-    def __init__(self, source: InputColumns, first: Place, size: int) -> None:
+    A single task on the driver's node reads the table again, as fast as the actors consume it.
+    """
+
+    def __init__(self, source: InputColumns, start: RowPosition, batch_size: int) -> None:
         super().__init__()
-        self._source, self._first, self._size = source, first, size
+        self._source = source
+        self._start = start
+        self._batch_size = batch_size
 
     @property
     def supports_distributed_reads(self) -> bool:
@@ -65,51 +77,57 @@ class Pieces(Datasource):  # type: ignore[misc]
         return [ReadTask(self._read, unknown)]
 
     def _read(self) -> Iterator[pa.Table]:
-        first_chunk, first_row = self._first
-        for number, chunk in enumerate(self._source.table.chunks()):
-            if number < first_chunk:
+        for index, chunk in enumerate(self._source.table.chunks()):
+            if index < self._start.chunk:
                 continue
-            for row in range(first_row if number == first_chunk else 0, len(chunk), self._size):
-                yield packed(((number, row), self._source.cells(chunk.slice(row, self._size))))
+            first_row = self._start.row if index == self._start.chunk else 0
+            for row in range(first_row, len(chunk), self._batch_size):
+                cells = self._source.cells(chunk.slice(row, self._batch_size))
+                yield to_block((RowPosition(index, row), cells))
 
 
 @dataclass(frozen=True)
 class ActorConfig:
-    files: Any  # a reference to their contents, in the cluster's object store
+    files: Any  # a reference to the contents of a ModelBundle's files, in the cluster's object store
     load: Callable[[Path, Runtime], Work]
-    version: str
+    version: str  # of embedpipe on the driver
     threads: int
     device: str
 
 
 class Actor:
+    """Loads the model once, and then turns each batch into a `BatchResult`."""
+
     def __init__(self, config: ActorConfig) -> None:
-        os.environ["RAYON_NUM_THREADS"] = str(config.threads)  # the tokenizer's
-        self._error = ""
+        os.environ["RAYON_NUM_THREADS"] = str(config.threads)  # the tokenizer's threads
+        self._load_error = ""
         with TemporaryDirectory(prefix="embedpipe-") as folder:
             self._runtime = Runtime(Path(folder), config.device, config.threads, use_cache=False)
             try:
                 if config.version != __version__:
                     raise InputError(
-                        f"It has embedpipe {__version__}. Install {config.version} on every node."
+                        f"Its node has embedpipe {__version__}. Install {config.version} on every node."
                     )
-                self._work = config.load(
-                    unpack(ray.get(config.files), Path(folder, BUNDLE_FOLDER)), self._runtime
-                )
+                model_folder = unpack(ray.get(config.files), Path(folder, BUNDLE_FOLDER))
+                self._work = config.load(model_folder, self._runtime)
             except InputError as error:
-                self._error = str(error)
+                self._load_error = str(error)
 
-    def __call__(self, batch: pa.Table) -> pa.Table:
-        place, cells = unpacked(batch)
+    def __call__(self, block: pa.Table) -> pa.Table:
+        start, cells = from_block(block)
+        if self._load_error:
+            return to_block(BatchResult(start, error=self._load_error))
         try:
-            return packed(Done(place, error=self._error) if self._error else self._do(place, cells))
+            return to_block(self._compute(start, cells))
         except InputError as error:
-            return packed(Done(place, error=str(error)))
+            return to_block(BatchResult(start, error=str(error)))
 
-    def _do(self, place: Place, cells: Cells) -> Done:
-        work, started, encoded = self._work, time.perf_counter(), self._work.encoded
+    def _compute(self, start: RowPosition, cells: Cells) -> BatchResult:
+        work = self._work
+        started = time.perf_counter()
+        encoded_before = work.encoded
         values = work.finish(work.prepare(cells), lambda rows: None)
         seconds = time.perf_counter() - started
-        # The driver has said what cannot be reached, under the model's own name.
-        warnings = [each for each in self._runtime.reporter.warnings if each.code != Code.UNREACHABLE]
-        return Done(place, values, work.encoded - encoded, seconds, warnings)
+        # The driver has already warned of an unreachable level, and with the model's real path.
+        warnings = [notice for notice in self._runtime.reporter.warnings if notice.code != Code.UNREACHABLE]
+        return BatchResult(start, values, work.encoded - encoded_before, seconds, warnings)

@@ -9,11 +9,11 @@ from embedpipe.model.predictor import Predictor
 from embedpipe.review import REVIEW_SUFFIX, training_rows_file
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.columns import SCORED, ScoreOptions
-from embedpipe.scoring.engines import OnRay, engines
-from embedpipe.scoring.files import open_input
+from embedpipe.scoring.engines import RayOptions, engine_factory
+from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
 from embedpipe.scoring.scorer import Scorer, how_to_read
-from embedpipe.scoring.stream import Streamed, stream
+from embedpipe.scoring.stream import StreamStats, stream
 from embedpipe.scoring.work import BUNDLE_FOLDER, ModelBundle
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import for_stream
@@ -24,42 +24,45 @@ from embedpipe.tables.table import Conventions, ReadOptions
 def score_file(
     saved: SavedTask,
     file: Path,
-    options: ReadOptions,
+    read_options: ReadOptions,
     texts: TextColumns | None,
-    target: OutputFile,
-    asked: ScoreOptions,
+    output: OutputFile,
+    options: ScoreOptions,
     runtime: Runtime,
-    ray: OnRay | None = None,
+    ray: RayOptions | None = None,
     conventions: Conventions | None = None,
-) -> Streamed:
-    asked.check(saved.task, saved.place)
-    texts, options = how_to_read(saved.task, texts, options, saved.place)
-    if target.path.exists() and not target.overwrite:
-        _refuse_training_file(saved, target.path)
-    checked = target.checked(SCORED, file)
-    files = {name: saved.folder / name for name in (MANIFEST, *saved.manifest.files)}
-    if asked.explain and (training_rows := saved.training_rows()):
-        checked.sources = [file, training_rows]  # the output quotes them
-        files[f"../{BUNDLE_FOLDER}{REVIEW_SUFFIX}/{training_rows_file(saved.name)}"] = training_rows
+) -> StreamStats:
+    """Write the rows of `file` to `output` with their predictions. `texts` defaults to those of training."""
+    options.check(saved.task, saved.place)
+    texts, read_options = how_to_read(saved.task, texts, read_options, saved.place)
+    if output.path.exists() and not output.overwrite:
+        _refuse_training_file(saved, output.path)
+    checked = output.checked(SCORED, file)
+    model_files = {name: saved.folder / name for name in (MANIFEST, *saved.manifest.files)}
+    if options.explain and (training_rows := saved.training_rows()):
+        checked.sources = [file, training_rows]  # the output quotes both, so both limit its permissions
+        model_files[f"../{BUNDLE_FOLDER}{REVIEW_SUFFIX}/{training_rows_file(saved.name)}"] = training_rows
 
-    with open_input(file, options, texts, target, runtime.reporter, saved.extra_columns) as opened:
-        extras = for_stream(saved.task.extras, opened.source.table, conventions or Conventions())
+    with open_input(file, read_options, texts, output, runtime.reporter, saved.extra_columns) as input_file:
+        extras = for_stream(saved.task.extras, input_file.source.table, conventions or Conventions())
 
         def load(folder: Path, runtime: Runtime) -> Scorer:
-            return Scorer(Predictor(saved.moved_to(folder), runtime), extras, asked, runtime.reporter)
+            return Scorer(Predictor(saved.moved_to(folder), runtime), extras, options, runtime.reporter)
 
-        with engines(ray, runtime) as start:
+        with engine_factory(ray, runtime) as start_engine:
             scorer = load(saved.folder, runtime)
-            return stream(
-                opened, checked, scorer, start(opened.source, scorer, ModelBundle(files, load)), runtime
-            )
+            engine = start_engine(input_file.source, scorer, ModelBundle(model_files, load))
+            return stream(input_file, checked, scorer, engine, runtime)
 
 
 def _refuse_training_file(saved: SavedTask, out: Path) -> None:
-    """It looks like an earlier output if someone has labelled a scored file."""
+    """Raise if `out` is one of the model's training or validation files.
+
+    A scored file that someone has labelled and trained on would otherwise pass for an earlier output.
+    """
     try:
         pipeline = pipeline_file.load(saved.folder / PIPELINE)
-    except (InputError, OSError):  # scoring does not need that file
+    except (InputError, OSError):  # scoring works without that file
         return
     names = [name for task in pipeline.tasks.values() for name in (*task.train_files, task.valid) if name]
     files = [file for name in names for file in files_of(Path(pipeline.data_dir, name))]

@@ -1,4 +1,4 @@
-"""From an input table to an output file, chunk by chunk, with nothing lost to a kill."""
+"""Streaming a table to an output file chunk by chunk, so that an interrupted job can resume."""
 
 import time
 from collections.abc import Generator
@@ -14,87 +14,94 @@ from embedpipe.digests import digest_value
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.files import InputFile
+from embedpipe.scoring.engines import Engine
+from embedpipe.scoring.input_file import InputFile
 from embedpipe.scoring.journal import Journal
 from embedpipe.scoring.output_file import CheckedOutputFile
-from embedpipe.scoring.work import Cells, Engine, InputColumns, Values, Work
+from embedpipe.scoring.work import Cells, InputColumns, Values, Work
 from embedpipe.tables.writing import table_writer
 from embedpipe.threads import overlapped
 
-_ROWS_WORTH_A_THREAD = 100
+_MAX_ROWS_WITHOUT_THREADS = 100  # for so few, starting a thread costs more than it saves
 
 
 @dataclass(frozen=True)
-class Streamed:
+class StreamStats:
     rows: int
-    encoded: int
-    seconds: float
+    encoded: int  # texts that went through an encoder
+    seconds: float  # since the model was ready
 
 
 def stream(
     file: InputFile, checked: CheckedOutputFile, work: Work, engine: Engine, runtime: Runtime
-) -> Streamed:
-    """Reading and tokenising, encoding and writing overlap, in threads."""
-    table, target, reporter = file.source.table, checked.target, runtime.reporter
-    kept = target.kept_columns(table)
-    schema = target.schema(table, work.fields(), reporter)
-    with checked.drafted(runtime) as draft:
-        job = [__version__, file.digest, file.reading, work.identity]
-        journal = Journal(draft.parent, digest_value(job), reporter)
+) -> StreamStats:
+    """Write the input's rows with the columns that `work` adds.
+
+    Threads overlap three steps: reading and tokenising, encoding, and writing.
+    """
+    table = file.source.table
+    output = checked.output
+    reporter = runtime.reporter
+    kept_columns = output.kept_columns(table)
+    schema = output.schema(table, work.fields(), reporter)
+    with checked.draft(runtime) as draft:
+        job_digest = digest_value([__version__, file.digest, file.read_settings, work.identity])
+        journal = Journal(draft.parent, job_digest, reporter)
         with (
-            table_writer(target.path, draft, schema, table.rows, target.escape_formulas) as write,
+            table_writer(output.path, draft, schema, table.rows, output.escape_formulas) as write,
             ThreadPoolExecutor(1) as writer,
-            closing(computed(file.source, work, engine, reporter, journal)) as chunks,
+            closing(compute_chunks(file.source, work, engine, reporter, journal)) as chunks,
         ):
 
             def write_chunk(chunk: pa.Table, values: Values) -> None:
-                columns = [*map(chunk.column, kept), *work.columns(values).values()]
+                columns = [*map(chunk.column, kept_columns), *work.columns(values).values()]
                 write(pa.Table.from_arrays(columns, schema=schema))
 
-            writing: Future[None] = writer.submit(lambda: None)
+            last_write: Future[None] = writer.submit(lambda: None)
             for chunk, values in chunks:
-                writing.result()
-                writing = writer.submit(write_chunk, chunk, values)
-            writing.result()
+                last_write.result()  # waiting keeps unwritten chunks from piling up in memory
+                last_write = writer.submit(write_chunk, chunk, values)
+            last_write.result()
         if file.has_changed():
             journal.clear()
             raise InputError(f"{table.name} changed while it was being read. Run the command again.")
-    return Streamed(table.rows, engine.encoded, time.perf_counter() - engine.started)
+    return StreamStats(table.rows, engine.encoded, time.perf_counter() - engine.started)
 
 
-def computed(
+def compute_chunks(
     source: InputColumns, work: Work, engine: Engine, reporter: Reporter, journal: Journal | None = None
 ) -> Generator[tuple[pa.Table, Values], None, None]:
-    """Each chunk with its values. The warnings about the whole table follow the last."""
-    table, empty_rows, cut_rows = source.table, 0, 0
-
+    """Yield each chunk with its values, and then report the warnings about the whole table."""
+    table = source.table
+    empty_rows = 0
+    truncated_rows = 0
     with (
         reporter.progress(work.label, table.rows) as advance,
-        closing(_finished(source, work, engine, reporter, journal, advance)) as chunks,
+        closing(_run_engine(source, work, engine, reporter, journal, advance)) as chunks,
     ):
         for chunk, cells, values in chunks:
             work.watch(cells, values)
             empty_rows += sum(not all(texts) for texts in zip(*cells.sides, strict=True))
-            cut_rows += int(values["cut"].sum())
+            truncated_rows += int(values["cut"].sum())
             yield chunk, values
     if empty_rows:
         message = f"{counted(empty_rows, 'row')} with no text got {work.empty_rows_get}."
         reporter.warn(Code.EMPTY_TEXTS, f"{table.name}: {message}")
-    if cut_rows:
-        reporter.warn(Code.CUT_TEXTS, f"{table.name}: {work.cut_message(cut_rows, table.rows)}")
+    if truncated_rows:
+        reporter.warn(Code.CUT_TEXTS, f"{table.name}: {work.cut_message(truncated_rows, table.rows)}")
     work.conclude(table)
 
 
 @dataclass(frozen=True)
-class _Prepared:
-    number: int
+class _PreparedChunk:
+    index: int
     chunk: pa.Table
     cells: Cells
-    saved: Values | None  # by an interrupted run
-    pending: Any
+    saved_values: Values | None  # from the journal of an interrupted run
+    pending: Any  # from `Engine.prepare`, if there are no saved values
 
 
-def _finished(
+def _run_engine(
     source: InputColumns,
     work: Work,
     engine: Engine,
@@ -102,27 +109,30 @@ def _finished(
     journal: Journal | None,
     advance: Advance,
 ) -> Generator[tuple[pa.Table, Cells, Values], None, None]:
+    """Yield each chunk with its cells and values. Values that the journal has are not computed again."""
     table = source.table
 
-    def prepare(numbered: tuple[int, pa.Table]) -> _Prepared:
-        number, chunk = numbered
-        cells, saved = source.cells(chunk), journal.read(number) if journal else None
-        return _Prepared(number, chunk, cells, saved, None if saved else engine.prepare(number, cells))
+    def prepare(indexed_chunk: tuple[int, pa.Table]) -> _PreparedChunk:
+        index, chunk = indexed_chunk
+        cells = source.cells(chunk)
+        saved_values = journal.read(index) if journal else None
+        pending = None if saved_values else engine.prepare(index, cells)
+        return _PreparedChunk(index, chunk, cells, saved_values, pending)
 
-    def finish(prepared: _Prepared) -> tuple[pa.Table, Cells, Values]:
-        if prepared.number == 0:
+    def finish(prepared: _PreparedChunk) -> tuple[pa.Table, Cells, Values]:
+        if prepared.index == 0:
             for embedder in work.embedders:
                 embedder.check_language(prepared.cells.sides[0], table.name, reporter)
-        if prepared.saved:
+        if prepared.saved_values:
             advance(len(prepared.chunk))
-            return prepared.chunk, prepared.cells, prepared.saved
+            return prepared.chunk, prepared.cells, prepared.saved_values
         values = engine.finish(prepared.pending, advance)
         if journal:
-            journal.write(prepared.number, values)
+            journal.write(prepared.index, values)
         return prepared.chunk, prepared.cells, values
 
     chunks = enumerate(table.chunks())
-    if table.rows > _ROWS_WORTH_A_THREAD:
+    if table.rows > _MAX_ROWS_WITHOUT_THREADS:
         yield from overlapped(prepare, finish, chunks, engine.chunks_at_once)
     else:
         yield from map(finish, map(prepare, chunks))

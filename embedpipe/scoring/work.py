@@ -1,32 +1,32 @@
-"""What a command does to the texts of a table, and the engine that does it in this process."""
+"""The interface between a command, such as `score` or `encode`, and the code that streams a table."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedpipe.embedding import CachedEmbedder, chunks_at_once, cut_message
+from embedpipe.embedding import CachedEmbedder, cut_message
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.tables.documents import read_cells, read_sides
 from embedpipe.tables.table import Table
 
-Values = dict[str, NDArray[Any]]  # each has a row for each row of a chunk; "cut" marks texts that were cut
+# What is computed for a chunk, in arrays with one entry for each row. "cut" marks the truncated texts.
+Values = dict[str, NDArray[Any]]
 Columns = dict[str, pa.Array]
-BUNDLE_FOLDER = "model"  # the name of the copy on another machine
+BUNDLE_FOLDER = "model"  # the folder into which another machine unpacks a ModelBundle
 
 
 @dataclass(frozen=True)
 class Cells:
-    """What is read of some rows."""
+    """The inputs of a batch of rows."""
 
-    sides: list[list[str]]
-    extras: list[list[str]]
+    sides: list[list[str]]  # one list of texts, or two for pairs
+    extras: list[list[str]]  # one list for each extra column
 
     def __len__(self) -> int:
         return len(self.sides[0])
@@ -34,6 +34,8 @@ class Cells:
 
 @dataclass(frozen=True)
 class InputColumns:
+    """A table, and the positions of the columns to read from it."""
+
     table: Table
     sides: list[list[int]]
     extras: Sequence[int] = ()
@@ -43,83 +45,57 @@ class InputColumns:
 
 
 class Work(ABC):
-    """`prepare` and `finish` may run on another machine than the rest, so they leave nothing for it."""
+    """What a command computes for each chunk of a table, and the columns that it adds.
 
-    label: str
-    empty_rows_get: str
+    `prepare` and `finish` may run on another machine than the other methods, so they must keep no state that
+    those need.
+    """
+
+    label: str  # of the progress bar
+    empty_rows_get: str  # completes the warning "3 rows with no text got ..."
     embedders: Sequence[CachedEmbedder] = ()
 
     @property
     @abstractmethod
     def identity(self) -> object:
-        """All, besides the input, that decides the values."""
+        """Everything besides the input that affects the values. A job resumes only if it is unchanged."""
 
     @abstractmethod
     def fields(self) -> list[pa.Field]:
-        """Those of `columns`."""
+        """Return the names and types of the new columns."""
 
     @abstractmethod
     def prepare(self, cells: Cells) -> Any:
-        """The steps that may run in a thread while `finish` does the chunk before."""
+        """Do the steps, such as tokenising, that can run while `finish` handles the previous chunk."""
 
     @abstractmethod
-    def finish(self, pending: Any, advance: Advance) -> Values: ...
+    def finish(self, pending: Any, advance: Advance) -> Values:
+        """Compute a chunk's values from the result of `prepare`."""
 
     @abstractmethod
-    def columns(self, values: Values) -> Columns: ...
+    def columns(self, values: Values) -> Columns:
+        """Convert a chunk's values to the new columns."""
 
     @property
     def encoded(self) -> int:
+        """The number of texts that have gone through an encoder."""
         return sum(embedder.encoded for embedder in self.embedders)
 
-    def cut_message(self, cut: int, rows: int) -> str:
-        return cut_message(cut, rows, min(each.spec.tokens_read for each in self.embedders))
+    def cut_message(self, truncated_rows: int, rows: int) -> str:
+        """Return the warning about truncated texts."""
+        max_tokens = min(embedder.spec.tokens_read for embedder in self.embedders)
+        return cut_message(truncated_rows, rows, max_tokens)
 
     def watch(self, cells: Cells, values: Values) -> None:  # noqa: B027 (optional)
-        """Every chunk passes here, also one that an interrupted run or another machine worked on."""
+        """Called with every chunk, including those that an interrupted run or another machine computed."""
 
     def conclude(self, table: Table) -> None:  # noqa: B027 (optional)
-        """Once every row is done."""
+        """Called once, after the last chunk."""
 
 
 @dataclass(frozen=True)
 class ModelBundle:
-    """What another machine needs to do a piece of work."""
+    """What another machine needs to load a `Work`."""
 
-    files: Mapping[str, Path]  # by their paths from one folder
-    load: Callable[[Path, Runtime], Work]  # from a copy of that folder
-
-
-class Engine(Protocol):
-    """It is handed the chunks in order, but for those that an interrupted run has done."""
-
-    @property
-    def chunks_at_once(self) -> int:
-        """With more than one, as many threads call `prepare` and `finish`, in any order."""
-
-    @property
-    def encoded(self) -> int: ...
-
-    @property
-    def started(self) -> float:
-        """When its model was ready."""
-
-    def prepare(self, number: int, cells: Cells) -> Any: ...
-
-    def finish(self, pending: Any, advance: Advance) -> Values: ...
-
-
-class LocalEngine:
-    def __init__(self, work: Work) -> None:
-        self._work, self.started = work, time.perf_counter()
-        self.chunks_at_once = chunks_at_once(work.embedders)
-
-    @property
-    def encoded(self) -> int:
-        return self._work.encoded
-
-    def prepare(self, number: int, cells: Cells) -> Any:
-        return self._work.prepare(cells)
-
-    def finish(self, pending: Any, advance: Advance) -> Values:
-        return self._work.finish(pending, advance)
+    files: Mapping[str, Path]  # keyed by their paths relative to BUNDLE_FOLDER
+    load: Callable[[Path, Runtime], Work]  # called with the unpacked folder

@@ -1,4 +1,4 @@
-"""The input of a command that streams a file, checked before a model is loaded."""
+"""The file that a command reads. It is opened and checked before a model is loaded."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,10 +17,10 @@ from embedpipe.tables.table import ReadOptions
 
 @dataclass(frozen=True)
 class InputFile:
-    path: Path  # a file, or a folder of them
-    digest: str
+    path: Path  # a file, or a folder of files
+    digest: str  # of its contents, when it was opened
     source: InputColumns
-    reading: object  # what decides which texts its bytes become
+    read_settings: object  # everything that decides which texts are read from those contents
 
     def has_changed(self) -> bool:
         return digest_of(self.path) != self.digest
@@ -29,20 +29,20 @@ class InputFile:
 @contextmanager
 def open_input(
     file: Path,
-    options: ReadOptions,
+    read_options: ReadOptions,
     texts: TextColumns,
-    target: OutputFile,
+    output: OutputFile,
     reporter: Reporter,
     extras: Sequence[str] = (),
 ) -> Iterator[InputFile]:
+    """Open the table, check that it has every column that is needed, and report how it is read."""
     with rereadable_file(file) as (path, name):
         digest = digest_of(path)
-        table = open_table(
-            path.absolute(), name, options, texts.names, reporter
-        )  # Ray reads it from elsewhere
-        target.kept_columns(table)
+        # The path is absolute because Ray reads the table again from another working directory.
+        table = open_table(path.absolute(), name, read_options, texts.names, reporter)
+        output.kept_columns(table)  # raises if one of them is missing
         source = InputColumns(table, texts.locate(table), list(map(table.find, extras)))
         names = listing(table.schema.names[column] for side in source.sides for column in side)
-        header = ", no header" * options.no_header
-        reporter.note(f"{table.name}: {table.form}{header}; {counted(table.rows, 'row')}; texts from {names}")
-        yield InputFile(path, digest, source, [asdict(options), sorted(texts.names), source.sides])
+        form = f"{table.form}, no header" if read_options.no_header else table.form
+        reporter.note(f"{table.name}: {form}; {counted(table.rows, 'row')}; texts from {names}")
+        yield InputFile(path, digest, source, [asdict(read_options), sorted(texts.names), source.sides])
