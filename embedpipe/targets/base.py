@@ -17,7 +17,7 @@ from embedpipe.config import Kind
 from embedpipe.errors import InputError, listing
 from embedpipe.heads.link import Link, OutputShape
 from embedpipe.reporting import Reporter
-from embedpipe.tables.label_reader import Kind as CellKind
+from embedpipe.tables.label_reader import LabelKind
 from embedpipe.tables.labelled import LabelledRows
 
 Array = NDArray[Any]
@@ -64,7 +64,7 @@ class Target(ABC):
     """What one task predicts."""
 
     kind: ClassVar[Kind]
-    cell_kind: ClassVar[CellKind]  # how the label column is read
+    cell_kind: ClassVar[LabelKind]  # how the label column is read
     link: ClassVar[Link]
     metrics: ClassVar[tuple[Metric, ...]]  # the first is the default
     # Stratified splits, class weights, paraphrases and a confusion matrix all need this.

@@ -65,7 +65,7 @@ class Ordinal(Classification):
         if self.declared:
             indices = {label_key(name): index for index, name in enumerate(self.declared)}
             return np.array([indices.get(label_key(level), np.nan) for level in levels], np.float64)
-        numbers = NumberReader.with_commonest_unit(self.classes).values(levels)
+        numbers = NumberReader.with_most_common_unit(self.classes).values(levels)
         return np.array([numbers.get(level, np.nan) for level in levels])
 
     @property
