@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from enum import EnumType
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 from typer.main import get_command
 
@@ -45,6 +45,8 @@ def choices_of(annotation: Any) -> list[str]:
     """Return the values of the enums in a type annotation."""
     if isinstance(annotation, EnumType):
         return list(annotation)
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
     return [choice for inner in get_args(annotation) for choice in choices_of(inner)]
 
 

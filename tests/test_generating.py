@@ -113,7 +113,7 @@ def test_a_long_prompt_in_a_file_is_cut_and_counted(known):
         "generate", file, "--text", "prompt", "--out", "out.csv", "--model", known, "--max-tokens", "2"
     )
     assert result["texts"] == ["w0 w0"] * 2
-    assert "1 of 2 prompts were cut to 62" in result["warnings"][0]["message"]
+    assert "1 of 2 prompts were truncated to 62" in result["warnings"][0]["message"]
 
 
 def test_an_encoder_cannot_write(encoder):

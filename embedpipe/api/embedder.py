@@ -11,8 +11,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from embedpipe.api.base import TextEstimator, value_errors
 from embedpipe.api.context import PathLike
-from embedpipe.config.section import USUAL_PAIR_FEATURES
 from embedpipe.config.pipeline_file import frozen_encoder, plain
+from embedpipe.config.section import USUAL_PAIR_FEATURES
 from embedpipe.config.settings import DEFAULT_ENCODER
 from embedpipe.digests import digest_files
 from embedpipe.embedding import CachedEmbedder, cut_message, stored_spec

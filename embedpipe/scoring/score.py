@@ -4,7 +4,8 @@ from pathlib import Path
 
 from embedpipe.config import pipeline_file
 from embedpipe.errors import InputError
-from embedpipe.model.manifest import MANIFEST, PIPELINE, SavedTask
+from embedpipe.model import MANIFEST, PIPELINE
+from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.review import REVIEW_SUFFIX, training_rows_file
 from embedpipe.runtime import Runtime
