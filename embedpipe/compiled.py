@@ -1,4 +1,4 @@
-"""Loops compiled by Numba, which needs no compiler on the machine."""
+"""Compiling hot loops with Numba, which needs no compiler on the user's machine."""
 
 import hashlib
 import inspect
@@ -11,13 +11,14 @@ from typing import Any, TypeVar
 from numba import njit
 from numba.core.caching import FunctionCache
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
-    """Compile `function` on first use, to run without the GIL. The machine code is kept on disk.
+def kernel(function: FunctionT) -> FunctionT:
+    """Compile `function` on first use, to run without the GIL. The machine code is cached on disk.
 
-    It may use the code and the constants of any file in its own folder.
+    The function may use code and constants from any file in its own folder, since a change to any of those
+    files invalidates the cache.
     """
     compiled = njit(nogil=True, error_model="numpy", forceinline=True)(function)
     with suppress(RuntimeError):  # neither the package nor the user's cache folder is writable
@@ -26,14 +27,14 @@ def kernel(function: Function) -> Function:
 
 
 class _KernelCache(FunctionCache):  # type: ignore[misc]
-    """Numba's own cache notices a change only to the function's file, and raises if it is damaged."""
+    """Numba's cache, extended to watch the function's whole folder and to recover from damaged files."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._sources = _digest_of_sources(Path(inspect.getfile(function)).parent)
+        self._source_digest = _digest_of_sources(Path(inspect.getfile(function)).parent)
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        return *super()._index_key(signature, codegen), self._sources
+        return *super()._index_key(signature, codegen), self._source_digest
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -50,5 +51,5 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
 @cache
 def _digest_of_sources(folder: Path) -> str:
-    files = Path(__file__), *sorted(folder.glob("*.py"))
+    files = [Path(__file__), *sorted(folder.glob("*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,4 +1,4 @@
-"""Content digests. XXH3 reads a model's weights in a tenth of a second, so no run has to trust a date."""
+"""Content digests. XXH3 hashes a model's weights in a tenth of a second, so nothing relies on timestamps."""
 
 import json
 from collections.abc import Iterable
@@ -6,11 +6,13 @@ from pathlib import Path
 
 import xxhash
 
+_BYTES_PER_READ = 256 * 1024
+
 
 def digest_file(path: Path) -> str:
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while block := file.read(1 << 18):
+        while block := file.read(_BYTES_PER_READ):
             digest.update(block)
     return digest.hexdigest()
 
@@ -20,9 +22,10 @@ def digest_bytes(content: bytes) -> str:
 
 
 def digest_files(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Return the digest of each named file in `folder`."""
     return {name: digest_file(folder / name) for name in names}
 
 
 def digest_value(value: object) -> str:
-    """The digest of plain JSON data, whatever the order of its keys."""
+    """Return the digest of JSON-serialisable data. The order of keys makes no difference."""
     return digest_bytes(json.dumps(value, sort_keys=True).encode())

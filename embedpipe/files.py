@@ -1,4 +1,4 @@
-"""Writes that happen whole or not at all, and locks between processes."""
+"""Atomic writes of files and folders, and locks between processes."""
 
 import ctypes
 import errno
@@ -17,17 +17,21 @@ from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from embedpipe.privacy import GIT_IGNORE, copy_permissions, ignore_in_git, restrict
 from embedpipe.reporting import Reporter
 
-_UNSUPPORTED = errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP  # as network disks say it
-_MARKER = ".held"
+# The errors with which network file systems refuse an operation that they do not support.
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+_SOFT_LOCK_SUFFIX = ".held"  # of the file that acts as a lock where the file system has no locks
+_AT_FDCWD = -100  # on Linux: paths are relative to the working directory
+_RENAME_EXCHANGE = 2  # the flag that swaps two paths; macOS's RENAME_SWAP has the same value
 
 
 @contextmanager
 def atomic_file(
     path: Path, draft_folder: Path | None = None, umask: int = 0, replaced_umask: int = 0
 ) -> Iterator[Path]:
-    """Yield a path to write to. It becomes `path` only if the block ends well.
+    """Yield a temporary path to write to, which replaces `path` only if the block raises no error.
 
-    A new file lacks the permissions in `umask`. A replaced one keeps its own, but for `replaced_umask`.
+    A new file lacks the permissions in `umask`. A replaced file keeps its permissions, except for those in
+    `replaced_umask`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = (draft_folder or path.parent) / f".{secrets.token_hex(8)}.tmp"
@@ -45,7 +49,7 @@ def atomic_file(
 
 
 def commit_folders(drafts: Mapping[Path, Path]) -> None:
-    """Put each finished draft at its path, in place of any folder that is there. An error undoes all."""
+    """Move each draft folder to its path, replacing any folder there. An error undoes all the moves."""
     for draft in drafts:
         for entry in [*draft.rglob("*"), draft]:
             if not entry.is_symlink():
@@ -60,26 +64,32 @@ def commit_folders(drafts: Mapping[Path, Path]) -> None:
                 undo.callback(path.rename, draft)
         undo.pop_all()
     for draft, path in drafts.items():
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(draft, ignore_errors=True)  # after a swap, this is the old folder
         _sync(path.parent)
 
 
 def _exchange(first: Path, second: Path) -> None:
-    """Swap two folders: in one step on Linux and macOS, by renaming where the system cannot."""
-    if sys.platform != "win32":
-        libc, from_cwd, swap = ctypes.CDLL(None), -100, 2
-        one, other = os.fsencode(first), os.fsencode(second)
-        if hasattr(libc, "renameat2") and libc.renameat2(from_cwd, one, from_cwd, other, swap) == 0:
-            return
-        if hasattr(libc, "renamex_np") and libc.renamex_np(one, other, swap) == 0:
-            return
-    aside = second.rename(second.with_name(f"{second.name}.replaced-{secrets.token_hex(4)}"))
+    """Swap two folders: atomically on Linux and macOS, and otherwise with three renames."""
+    if sys.platform != "win32" and _exchange_atomically(os.fsencode(first), os.fsencode(second)):
+        return
+    temporary = second.rename(second.with_name(f"{second.name}.replaced-{secrets.token_hex(4)}"))
     first.rename(second)
-    aside.rename(first)
+    temporary.rename(first)
+
+
+def _exchange_atomically(first: bytes, second: bytes) -> bool:
+    """Swap two paths with one system call, and return whether that worked."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "renameat2"):  # Linux
+        return libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE) == 0
+    if hasattr(libc, "renamex_np"):  # macOS
+        return libc.renamex_np(first, second, _RENAME_EXCHANGE) == 0
+    return False
 
 
 def _sync(path: Path) -> None:
-    if sys.platform == "win32":  # it syncs only what is open for writing
+    """Flush a file or folder to disk, where the file system supports that."""
+    if sys.platform == "win32":  # Windows can flush only a file that is open for writing
         return
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -92,7 +102,7 @@ def _sync(path: Path) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """Give an immutable file a second name, at no cost in space where the file system allows."""
+    """Hard-link a file that never changes, or copy it if the file system cannot link it."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
@@ -101,9 +111,14 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def preserve(source: Path, target: Path, artifacts: Path) -> None:
-    """Link a stage's result or a file of the Hub's cache. Copy any other, as its owner may write over it."""
+    """Put the content of `source` at `target`, so that it cannot change later.
+
+    A stage's result or a file of the Hub's cache is linked. Any other file is copied, because its owner may
+    overwrite it.
+    """
     real = source.resolve()
-    if real.is_relative_to(artifacts.resolve()) or (source.is_symlink() and "blobs" in real.parts):
+    is_in_hub_cache = source.is_symlink() and "blobs" in real.parts
+    if is_in_hub_cache or real.is_relative_to(artifacts.resolve()):
         link_or_copy(real, target)
     else:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -112,33 +127,41 @@ def preserve(source: Path, target: Path, artifacts: Path) -> None:
 
 @contextmanager
 def locked(path: Path, reporter: Reporter) -> Iterator[None]:
-    """Hold the lock file `path`. The system frees it when its holder dies.
+    """Hold the lock file `path`, waiting for it if necessary. The lock is released if its holder dies.
 
-    On a disk without locks, a file beside it stands for one. Only the same machine sees its holder die.
+    On a file system without locks, a marker file acts as the lock. Only a process on the same machine can
+    then tell that the holder has died.
     """
     try:
-        lock = _acquired(FileLock(path, fallback_to_soft=False), f"which holds {path}", reporter)
+        lock = _acquire(
+            FileLock(path, fallback_to_soft=False), f"Waiting for another run, which holds {path}", reporter
+        )
     except OSError as error:
         if error.errno not in (errno.ENOLCK, *_UNSUPPORTED):
             raise
-        marker = path.with_suffix(_MARKER)
-        holder = f"which holds {marker}. If no other machine is running one, delete that file"
-        lock = _acquired(SoftFileLock(marker), holder, reporter)
+        marker = path.with_suffix(_SOFT_LOCK_SUFFIX)
+        message = (
+            f"Waiting for another run, which holds {marker}. "
+            "If no other machine is running one, delete that file"
+        )
+        lock = _acquire(SoftFileLock(marker), message, reporter)
     try:
         yield
     finally:
         lock.release()
 
 
-def _acquired(lock: BaseFileLock, holder: str, reporter: Reporter) -> BaseFileLock:
-    folder, patience = Path(lock.lock_file).parent, 0.0
+def _acquire(lock: BaseFileLock, waiting_message: str, reporter: Reporter) -> BaseFileLock:
+    """Acquire and return `lock`. If another process holds it, say so and wait."""
+    folder = Path(lock.lock_file).parent
+    timeout = 0.0
     while not lock.is_locked:
         try:
-            lock.acquire(timeout=patience)
+            lock.acquire(timeout=timeout)
         except Timeout:
-            reporter.waiting(f"Waiting for another run, {holder}")
-            patience = -1
-        except (FileNotFoundError, FileExistsError):  # the last holder has just removed the folder
+            reporter.waiting(waiting_message)
+            timeout = -1  # no limit
+        except (FileNotFoundError, FileExistsError):  # the previous holder has just removed the folder
             with suppress(FileExistsError):
                 folder.mkdir(exist_ok=True)
             if folder.is_file() or folder.is_symlink():
@@ -147,44 +170,51 @@ def _acquired(lock: BaseFileLock, holder: str, reporter: Reporter) -> BaseFileLo
 
 
 def workspace_lock(path: Path) -> Path:
+    """Return the lock file inside the workspace of `path`."""
     return path.with_name(f".{path.name[:200]}.partial") / "lock"
 
 
 @contextmanager
 def workspace(path: Path, reporter: Reporter) -> Iterator[Path]:
-    """A hidden folder beside `path` that one process holds at a time.
+    """Yield a hidden working folder beside `path`, which only one process can hold at a time.
 
-    It outlives a kill or an error if it holds anything, so that the next run can go on from it.
+    The folder is removed on success. After an error or a kill its contents stay, so the next run can resume.
     """
     lock = workspace_lock(path)
-    folder, locks = lock.parent, {lock, lock.with_suffix(_MARKER)}
+    folder = lock.parent
+    lock_files = {lock, lock.with_suffix(_SOFT_LOCK_SUFFIX)}
     with locked(lock, reporter):
         try:
             for draft in folder.glob(".*.tmp"):
                 draft.unlink()
             ignore_in_git(folder)
             yield folder
-            for entry in set(folder.iterdir()) - locks:
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            for entry in set(folder.iterdir()) - lock_files:
+                if entry.is_dir():
+                    shutil.rmtree(entry)
+                else:
+                    entry.unlink()
         finally:
-            with suppress(OSError):  # a waiting process may already have moved in
-                if set(folder.iterdir()) - locks == {folder / GIT_IGNORE}:
+            with suppress(OSError):  # a waiting process may already be using the folder
+                if set(folder.iterdir()) - lock_files == {folder / GIT_IGNORE}:
                     (folder / GIT_IGNORE).unlink()
                 lock.unlink()
-                lock.with_suffix(_MARKER).unlink(missing_ok=True)
+                lock.with_suffix(_SOFT_LOCK_SUFFIX).unlink(missing_ok=True)
                 folder.rmdir()
 
 
 def files_under(folder: Path) -> list[str]:
-    """The files in `folder` and below, as sorted relative paths."""
+    """Return the files in `folder` and its subfolders, as sorted relative paths."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
 def pack(folder: Path, names: Iterable[str]) -> dict[str, bytes]:
+    """Return the contents of the named files, for sending to another process."""
     return {name: (folder / name).read_bytes() for name in names}
 
 
 def unpack(contents: Mapping[str, bytes], folder: Path) -> Path:
+    """Write the result of `pack` into `folder`, and return the folder."""
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -196,5 +226,6 @@ def read_json(path: Path) -> Any:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Write indented JSON atomically."""
     with atomic_file(path) as draft:
         draft.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

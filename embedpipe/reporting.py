@@ -1,15 +1,15 @@
-"""How the library speaks without printing: warnings, notes and progress go to a reporter."""
+"""Warnings, notes and progress. The library sends them to a reporter, and never prints them itself."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-Advance = Callable[[float], None]
+Advance = Callable[[float], None]  # moves a progress bar on by a number of units
 
 
 class Code(StrEnum):
-    """Users' scripts gate on these names, so a code is never renamed."""
+    """The kinds of warning. Users' scripts depend on these names, so a code is never renamed."""
 
     CACHE_DAMAGED = auto()
     COLUMN_RENAMED = auto()
@@ -44,6 +44,8 @@ class Code(StrEnum):
 
 @dataclass(frozen=True)
 class Notice:
+    """A warning."""
+
     code: Code
     message: str
 
@@ -57,33 +59,35 @@ class Reporter:
         self.warnings: list[Notice] = []
 
     def warn(self, code: Code, message: str) -> None:
-        if (notice := Notice(code, message)) not in self.warnings:
+        """Record and show a warning, unless the same one has been given already."""
+        notice = Notice(code, message)
+        if notice not in self.warnings:
             self.warnings.append(notice)
             self.show_warning(notice)
 
     def show_warning(self, notice: Notice) -> None:
-        """Called once for each distinct warning."""
+        """Show a warning. This is called once for each distinct one."""
 
     def note(self, message: str) -> None:
-        """Say what is happening."""
+        """Report what is happening."""
 
     def waiting(self, message: str) -> None:
-        """Say why nothing is happening. It is shown also where notes are not."""
+        """Report why the run is blocked. Unlike a note, this is shown even in quiet mode."""
         self.note(message)
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
-        """Track `total` units of work. Call the yielded function with each number of units done."""
+        """Track `total` units of work. Call the yielded function with the units just completed."""
         self.note(label)
         yield lambda units: None
 
 
 class Muted(Reporter):
-    """For work on the side. It passes on nothing but a wait, which would look like a hang."""
+    """A reporter for background work. It forwards only waits, which would otherwise look like a hang."""
 
     def __init__(self, shown: Reporter) -> None:
         super().__init__()
-        self._shown = shown
+        self._shown = shown  # the reporter that the user sees
 
     def waiting(self, message: str) -> None:
         self._shown.waiting(message)

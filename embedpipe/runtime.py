@@ -1,4 +1,4 @@
-"""Where and how a call runs. None of this enters a fingerprint."""
+"""Where and how a command runs. None of these settings is part of a cached result's fingerprint."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,23 +8,28 @@ from embedpipe.privacy import PRIVATE
 from embedpipe.reporting import Reporter
 from embedpipe.threads import usable_cores
 
-ARTIFACTS, ARTIFACTS_VARIABLE = Path("artifacts"), "EMBEDPIPE_ARTIFACTS"
+ARTIFACTS = Path("artifacts")  # the default folder for caches and stage results
+ARTIFACTS_VARIABLE = "EMBEDPIPE_ARTIFACTS"  # the environment variable that names another folder
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """The folders, hardware and reporter that a command uses."""
+
     artifacts: Path = ARTIFACTS
     device: str = "auto"
     threads: int = field(default_factory=usable_cores)
     use_cache: bool = True
     reporter: Reporter = field(default_factory=Reporter)
-    tracking: Mapping[str, str] = field(default_factory=dict)  # a service, and the project to log to
-    umask: int = PRIVATE  # of what it stores of the texts; it follows from their files, where they have any
+    tracking: Mapping[str, str] = field(default_factory=dict)  # the project to log to, by service
+    umask: int = PRIVATE  # for anything stored from the texts; it matches their source files, if any
 
     @property
     def pins(self) -> Path:
+        """The folder that records the commit of each Hub model."""
         return self.artifacts / "pins"
 
 
 def cache_root(artifacts: Path) -> Path:
+    """Return the folder of the embedding cache."""
     return artifacts / "cache"

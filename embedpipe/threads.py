@@ -1,4 +1,4 @@
-"""Overlapping the steps of a stream."""
+"""Using threads to overlap the steps of a stream of work."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -6,45 +6,52 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import TypeVar
 
-T = TypeVar("T")
-Prepared = TypeVar("Prepared")
-Result = TypeVar("Result")
+ItemT = TypeVar("ItemT")
+PreparedT = TypeVar("PreparedT")
+OutputT = TypeVar("OutputT")
 
 
 def usable_cores() -> int:
-    """The physical cores that this process may use, within a container's limit."""
+    """Return the number of physical cores that this process may use, within any container limit."""
     from joblib import cpu_count
 
     return cpu_count(only_physical_cores=True)
 
 
-def prefetch(items: Iterable[T]) -> Generator[T, None, None]:
-    """Yield `items` while a thread makes the next one. It never runs more than one ahead."""
-    remaining = ((item,) for item in items)
+def prefetch(items: Iterable[ItemT]) -> Generator[ItemT, None, None]:
+    """Yield `items` while a thread produces the next one. The thread is never more than one item ahead."""
+    wrapped = ((item,) for item in items)  # so that None can mark the end, even if an item is None
     with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(next, remaining, None)
-        while (ready := upcoming.result()) is not None:
-            upcoming = thread.submit(next, remaining, None)
+        future = thread.submit(next, wrapped, None)
+        while (ready := future.result()) is not None:
+            future = thread.submit(next, wrapped, None)
             yield ready[0]
 
 
 def overlapped(
-    prepare: Callable[[T], Prepared], finish: Callable[[Prepared], Result], items: Iterable[T], at_once: int
-) -> Generator[Result, None, None]:
+    prepare: Callable[[ItemT], PreparedT],
+    finish: Callable[[PreparedT], OutputT],
+    items: Iterable[ItemT],
+    workers: int,
+) -> Generator[OutputT, None, None]:
     """Yield `finish(prepare(item))` for each item, in order.
 
-    With `at_once` of 1, this thread finishes an item while another prepares the next. With more, that many
-    threads each take a whole item.
+    With one worker, the calling thread finishes an item while another thread prepares the next. With more,
+    each worker thread prepares and finishes a whole item.
     """
-    if at_once == 1:
+    if workers == 1:
         with closing(prefetch(map(prepare, items))) as prepared:
             yield from map(finish, prepared)
         return
-    started: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(at_once) as pool:
+
+    def process(item: ItemT) -> OutputT:
+        return finish(prepare(item))
+
+    futures: deque[Future[OutputT]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
         for item in items:
-            started.append(pool.submit(lambda item: finish(prepare(item)), item))
-            if len(started) > at_once:
-                yield started.popleft().result()
-        while started:
-            yield started.popleft().result()
+            futures.append(pool.submit(process, item))
+            if len(futures) > workers:
+                yield futures.popleft().result()
+        while futures:
+            yield futures.popleft().result()
