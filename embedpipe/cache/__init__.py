@@ -1,1 +1,1 @@
-"""The per-text embedding cache."""
+"""The embedding cache, which stores one vector for each text and encoder."""

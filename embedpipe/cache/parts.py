@@ -1,4 +1,4 @@
-"""The cache's files: immutable Parquet parts of keys and vectors."""
+"""The cache's files. Each is a part: an immutable Parquet file of keys and vectors."""
 
 import secrets
 import time
@@ -17,26 +17,29 @@ from embedpipe.files import atomic_file
 from embedpipe.privacy import PRIVATE
 
 FORMAT = 1
-PARTS = f"*.v{FORMAT}.parquet"  # the version is in the name, so that each release reads only what it knows
-KEY = np.dtype("V16")
-_ROWS_PER_GROUP = 64  # the least that one read costs
+# The format is in the file's name, so that each release reads only the parts that it understands.
+PART_PATTERN = f"*.v{FORMAT}.parquet"
+KEY = np.dtype("V16")  # a 128-bit hash of a text
+_ROWS_PER_GROUP = 64  # a row group is the smallest unit that can be read
 
 Keys = NDArray[np.void]
 
 
 class DamagedPartError(Exception):
-    pass
+    """A part cannot be read, or holds something that the cache did not write."""
 
 
 @dataclass(frozen=True)
 class Entries:
+    """The keys and vectors of several texts."""
+
     keys: Keys
     vectors: NDArray[np.float32]
-    cut: NDArray[np.bool_]  # whether the text was over the length limit
+    cut: NDArray[np.bool_]  # whether each text was truncated
 
     @classmethod
     def empty(cls, keys: Keys, width: int) -> "Entries":
-        """To be filled in."""
+        """Return entries whose vectors are uninitialised, for the caller to fill in."""
         return cls(keys, np.empty((len(keys), width), np.float32), np.zeros(len(keys), np.bool_))
 
     def take(self, rows: NDArray[np.int64]) -> "Entries":
@@ -45,31 +48,36 @@ class Entries:
     @classmethod
     def join(cls, pieces: Sequence["Entries"]) -> "Entries":
         return cls(
-            *(np.concatenate([getattr(p, name) for p in pieces]) for name in ("keys", "vectors", "cut"))
+            np.concatenate([piece.keys for piece in pieces]),
+            np.concatenate([piece.vectors for piece in pieces]),
+            np.concatenate([piece.cut for piece in pieces]),
         )
 
 
 def keys_of(texts: Sequence[str | tuple[str, str]]) -> Keys:
-    """128 bits for each text, or for each pair read together. No UTF-8 holds the byte that joins a pair."""
-    contents = (
-        text.encode() if isinstance(text, str) else b"\xff".join(map(str.encode, text)) for text in texts
-    )
-    return np.frombuffer(b"".join(blake2b(content, digest_size=16).digest() for content in contents), KEY)
+    """Return a key for each text, or for each pair that is encoded as one input."""
+    digests = []
+    for text in texts:
+        # The byte 0xFF never occurs in UTF-8, so a pair cannot have the same bytes as a single text.
+        content = text.encode() if isinstance(text, str) else b"\xff".join(map(str.encode, text))
+        digests.append(blake2b(content, digest_size=16).digest())
+    return np.frombuffer(b"".join(digests), KEY)
 
 
 def write_part(folder: Path, entries: Entries, umask: int = PRIVATE) -> Path:
+    """Write a new part and return its path. The names of parts sort by the time of writing."""
     if not np.isfinite(entries.vectors).all():
         raise ValueError("a vector that is not finite must never be cached")
     keys = pa.py_buffer(entries.keys.tobytes())
-    table = pa.table({
+    columns = {
         "key": pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), len(entries.keys), [None, keys]),
         "vector": pa.FixedSizeListArray.from_arrays(entries.vectors.ravel(), entries.vectors.shape[1]),
         "cut": entries.cut,
-    })  # fmt: skip
-    path = folder / PARTS.replace("*", f"{time.time_ns():x}-{secrets.token_hex(4)}")
+    }
+    path = folder / PART_PATTERN.replace("*", f"{time.time_ns():x}-{secrets.token_hex(4)}")
     with atomic_file(path, umask=umask) as draft:
         pq.write_table(
-            table,
+            pa.table(columns),
             draft,
             row_group_size=_ROWS_PER_GROUP,
             compression="none",
@@ -81,46 +89,50 @@ def write_part(folder: Path, entries: Entries, umask: int = PRIVATE) -> Path:
 
 
 def read_keys(path: Path) -> Keys:
-    with _opened(path) as file:
-        keys = _keys(file.read(["key"], use_threads=False))
-        _expect(len(keys) == file.metadata.num_rows)
+    with _open_part(path) as file:
+        keys = _key_column(file.read(["key"], use_threads=False))
+        _require(len(keys) == file.metadata.num_rows)
         return keys
 
 
 def read_entries(path: Path, rows: NDArray[np.int64] | None = None) -> Entries:
-    """The given rows of a part, or all of them."""
-    with _opened(path) as file:
-        rows = np.arange(file.metadata.num_rows) if rows is None else rows
+    """Return the given rows of a part, or all of them. Only the row groups that hold them are read."""
+    with _open_part(path) as file:
+        if rows is None:
+            rows = np.arange(file.metadata.num_rows)
         groups, group_of_row = np.unique(rows // _ROWS_PER_GROUP, return_inverse=True)
         table = file.read_row_groups(groups.tolist(), use_threads=False)
         vectors = table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-        _expect(vectors.dtype == np.float32 and bool(np.isfinite(vectors).all()))
-        entries = Entries(_keys(table), vectors, np.array(table["cut"].to_pylist(), np.bool_))
+        _require(vectors.dtype == np.float32 and bool(np.isfinite(vectors).all()))
+        entries = Entries(_key_column(table), vectors, np.array(table["cut"].to_pylist(), np.bool_))
         return entries.take(group_of_row * _ROWS_PER_GROUP + rows % _ROWS_PER_GROUP)
 
 
-def set_aside(path: Path) -> None:
-    with suppress(OSError):  # in a read-only cache it is skipped each time instead
+def mark_damaged(path: Path) -> None:
+    """Rename a damaged part, so that it is not read again and `cache prune` removes it."""
+    with suppress(OSError):  # in a read-only cache, the part is skipped on each run instead
         path.rename(path.with_suffix(".damaged"))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _open_part(path: Path) -> Iterator[pq.ParquetFile]:
+    """Open a part, and turn any failure to parse it into a DamagedPartError."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
             yield file
     except (FileNotFoundError, PermissionError):
         raise
+    # The footer has no checksum, so damage there can cause almost any error.
     except (pa.ArrowException, OSError, ValueError, LookupError, AttributeError) as error:
-        raise DamagedPartError(path) from error  # the footer has no checksum, so anything can come of it
+        raise DamagedPartError(path) from error
 
 
-def _keys(table: pa.Table) -> Keys:
+def _key_column(table: pa.Table) -> Keys:
     column = table["key"].combine_chunks()
-    _expect(column.type == pa.binary(16) and not column.null_count)
+    _require(column.type == pa.binary(16) and not column.null_count)
     return np.frombuffer(column.buffers()[1], KEY, len(column)).copy()
 
 
-def _expect(holds: bool) -> None:
-    if not holds:
-        raise ValueError("not what the cache writes")
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ValueError("the part does not have the cache's layout")
