@@ -1,1 +1,1 @@
-"""What heads read: blocks of features, from vectors and from the texts themselves."""
+"""The features that heads read, computed from vectors and from the texts themselves."""

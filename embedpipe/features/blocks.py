@@ -1,6 +1,7 @@
-"""Feature blocks: what a head reads.
+"""Feature blocks: named groups of columns that a head reads.
 
-A block of an encoder is named `<encoder>.<feature>`. Any other is `<origin>:<feature>`, and comes ready.
+A block named `<encoder>.<feature>` is computed from that encoder's vectors when it is needed. A block named
+`<origin>:<feature>` is precomputed. Stored models refer to blocks by these names.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,29 +14,45 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 Matrix = NDArray[np.float32]
-Sources = Mapping[str, Any]  # each encoder's vectors as (sides, rows, width), and each ready block
+# What blocks are assembled from. An encoder's name maps to its vectors, of shape (sides, rows, width). A
+# precomputed block's name maps to a dense or sparse matrix.
+Sources = Mapping[str, Any]
 
-WORDS, CHARACTERS = "text:words", "text:characters"
-SHARED_WORDS, OTHER_WORDS, OVERLAP, ORDER = "pair:shared", "pair:other", "pair:overlap", "pair:order"
+# TF-IDF of a single text.
+WORDS = "text:words"
+CHARACTERS = "text:characters"
+# Lexical features of a pair.
+SHARED_WORDS = "pair:shared"  # TF-IDF of the words in both texts
+OTHER_WORDS = "pair:other"  # TF-IDF of the words in only one
+OVERLAP = "pair:overlap"  # similarities that stay the same when the texts are swapped
+ORDER = "pair:order"  # differences that change sign when the texts are swapped
+# The table's extra columns.
 EXTRAS = "columns:extra"
-SPARSE = WORDS, CHARACTERS, SHARED_WORDS, OTHER_WORDS
-LEXICAL = *SPARSE, OVERLAP, ORDER
-EVERY_PAIR_FEATURE = "concat", "absdiff", "product", "sum", "cosine", "distances", "lexical"
+
+SPARSE = (WORDS, CHARACTERS, SHARED_WORDS, OTHER_WORDS)
+LEXICAL = (*SPARSE, OVERLAP, ORDER)
+EVERY_PAIR_FEATURE = ("concat", "absdiff", "product", "sum", "cosine", "distances", "lexical")
+
+_ROWS_PER_CHUNK = 4096
 
 
 def _cosine(u: Matrix, v: Matrix) -> Matrix:
-    lengths = np.linalg.norm(u, axis=1) * np.linalg.norm(v, axis=1)
-    return (np.einsum("ij,ij->i", u, v) / np.maximum(lengths, 1e-12))[:, None]
+    norms = np.linalg.norm(u, axis=1) * np.linalg.norm(v, axis=1)
+    return (np.einsum("ij,ij->i", u, v) / np.maximum(norms, 1e-12))[:, None]
 
 
 def _distances(u: Matrix, v: Matrix) -> Matrix:
-    gaps = np.abs(u - v)
-    return np.column_stack([gaps.mean(axis=1), np.sqrt((gaps**2).mean(axis=1)), gaps.max(axis=1) / 3])
+    """Return the L1, L2 and maximum distances, scaled to similar sizes."""
+    differences = np.abs(u - v)
+    mean_absolute = differences.mean(axis=1)
+    root_mean_square = np.sqrt((differences**2).mean(axis=1))
+    return np.column_stack([mean_absolute, root_mean_square, differences.max(axis=1) / 3])
 
 
+# Each function takes the vectors of one side, or of both sides of a pair.
 _FEATURES: dict[str, Callable[..., Matrix]] = {
     "vector": lambda u: u,
-    "joint": lambda u: u,  # of both texts of a pair, read together
+    "joint": lambda u: u,  # a cross-encoder's vector for both texts of a pair
     "concat": lambda u, v: np.hstack([u, v]),
     "absdiff": lambda u, v: np.abs(u - v),
     "product": np.multiply,
@@ -43,7 +60,6 @@ _FEATURES: dict[str, Callable[..., Matrix]] = {
     "cosine": _cosine,
     "distances": _distances,
 }
-
 
 _DESCRIPTIONS = {
     "vector": "The text's vector",
@@ -65,51 +81,66 @@ _DESCRIPTIONS = {
 
 
 def feature_names(is_pair: bool, is_cross: bool, pair_features: Sequence[str]) -> list[str]:
-    """What a task reads of one encoder."""
+    """Return the features that a task computes from one encoder's vectors."""
     if not is_pair:
         return ["vector"]
-    return ["joint"] if is_cross else [name for name in dict.fromkeys(pair_features) if name in _FEATURES]
+    if is_cross:
+        return ["joint"]
+    return [name for name in dict.fromkeys(pair_features) if name in _FEATURES]
 
 
 def lexical_blocks(is_pair: bool, is_ordered: bool) -> list[str]:
-    return [OVERLAP, *[ORDER] * is_ordered, SHARED_WORDS, OTHER_WORDS] if is_pair else [WORDS, CHARACTERS]
+    """Return the blocks that a task computes from the texts themselves."""
+    if not is_pair:
+        return [WORDS, CHARACTERS]
+    if is_ordered:
+        return [OVERLAP, ORDER, SHARED_WORDS, OTHER_WORDS]
+    return [OVERLAP, SHARED_WORDS, OTHER_WORDS]
 
 
 def described(block: str) -> str:
-    """For a person."""
+    """Return the block's title, as the report shows it."""
     encoder, _, feature = block.partition(".")
     return f"{_DESCRIPTIONS[feature]} ({encoder})" if feature else _DESCRIPTIONS[block]
 
 
 def predictions_of(head: str) -> str:
+    """Return the name of the block that holds a head's predictions, for stacking."""
     return f"head:{head}"
 
 
 def is_narrow(block: str) -> bool:
-    """Whether one column of it means something alone, which is what a tree needs."""
-    return block.endswith((".cosine", ".distances")) or (":" in block and block not in SPARSE)
+    """Return whether each of the block's columns is meaningful alone, as tree models need."""
+    if _is_precomputed(block):
+        return block not in SPARSE
+    return block.endswith((".cosine", ".distances"))
 
 
 def is_ordered(block: str) -> bool:
-    """Whether it changes when a pair's texts swap places."""
+    """Return whether the block changes when the texts of a pair are swapped."""
     return block == ORDER or block.endswith(".concat")
 
 
 def emphasis(block: str) -> float:
-    """In a linear head, beside 1 for a vector. These columns are few, and each is known to matter."""
+    """Return the block's scale in a linear head. Blocks of a few informative columns are scaled up."""
     return 3.0 if block in (OVERLAP, EXTRAS) else 1.0
 
 
 def encoder_inputs(
     sides: Sequence[Sequence[str]], is_joint: bool
 ) -> Sequence[Sequence[str | tuple[str, str]]]:
-    """To a cross-encoder, a pair is one input."""
+    """Return the lists of inputs to encode: one for each side, or one list of pairs for a cross-encoder."""
     return [list(zip(sides[0], sides[1], strict=True))] if is_joint else sides
 
 
 def encoders_of(blocks: Sequence[str]) -> dict[str, bool]:
-    """Each encoder that these blocks read, and whether it reads a pair as one input."""
-    return {block.partition(".")[0]: block.endswith(".joint") for block in blocks if ":" not in block}
+    """Map each encoder that these blocks need to whether it reads a pair as one input."""
+    encoders = {}
+    for block in blocks:
+        if not _is_precomputed(block):
+            encoder, _, feature = block.partition(".")
+            encoders[encoder] = feature == "joint"
+    return encoders
 
 
 def row_count(sources: Sources) -> int:
@@ -117,27 +148,37 @@ def row_count(sources: Sources) -> int:
 
 
 def take(sources: Sources, rows: slice | NDArray[np.int64]) -> dict[str, Any]:
+    """Return the given rows of every source."""
     return {name: source[:, rows] if source.ndim == 3 else source[rows] for name, source in sources.items()}
 
 
 def assemble(blocks: Sequence[str], sources: Sources) -> tuple[Matrix, list[int]]:
-    """The dense blocks side by side, and the width of each."""
+    """Return the dense blocks side by side in one matrix, and the width of each."""
 
     def compute(block: str, rows: slice) -> Matrix:
+        if block in sources:
+            return sources[block][rows]
         encoder, _, feature = block.partition(".")
-        return sources[block][rows] if block in sources else _FEATURES[feature](*sources[encoder][:, rows])
+        return _FEATURES[feature](*sources[encoder][:, rows])
 
     dense = [block for block in blocks if block not in SPARSE]
     widths = [compute(block, slice(0)).shape[1] for block in dense]
     matrix = np.empty((row_count(sources), sum(widths)), np.float32)
-    for start in range(0, len(matrix) if dense else 0, 4096):  # so that no second copy of the whole exists
-        rows = slice(start, start + 4096)
-        np.concatenate([compute(block, rows) for block in dense], axis=1, out=matrix[rows])
+    if dense:
+        # Filling the matrix in chunks avoids holding a second copy of it.
+        for start in range(0, len(matrix), _ROWS_PER_CHUNK):
+            rows = slice(start, start + _ROWS_PER_CHUNK)
+            np.concatenate([compute(block, rows) for block in dense], axis=1, out=matrix[rows])
     return matrix, widths
 
 
 def assemble_sparse(blocks: Sequence[str], sources: Sources) -> "csr_array | None":
-    from scipy.sparse import hstack  # a run that is all cached never needs it
+    """Return the sparse blocks side by side in one matrix, or None if there are none."""
+    from scipy.sparse import hstack  # a fully cached run does not need SciPy
 
-    parts = [sources[block] for block in blocks if block in SPARSE]
-    return hstack(parts, format="csr") if parts else None
+    matrices = [sources[block] for block in blocks if block in SPARSE]
+    return hstack(matrices, format="csr") if matrices else None
+
+
+def _is_precomputed(block: str) -> bool:
+    return ":" in block

@@ -1,4 +1,4 @@
-"""The lexical blocks of a task, from vocabularies fitted on its training texts."""
+"""A task's lexical blocks, computed with vocabularies that were fitted on its training texts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,45 +7,58 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from embedpipe.features import blocks
 from embedpipe.features.ngrams import Vocabulary, stacked
-from embedpipe.features.overlap import overlap
+from embedpipe.features.overlap import overlap_features
 
-_UNITS = "words", "characters"
-_MOST_NGRAMS, _MOST_WEIGHTS = 50_000, 1_000_000  # of each unit; a linear head has a weight for each class
-_PAIR_EMPHASIS = 1.5  # the two blocks of a pair share one text's length between them
-_ROWS_AT_ONCE = 4096
+_MAX_NGRAMS = 50_000  # in each vocabulary
+_MAX_WEIGHTS = 1_000_000  # for each vocabulary; a linear head has one for each n-gram and class
+_PAIR_SCALE = 1.5  # one text's norm is split between the shared and the unshared words, so both are scaled up
+_ROWS_PER_CHUNK = 4096
 
 
 @dataclass(frozen=True)
 class Lexicon:
+    """A vocabulary of word n-grams and one of character n-grams."""
+
     words: Vocabulary
     characters: Vocabulary
 
     @classmethod
     def fit(cls, sides: Sequence[Sequence[str]], classes: int) -> "Lexicon":
-        texts, most = list(dict.fromkeys(chain(*sides))), min(_MOST_NGRAMS, _MOST_WEIGHTS // max(classes, 1))
-        return cls(*(Vocabulary.fit(unit, texts, most) for unit in _UNITS))
+        """Fit on the distinct texts. A task with many classes gets smaller vocabularies."""
+        texts = list(dict.fromkeys(chain(*sides)))
+        max_ngrams = min(_MAX_NGRAMS, _MAX_WEIGHTS // max(classes, 1))
+        return cls(
+            words=Vocabulary.fit("words", texts, max_ngrams),
+            characters=Vocabulary.fit("characters", texts, max_ngrams),
+        )
 
     def blocks(self, sides: Sequence[Sequence[str]]) -> dict[str, Any]:
-        starts = range(0, len(sides[0]), _ROWS_AT_ONCE)
-        parts = [self._blocks([side[start : start + _ROWS_AT_ONCE] for side in sides]) for start in starts]
+        """Return the lexical blocks of single texts or of pairs, by name, as dense or sparse matrices."""
+        chunks: dict[str, list[Any]] = {}
+        for start in range(0, len(sides[0]), _ROWS_PER_CHUNK):
+            texts = [side[start : start + _ROWS_PER_CHUNK] for side in sides]
+            for name, matrix in self._blocks(texts).items():
+                chunks.setdefault(name, []).append(matrix)
         return {
-            name: (stacked if name in blocks.SPARSE else np.vstack)([part[name] for part in parts])
-            for name in (parts[0] if parts else ())
+            name: stacked(matrices) if name in blocks.SPARSE else np.vstack(matrices)
+            for name, matrices in chunks.items()
         }
 
     def _blocks(self, sides: Sequence[Sequence[str]]) -> dict[str, Any]:
-        words, characters = ([each.weigh(side) for side in sides] for each in (self.words, self.characters))
+        words = [self.words.weigh(side) for side in sides]
+        characters = [self.characters.weigh(side) for side in sides]
         if len(sides) == 1:
             return {
-                blocks.WORDS: self.words.known(words[0]),
-                blocks.CHARACTERS: self.characters.known(characters[0]),
+                blocks.WORDS: self.words.select_columns(words[0]),
+                blocks.CHARACTERS: self.characters.select_columns(characters[0]),
             }
-        symmetric, ordered = overlap(sides, [words, characters])
-        u, v = (self.words.known(side) * _PAIR_EMPHASIS for side in words)
+        symmetric, ordered = overlap_features(sides, [words, characters])
+        u, v = (self.words.select_columns(side) * _PAIR_SCALE for side in words)
         return {
             blocks.OVERLAP: symmetric,
             blocks.ORDER: ordered,
@@ -54,12 +67,16 @@ class Lexicon:
         }
 
     def save(self, path: Path) -> None:
-        arrays: dict[str, Any] = {}
-        for each in self.words, self.characters:
-            arrays |= {f"{each.unit}.buckets": each.buckets, f"{each.unit}.idf": each.idf}
+        arrays: dict[str, NDArray[Any]] = {}
+        for vocabulary in self.words, self.characters:
+            arrays[f"{vocabulary.unit}.buckets"] = vocabulary.buckets
+            arrays[f"{vocabulary.unit}.idf"] = vocabulary.idf
         path.write_bytes(save(arrays))
 
     @classmethod
     def load(cls, path: Path) -> "Lexicon":
         arrays = load_file(path)
-        return cls(*(Vocabulary(unit, arrays[f"{unit}.buckets"], arrays[f"{unit}.idf"]) for unit in _UNITS))
+        return cls(
+            words=Vocabulary("words", arrays["words.buckets"], arrays["words.idf"]),
+            characters=Vocabulary("characters", arrays["characters.buckets"], arrays["characters.idf"]),
+        )

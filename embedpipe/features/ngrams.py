@@ -1,4 +1,4 @@
-"""TF-IDF over hashed n-grams. A vocabulary holds hashes, so a model stores no word list."""
+"""TF-IDF over hashed n-grams. A vocabulary holds only hashes, so a model stores no list of words."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,53 +13,61 @@ from scipy import sparse
 
 from embedpipe.compiled import kernel
 
-# Stored vocabularies depend on these, and on the hash.
-CHARACTERS_READ = 20_000
+# Stored vocabularies depend on these constants, and on the hash functions below.
+_MAX_CHARACTERS = 20_000  # read from each text
 _BUCKETS = 2**21
-_WORD = re.compile(r"\w+|[^\w\s]")
-_SPACE, _FNV_START, _FNV_PRIME = 32, np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_WORD = re.compile(r"\w+|[^\w\s]")  # a punctuation mark counts as a word
+_FNV_OFFSET = np.uint64(0xCBF29CE484222325)  # the initial state of the 64-bit FNV-1a hash
+_FNV_PRIME = np.uint64(0x100000001B3)
 
-_CHARACTERS_AT_ONCE = 1_000_000
+_SPACE = ord(" ")
+_CHARACTERS_PER_CHUNK = 1_000_000
+
 Sparse = sparse.csr_array
 
 
-def folded(text: str) -> str:
-    """The start of a text, in one case and one Unicode form."""
-    return normalize("NFKC", text[:CHARACTERS_READ]).casefold()
+def normalize_text(text: str) -> str:
+    """Return the start of a text, case-folded and in Unicode's NFKC form."""
+    return normalize("NFKC", text[:_MAX_CHARACTERS]).casefold()
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    unit: str  # "words": one or two of them; "characters": two to five, within a word
+    """The hash buckets that are used as features, with their inverse document frequencies."""
+
+    unit: str  # "words" for 1 or 2 words, or "characters" for 2 to 5 characters within a word
     buckets: NDArray[np.int32]
     idf: NDArray[np.float32]
 
     @classmethod
     def fit(cls, unit: str, texts: Sequence[str], most: int | None) -> "Vocabulary":
-        """The `most` commonest n-grams, of those in two texts or more."""
-        frequency = np.zeros(_BUCKETS, np.int64)
-        for counts in _counts(unit, texts):
-            frequency += np.bincount(counts.indices, minlength=_BUCKETS)
-        repeated = np.flatnonzero(frequency > 1)
-        kept = np.sort(repeated[np.argsort(-frequency[repeated], kind="stable")[:most]])
-        idf = 1 + np.log((1 + len(texts)) / (1 + frequency[kept]))
-        return cls(unit, kept.astype(np.int32), idf.astype(np.float32))
+        """Keep the n-grams that occur in at least two texts, or only the `most` most frequent of those."""
+        frequencies = np.zeros(_BUCKETS, np.int64)  # the number of texts in each bucket
+        for counts in _count_in_chunks(unit, texts):
+            frequencies += np.bincount(counts.indices, minlength=_BUCKETS)
+        repeated = np.flatnonzero(frequencies > 1)
+        by_frequency = repeated[np.argsort(-frequencies[repeated], kind="stable")]
+        buckets = np.sort(by_frequency[:most])
+        idf = 1 + np.log((1 + len(texts)) / (1 + frequencies[buckets]))
+        return cls(unit, buckets.astype(np.int32), idf.astype(np.float32))
 
     def weigh(self, texts: Sequence[str]) -> Sparse:
-        """A row of unit length for each text, with a column for every bucket. An unseen n-gram is rare."""
-        matrix = stacked(list(_counts(self.unit, texts)))
+        """Return each text's TF-IDF as a row of unit length, with a column for every bucket.
+
+        An n-gram outside the vocabulary is weighted like the rarest one in it.
+        """
+        matrix = stacked(list(_count_in_chunks(self.unit, texts)))
         matrix.data = (1 + np.log(matrix.data)) * self._idf_of_bucket[matrix.indices]
-        matrix.data /= np.repeat(np.sqrt(matrix.power(2).sum(axis=1)), np.diff(matrix.indptr))
+        norms = np.sqrt(matrix.power(2).sum(axis=1))
+        matrix.data /= np.repeat(norms, np.diff(matrix.indptr))
         return matrix
 
-    def known(self, weighed: Sparse) -> Sparse:
-        """Only the columns of this vocabulary. SciPy's indexing would walk every bucket for one text."""
-        columns = self._column_of_bucket[weighed.indices]
+    def select_columns(self, tfidf: Sparse) -> Sparse:
+        """Keep this vocabulary's columns. SciPy's indexing would visit every bucket, even for one row."""
+        columns = self._column_of_bucket[tfidf.indices]
         kept = np.flatnonzero(columns >= 0)
-        starts = np.searchsorted(kept, weighed.indptr).astype(weighed.indptr.dtype)
-        return Sparse(
-            (weighed.data[kept], columns[kept], starts), shape=(weighed.shape[0], len(self.buckets))
-        )
+        indptr = np.searchsorted(kept, tfidf.indptr).astype(tfidf.indptr.dtype)
+        return Sparse((tfidf.data[kept], columns[kept], indptr), shape=(tfidf.shape[0], len(self.buckets)))
 
     @cached_property
     def _column_of_bucket(self) -> NDArray[np.int32]:
@@ -74,32 +82,39 @@ class Vocabulary:
         return idf
 
 
-def stacked(parts: Sequence[Sparse]) -> Sparse:
-    return sparse.vstack(parts, format="csr") if parts[1:] else parts[0]
+def stacked(matrices: Sequence[Sparse]) -> Sparse:
+    """Stack sparse matrices vertically. A single matrix is returned without a copy."""
+    return sparse.vstack(matrices, format="csr") if len(matrices) > 1 else matrices[0]
 
 
-def _counts(unit: str, texts: Sequence[str]) -> Iterator[Sparse]:
-    """How often each text hits each bucket, for some texts at a time."""
+def _count_in_chunks(unit: str, texts: Sequence[str]) -> Iterator[Sparse]:
+    """Yield the n-gram counts of the texts, a chunk at a time, as matrices of shape (texts, buckets)."""
     split = _WORD.findall if unit == "words" else str.split
-    held: list[str] = []
+    chunk: list[str] = []
     size = 0
     for text in texts:
-        held.append(f" {' '.join(split(folded(text)))} ")
-        if (size := size + len(held[-1])) >= _CHARACTERS_AT_ONCE:
-            yield _count(unit, held)
-            held, size = [], 0
-    yield _count(unit, held)
+        spaced = f" {' '.join(split(normalize_text(text)))} "
+        chunk.append(spaced)
+        size += len(spaced)
+        if size >= _CHARACTERS_PER_CHUNK:
+            yield _count(unit, chunk)
+            chunk = []
+            size = 0
+    yield _count(unit, chunk)
 
 
-def _count(unit: str, spaced: list[str]) -> Sparse:
-    characters = np.frombuffer("".join(spaced).encode("utf-32-le", "replace"), np.uint32)
-    edges = np.cumsum([0, *map(len, spaced)])
-    buckets, starts = np.empty(4 * len(characters), np.int32), np.zeros(len(edges), np.int32)
-    (_hash_words if unit == "words" else _hash_characters)(characters, edges, buckets, starts)
-    ones = np.ones(starts[-1], np.float32)
-    counts = Sparse((ones, buckets[: len(ones)], starts), shape=(len(spaced), _BUCKETS))
+def _count(unit: str, texts: list[str]) -> Sparse:
+    """Count the n-grams of texts that have exactly one space before and after each word."""
+    characters = np.frombuffer("".join(texts).encode("utf-32-le", "replace"), np.uint32)
+    offsets = np.cumsum([0, *map(len, texts)])
+    buckets = np.empty(4 * len(characters), np.int32)  # at most four n-grams start at a character
+    indptr = np.zeros(len(offsets), np.int32)
+    hash_ngrams = _hash_words if unit == "words" else _hash_characters
+    hash_ngrams(characters, offsets, buckets, indptr)
+    total = indptr[-1]
+    counts = Sparse((np.ones(total, np.float32), buckets[:total], indptr), shape=(len(texts), _BUCKETS))
     counts.sum_duplicates()
-    return counts.copy()  # or it would keep the whole buffer
+    return counts.copy()  # a view would keep all of `buckets` in memory
 
 
 @kernel
@@ -108,28 +123,35 @@ def _bucket(state: Any) -> Any:
 
 
 @kernel
-def _hash_words(characters: Any, edges: Any, buckets: Any, starts: Any) -> None:
+def _hash_words(characters: Any, offsets: Any, buckets: Any, indptr: Any) -> None:
+    """Write the bucket of each word and bigram to `buckets`, and the running totals to `indptr`."""
     count = 0
-    for text in range(len(edges) - 1):
-        word = pair = _FNV_START  # the first word pairs with the start of the text
-        for place in range(edges[text] + 1, edges[text + 1]):
-            word = (word ^ np.uint64(characters[place])) * _FNV_PRIME
-            pair = (pair ^ np.uint64(characters[place] + 1)) * _FNV_PRIME
-            if characters[place] == _SPACE:
-                buckets[count], buckets[count + 1] = _bucket(word), _bucket(pair)
-                word, pair, count = _FNV_START, word, count + 2
-        starts[text + 1] = count
+    for text in range(len(offsets) - 1):
+        word = _FNV_OFFSET
+        bigram = _FNV_OFFSET  # the first word forms a bigram with the start of the text
+        for index in range(offsets[text] + 1, offsets[text + 1]):
+            word = (word ^ np.uint64(characters[index])) * _FNV_PRIME
+            bigram = (bigram ^ np.uint64(characters[index] + 1)) * _FNV_PRIME
+            if characters[index] == _SPACE:
+                buckets[count] = _bucket(word)
+                buckets[count + 1] = _bucket(bigram)
+                count += 2
+                bigram = word  # the next bigram continues from this word's hash
+                word = _FNV_OFFSET
+        indptr[text + 1] = count
 
 
 @kernel
-def _hash_characters(characters: Any, edges: Any, buckets: Any, starts: Any) -> None:
+def _hash_characters(characters: Any, offsets: Any, buckets: Any, indptr: Any) -> None:
+    """Write the bucket of each character n-gram to `buckets`, and the running totals to `indptr`."""
     count = 0
-    for text in range(len(edges) - 1):
-        for first in range(edges[text], edges[text + 1]):
-            state = (_FNV_START ^ np.uint64(characters[first])) * _FNV_PRIME
-            for place in range(first + 1, min(first + 5, edges[text + 1])):
-                state = (state ^ np.uint64(characters[place])) * _FNV_PRIME
-                buckets[count], count = _bucket(state), count + 1
-                if characters[place] == _SPACE:
+    for text in range(len(offsets) - 1):
+        for start in range(offsets[text], offsets[text + 1]):
+            state = (_FNV_OFFSET ^ np.uint64(characters[start])) * _FNV_PRIME
+            for index in range(start + 1, min(start + 5, offsets[text + 1])):
+                state = (state ^ np.uint64(characters[index])) * _FNV_PRIME
+                buckets[count] = _bucket(state)
+                count += 1
+                if characters[index] == _SPACE:
                     break
-        starts[text + 1] = count
+        indptr[text + 1] = count

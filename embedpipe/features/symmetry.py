@@ -1,4 +1,4 @@
-"""Whether the order of a pair's texts matters to the label, as it does in entailment."""
+"""Testing whether the order of a pair's texts matters to the label, as it does in entailment."""
 
 from collections.abc import Sequence
 
@@ -8,37 +8,50 @@ from numpy.typing import NDArray
 from embedpipe.features.blocks import Matrix
 
 _FOLDS = 4
-_LEAST_Z, _LEAST_CORRELATION = 3.5, 0.1
+_RIDGE_PENALTY = 10
+# An effect counts only if it is both statistically significant and large enough to be useful.
+_MIN_Z_SCORE = 3.5
+_MIN_CORRELATION = 0.1
 
 
 def order_matters(
     symmetric: Sequence[Matrix], ordered: Sequence[Matrix], targets: NDArray[np.float64]
 ) -> bool:
-    """Whether a block that changes sign with the order predicts what the symmetric blocks miss."""
+    """Return whether any `ordered` block predicts the residuals of a model on the `symmetric` blocks.
+
+    An ordered block changes sign when the texts are swapped. `targets` has the shape (rows, outputs).
+    """
     if len(targets) < 2 * _FOLDS:
-        return True  # nothing shows that it is safe to ignore
-    residuals = targets - _held_out(np.hstack([_scaled(block) for block in symmetric]), targets)
+        return True  # there are too few rows to show that the order is safe to ignore
+    symmetric_features = np.hstack([_standardize(block) for block in symmetric])
+    residuals = targets - _out_of_fold_predictions(symmetric_features, targets)
     residuals -= residuals.mean(axis=0)
     for block in ordered:
-        predicted = _held_out(_scaled(block), residuals)
-        agreement = (predicted * residuals).sum(axis=1)
-        correlation = agreement.sum() / max(np.linalg.norm(predicted) * np.linalg.norm(residuals), 1e-12)
-        if agreement.sum() > _LEAST_Z * np.linalg.norm(agreement) and correlation > _LEAST_CORRELATION:
+        predictions = _out_of_fold_predictions(_standardize(block), residuals)
+        products = (predictions * residuals).sum(axis=1)
+        is_significant = products.sum() > _MIN_Z_SCORE * np.linalg.norm(products)
+        correlation = products.sum() / max(np.linalg.norm(predictions) * np.linalg.norm(residuals), 1e-12)
+        if is_significant and correlation > _MIN_CORRELATION:
             return True
     return False
 
 
-def _scaled(block: Matrix) -> NDArray[np.float64]:
-    centred = block.astype(np.float64) - block.mean(axis=0)
-    return centred / (np.sqrt(centred.var(axis=0).sum()) or 1)
+def _standardize(block: Matrix) -> NDArray[np.float64]:
+    """Centre each column, and scale the whole block to a total variance of 1."""
+    centered = block.astype(np.float64) - block.mean(axis=0)
+    return centered / (np.sqrt(centered.var(axis=0).sum()) or 1)
 
 
-def _held_out(features: NDArray[np.float64], targets: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Out-of-fold ridge regression."""
-    predicted, mean = np.empty_like(targets), targets.mean(axis=0)
-    for fold in range(_FOLDS):
-        is_held = np.arange(len(targets)) % _FOLDS == fold
-        fit = features[~is_held]
-        weights = np.linalg.solve(fit.T @ fit + 10 * np.eye(fit.shape[1]), fit.T @ (targets[~is_held] - mean))
-        predicted[is_held] = features[is_held] @ weights + mean
-    return predicted
+def _out_of_fold_predictions(
+    features: NDArray[np.float64], targets: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Predict each row with a ridge regression that was fitted on the other folds."""
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+    # All folds share one intercept. A fold's own mean would be negatively correlated with its held-out rows.
+    mean = targets.mean(axis=0)
+    ridge = Ridge(alpha=_RIDGE_PENALTY, fit_intercept=False)
+    folds = PredefinedSplit(np.arange(len(targets)) % _FOLDS)
+    predictions = cross_val_predict(ridge, features, targets - mean, cv=folds)
+    return predictions.reshape(targets.shape) + mean  # Ridge flattens a single output
