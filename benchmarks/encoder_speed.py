@@ -1,4 +1,4 @@
-"""Texts a second beside the peers, tokenising included. They take turns, and each keeps its best pass."""
+"""Texts per second, with tokenising, against other libraries. They take turns, and the best pass counts."""
 
 import json
 import subprocess
@@ -15,13 +15,21 @@ from embedpipe.encoder import hub
 from embedpipe.encoder.hardware import fastest_float
 from embedpipe.reporting import Reporter
 
-DEFAULT, OURS = ("sentence-transformers", "default"), ("embedpipe", "auto")
+# Each contestant is a library and its variant.
+DEFAULT = ("sentence-transformers", "default")
+OURS = ("embedpipe", "auto")
 ON_CPU = [DEFAULT, OURS, ("embedpipe", "fp32"), ("matmul limit", "int8")]
 if fastest_float(torch.device("cpu")) == "bf16":
     ON_CPU += [("embedpipe", "bf16"), ("sentence-transformers", "bf16")]
 ON_GPU = [DEFAULT, OURS, ("sentence-transformers", "fp16")]
-PEERS = [("sentence-transformers", name) for name in ("onnx int8", "openvino", "openvino int8")]
-PEERS += [("ctranslate2", "int8")]
+# These need the separate environment that --peers names.
+PEERS = [
+    ("sentence-transformers", "onnx int8"),
+    ("sentence-transformers", "openvino"),
+    ("sentence-transformers", "openvino int8"),
+    ("ctranslate2", "int8"),
+]
+CONTESTANTS_SCRIPT = Path(__file__).with_name("contestants.py")
 
 
 def main() -> None:
@@ -31,27 +39,24 @@ def main() -> None:
     parser.add_argument(
         "--peers", help="a Python that has sentence-transformers[onnx,openvino] and ctranslate2"
     )
-    parser.add_argument("--texts", type=int, default=2000, help="short ones; a twentieth as many long ones")
+    parser.add_argument(
+        "--texts", type=int, default=2000, help="the number of short texts; a twentieth as many are long"
+    )
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--work", type=Path, help="a folder that keeps one encoder's exports between runs")
     options = parser.parse_args()
     work = options.work or Path(tempfile.mkdtemp())
     work.mkdir(exist_ok=True)
     folder = hub.locate(options.encoder, "main", work, Reporter())
-    short, long = short_texts(options.data), column(options.data / "bbc_news/BBC News Train.csv", "Text")
+    short = short_texts(options.data)
+    long = column(options.data / "bbc_news/BBC News Train.csv", "Text")
     sets = {"short": short[: options.texts], "long": long[: options.texts // 20], "calibration": short[-300:]}
     for name, texts in sets.items():
         (work / f"{name}.json").write_text(json.dumps(texts))
 
     def launch(python: str, contestant: tuple[str, str]) -> subprocess.Popen:
-        command = [
-            python,
-            Path(__file__).with_name("contestants.py"),
-            *contestant,
-            folder,
-            work,
-            options.device,
-        ]
+        """Start a contestant's process, and wait until it has loaded the encoder."""
+        command = [python, CONTESTANTS_SCRIPT, *contestant, folder, work, options.device]
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
         )
@@ -59,8 +64,10 @@ def main() -> None:
             sys.exit(f"{contestant} did not start")
         return process
 
-    running = {name: launch(sys.executable, name) for name in (ON_CPU if options.device == "cpu" else ON_GPU)}
-    running |= {name: launch(options.peers, name) for name in PEERS if options.peers}
+    contestants = ON_CPU if options.device == "cpu" else ON_GPU
+    running = {name: launch(sys.executable, name) for name in contestants}
+    if options.peers:
+        running |= {name: launch(options.peers, name) for name in PEERS}
     print_machine()
     for kind in "short", "long":
         passes = [
@@ -75,7 +82,8 @@ def main() -> None:
         print_table([f"{options.encoder}, {kind} texts", "Texts/s", "Ours / this", "Cosine: mean, 1%"], rows)
 
     def start_up(name: tuple[str, str]) -> float:
-        started, process = time.perf_counter(), launch(sys.executable, name)
+        started = time.perf_counter()
+        process = launch(sys.executable, name)
         seconds = time.perf_counter() - started
         process.communicate()
         return seconds
@@ -85,13 +93,16 @@ def main() -> None:
 
 
 def one_pass(process: subprocess.Popen, kind: str) -> float:
-    time.sleep(0.3)  # the last contestant's threads spin for a moment
+    """Have a contestant encode one set of texts, and return the seconds that it took."""
+    time.sleep(0.3)  # the previous contestant's threads keep spinning for a moment
     print(kind, file=process.stdin)
     return float(process.stdout.readline())
 
 
 def fidelity(work: Path, name: tuple[str, str]) -> str:
-    vectors, exact = (np.load(work / f"{' '.join(contestant)}.npy") for contestant in (name, DEFAULT))
+    """Return the mean and first percentile of the cosines between a contestant's vectors and DEFAULT's."""
+    vectors = np.load(work / f"{' '.join(name)}.npy")
+    exact = np.load(work / f"{' '.join(DEFAULT)}.npy")
     if not vectors.size:
         return ""
     cosines = (vectors * exact).sum(1) / np.linalg.norm(vectors, axis=1) / np.linalg.norm(exact, axis=1)

@@ -1,4 +1,4 @@
-"""Check the GPU path and time it beside its peers, with no download. On a CPU it runs at a small size."""
+"""Check the GPU path and time it against other libraries, without downloads. On a CPU, sizes are small."""
 
 import argparse
 import json
@@ -13,9 +13,18 @@ from importlib import import_module
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# Each is a module of `gpu`, whose `check(device, work, figures)` fills in figures and raises on a fault.
-PARTS = "machine", "vectors", "learning", "memory", "resume", "scoring", "encoding_speed", "finetuning_speed"
-SECONDS_A_PART = 240
+# Each is a module of `gpu`, whose `check(device, work, figures)` fills in figures and raises on a failure.
+PARTS = (
+    "machine",
+    "vectors",
+    "learning",
+    "memory",
+    "resume",
+    "scoring",
+    "encoding_speed",
+    "finetuning_speed",
+)
+SECONDS_PER_PART = 240
 
 
 def main() -> None:
@@ -26,61 +35,56 @@ def main() -> None:
     parser.add_argument("--worker", type=Path, help=argparse.SUPPRESS)  # the folder of one part's process
     options = parser.parse_args()
     if options.worker:
-        run_here(options.only[0], options.device, options.worker, options.out)
+        run_part(options.only[0], options.device, options.worker, options.out)
         return
 
-    started, report = time.perf_counter(), {"passed": False, "parts": {}}
+    started = time.perf_counter()
+    report = {"passed": False, "parts": {}}
     for name in options.only:
         print(f"{name}: ", end="", flush=True)
-        report["parts"][name] = result = run_apart(name, options.device)
+        result = run_in_subprocess(name, options.device)
+        report["parts"][name] = result
         print("passed" if result["passed"] else f"FAILED\n{result['error']}", f"in {result['seconds']} s")
-        print(*lines(result["figures"]), sep="\n", flush=True)
-        write(options.out, report)
+        print(*format_figures(result["figures"]), sep="\n", flush=True)
+        write_report(options.out, report)
         if name == "machine" and not result["passed"]:
             break
     report["passed"] = all(result["passed"] for result in report["parts"].values())
-    write(options.out, report | {"seconds": round(time.perf_counter() - started)})
+    write_report(options.out, report | {"seconds": round(time.perf_counter() - started)})
     print(f"{'Passed' if report['passed'] else 'FAILED'}. The figures and profiles are in {options.out}.")
     sys.exit(not report["passed"])
 
 
-def run_apart(name: str, device: str) -> dict:
-    """In a process of its own, as a fault on a card spoils all that its process does later."""
+def run_in_subprocess(name: str, device: str) -> dict:
+    """Run one part in a new process, because a CUDA error breaks everything that its process does later."""
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": paths, "HF_HUB_OFFLINE": "1", "TRANSFORMERS_VERBOSITY": "error"}
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as work:
         out = Path(work, "result.json")
-        command = [
-            sys.executable,
-            __file__,
-            "--device",
-            device,
-            "--only",
-            name,
-            "--worker",
-            work,
-            "--out",
-            out,
-        ]
+        command = [sys.executable, __file__, "--device", device, "--only", name]
+        command += ["--worker", work, "--out", out]
         try:
             done = subprocess.run(
-                command, env=environment, capture_output=True, text=True, timeout=SECONDS_A_PART + 30
+                command, env=environment, capture_output=True, text=True, timeout=SECONDS_PER_PART + 30
             )
-            error = f"It ended with code {done.returncode}: {done.stderr[-2000:]}"
+            error = f"The process exited with code {done.returncode}: {done.stderr[-2000:]}"
         except subprocess.TimeoutExpired:
-            error = "It hung."
+            error = "The process hung."
         result = json.loads(out.read_text()) if out.exists() else {"error": error, "figures": {}}
     return {"passed": not result["error"], "seconds": round(time.perf_counter() - started), **result}
 
 
-def run_here(name: str, device: str, work: Path, out: Path) -> None:
-    def time_out(*_: object) -> None:
-        raise TimeoutError(f"It took over {SECONDS_A_PART} s.")
+def run_part(name: str, device: str, work: Path, out: Path) -> None:
+    """Run one part in this process, and write its figures and any error to `out`."""
 
-    figures, error = {}, None
+    def time_out(*_: object) -> None:
+        raise TimeoutError(f"The part took more than {SECONDS_PER_PART} s.")
+
+    figures = {}
+    error = None
     signal.signal(signal.SIGALRM, time_out)  # so that the figures so far are kept
-    signal.alarm(SECONDS_A_PART)
+    signal.alarm(SECONDS_PER_PART)
     try:
         import torch
 
@@ -89,21 +93,23 @@ def run_here(name: str, device: str, work: Path, out: Path) -> None:
         import_module(f"gpu.{name}").check(torch.device(device), work, figures)
     except (Exception, SystemExit):
         error = traceback.format_exc()
-    write(out, {"error": error, "figures": figures})
+    write_report(out, {"error": error, "figures": figures})
 
 
-def lines(figures: dict, indent: str = "  ") -> list[str]:
-    """All but the profiles, which are long."""
+def format_figures(figures: dict, indent: str = "  ") -> list[str]:
+    """Return the figures as indented lines, without the profiles, which are long."""
     shown = []
     for name, value in figures.items():
-        if not isinstance(value, dict):
-            shown.append(f"{indent}{name}: {f'{value:.6g}' if isinstance(value, float) else value}")
+        if isinstance(value, float):
+            shown.append(f"{indent}{name}: {value:.6g}")
+        elif not isinstance(value, dict):
+            shown.append(f"{indent}{name}: {value}")
         elif name != "profile":
-            shown += [f"{indent}{name}", *lines(value, indent + "  ")]
+            shown += [f"{indent}{name}", *format_figures(value, indent + "  ")]
     return shown
 
 
-def write(path: Path, content: dict) -> None:
+def write_report(path: Path, content: dict) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content, indent=2) + "\n")
 

@@ -1,3 +1,5 @@
+"""The embedding cache never returns a wrong vector, and its commands maintain it."""
+
 import os
 import shutil
 import tempfile
@@ -23,7 +25,7 @@ def entries_for(numbers):
 
 
 def hits(cache, numbers):
-    """The numbers that the cache has. It must never answer with a wrong vector."""
+    """Return the numbers that the cache has, and check that their vectors are right."""
     expected = entries_for(numbers)
     entries, found = cache.get(expected.keys)
     assert (entries.vectors[found] == expected.vectors[found]).all()
@@ -50,9 +52,10 @@ spans = st.builds(lambda start, size: range(start, start + size), st.integers(0,
 
 
 @given(st.lists(spans | st.sampled_from(["reopen", "compact"]), max_size=8), st.randoms())
-def test_the_cache_returns_what_was_put_and_nothing_else(steps, chance):
+def test_the_cache_returns_what_was_put_and_nothing_else(steps, rng):
     with tempfile.TemporaryDirectory() as root:
-        cache, stored = VectorCache(Path(root, "e"), 4, Reporter()), set()
+        cache = VectorCache(Path(root, "e"), 4, Reporter())
+        stored = set()
         for step in steps:
             if step == "compact":
                 upkeep.compact(Path(root), False, Reporter())
@@ -61,18 +64,19 @@ def test_the_cache_returns_what_was_put_and_nothing_else(steps, chance):
             else:
                 cache.put(entries_for(step))
                 stored |= set(step)
-            asked = chance.sample(range(450), 200)
-            assert hits(cache, asked) == stored & set(asked)
+            queried = rng.sample(range(450), 200)
+            assert hits(cache, queried) == stored & set(queried)
 
 
 def test_a_pair_is_not_the_text_of_its_halves():
     assert len({key.tobytes() for key in keys_of(["ab", ("a", "b"), ("ab", ""), ("b", "a")])}) == 4
 
 
-def test_no_flipped_bit_or_cut_end_gives_a_wrong_vector(tmp_path):
+def test_no_flipped_bit_or_truncated_file_gives_a_wrong_vector(tmp_path):
     VectorCache(tmp_path / "whole", 4, Reporter()).put(entries_for(range(100)))
     (part,) = (tmp_path / "whole").iterdir()
-    whole, noticed = part.read_bytes(), 0
+    whole = part.read_bytes()
+    noticed = 0
     flips = [
         whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :] for at in range(0, len(whole), 3)
     ]
@@ -106,8 +110,9 @@ def test_a_change_of_one_setting_misses_the_cache(encode, change):
     assert counts == [10, 10, 0]
 
 
-def test_the_weights_decide_a_hit_and_their_place_does_not(encode, encoder, tmp_path):
-    rows, copy = labelled_rows(10), shutil.copytree(encoder, tmp_path / "copy")
+def test_the_weights_decide_a_hit_and_their_location_does_not(encode, encoder, tmp_path):
+    rows = labelled_rows(10)
+    copy = shutil.copytree(encoder, tmp_path / "copy")
     assert [encode(rows)["encoded"], encode(rows, "--encoder", copy)["encoded"]] == [10, 0]
     shutil.copyfile(
         make_encoder(tmp_path / "other", seed=1) / "model.safetensors", copy / "model.safetensors"
@@ -166,7 +171,8 @@ def test_prune_goes_by_last_use(encode):
 
 
 def test_a_job_goes_on_when_its_parts_are_pruned(tmp_path):
-    cache = VectorCache(tmp_path / "e", 4, reporter := Reporter())
+    reporter = Reporter()
+    cache = VectorCache(tmp_path / "e", 4, reporter)
     cache.put(entries_for(range(10)))
     upkeep.prune(tmp_path, None, 0, dry_run=False)
     cache.put(entries_for(range(5, 15)))

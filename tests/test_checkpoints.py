@@ -1,4 +1,4 @@
-"""An unusual checkpoint gives the vectors that its own library gives, or is refused by name."""
+"""An unusual checkpoint gives the vectors that its own library gives, or is refused with the reason."""
 
 import json
 import os
@@ -22,17 +22,18 @@ from transformers import AutoModel, BertTokenizer, ByT5Tokenizer
 
 from embedpipe.encoder import pretrained
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.hub import _hub_answers
+from embedpipe.encoder.hub import _is_hub_reachable
 
 MIXED = [*TEXTS, "Old PIE", "herd " * 3000 + "old pie", "herd " * 50 + " " * 9000 + "pie"]
 
 
 def change(path, **settings):
-    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings))
+    existing = json.loads(path.read_text()) if path.exists() else {}
+    path.write_text(json.dumps(existing | settings))
 
 
-def save_sentence_model(encoder, *finishing):
-    steps = [modules.Transformer(str(encoder), max_seq_length=40), modules.Pooling(32), *finishing]
+def save_sentence_model(encoder, *output_layers):
+    steps = [modules.Transformer(str(encoder), max_seq_length=40), modules.Pooling(32), *output_layers]
     SentenceTransformer(modules=steps, device="cpu").save("saved", create_model_card=False)
     return Path("saved").absolute()
 
@@ -86,7 +87,8 @@ UNUSUAL = [truncate_dim, left_in_the_config, left_in_the_tokenizer, older_name]
 
 @pytest.mark.parametrize("alter", [*UNUSUAL, stray_weights, shards_beside_stray_weights])
 def test_an_unusual_setting_or_file_gives_the_librarys_vectors(encoder, alter):
-    alter(folder := save_sentence_model(encoder, modules.Normalize()))
+    folder = save_sentence_model(encoder, modules.Normalize())
+    alter(folder)
     assert_gives_its_own_vectors(folder)
     assert "model_old.safetensors" not in Checkpoint(folder).files
 
@@ -99,7 +101,8 @@ def test_positions_follow_the_pad_id_where_the_architecture_says_so(family, pad)
 
 @pytest.mark.parametrize("alter", UNUSUAL)
 def test_vectors_that_the_first_engine_got_wrong_are_not_taken_from_its_cache(encoder, alter, monkeypatch):
-    alter(folder := save_sentence_model(encoder))
+    folder = save_sentence_model(encoder)
+    alter(folder)
     with monkeypatch.context() as patch:
         patch.setattr("embedpipe.embedding.earliest_engine", lambda *_: 1)
         encode_file(folder)
@@ -163,9 +166,9 @@ def test_a_pickle_that_would_run_code_is_refused(family):
 
 
 def test_transformers_is_told_to_fetch_no_kernels(encoder):
-    kind = Mock(wraps=AutoModel)
-    assert not pretrained.load_whole(kind, Checkpoint(encoder)).train().use_kernels
-    assert kind.from_pretrained.call_args.kwargs["use_kernels"] is False
+    model_class = Mock(wraps=AutoModel)
+    assert not pretrained.load_whole(model_class, Checkpoint(encoder)).train().use_kernels
+    assert model_class.from_pretrained.call_args.kwargs["use_kernels"] is False
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json"])
@@ -194,7 +197,7 @@ def test_a_sentencepiece_tokenizer_names_what_to_install(without_tokenizer, monk
 
 @pytest.fixture
 def hub(encoder, monkeypatch):
-    """A repository with a Dense module, of which a download brings what is there and is asked for."""
+    """A mock Hub with one model, which has a Dense module. A download copies the files that it asks for."""
     repository = save_sentence_model(encoder, modules.Dense(32, 8))
 
     def download(name, revision, allow_patterns, ignore_patterns):
@@ -227,27 +230,27 @@ def test_a_damaged_pin_is_made_again(hub, content):
     assert json.loads(pin.read_text())["commit"] == "a" * 40
 
 
-def test_a_copy_that_transformers_left_is_completed_once_the_hub_answers(hub, monkeypatch):
+def test_a_copy_that_transformers_left_is_completed_once_the_hub_is_reachable(hub, monkeypatch):
     shutil.move(hub / "modules.json", ".")
     assert "has no modules.json" in encode_file("sentence-transformers/tiny", code=2)
     encode_file("maker/tiny")
     assert embeddings("out.parquet").shape[1] == 32
     shutil.move("modules.json", hub)
     monkeypatch.setattr(huggingface_hub, "model_info", Mock())
-    _hub_answers.cache_clear()  # as in a later process
+    _is_hub_reachable.cache_clear()  # as in a later process
     encode_file("maker/tiny")
     assert embeddings("out.parquet").shape[1] == 8
 
 
 @pytest.mark.parametrize(
-    ("files", "lacking"),
+    ("files", "missing"),
     [("model.safetensors", "weights"), ("tokenizer.json", "tokenizer"), ("1_Pooling", "config")],
 )
-def test_part_of_a_model_is_not_pinned(hub, files, lacking):
+def test_part_of_a_model_is_not_pinned(hub, files, missing):
     Path("aside").mkdir()
     for file in list(hub.glob(files)):
         shutil.move(file, "aside")
-    assert f"has no {lacking}" in encode_file("maker/tiny", code=2)
+    assert f"has no {missing}" in encode_file("maker/tiny", code=2)
     assert not list(Path("artifacts/pins").glob("*.json"))
     shutil.copytree("aside", hub, dirs_exist_ok=True)
     assert encode_file("maker/tiny")["encoded"]

@@ -27,7 +27,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.engine import Encoder
-from embedpipe.encoder.probes import JUDGED
+from embedpipe.encoder.probes import FIDELITY_TEXTS
 from embedpipe.encoder.tokens import TextTokenizer
 
 
@@ -39,7 +39,8 @@ def minilm():
 
 
 def from_transformers(folder, texts, pooling="mean"):
-    tokenizer, network = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    network = AutoModel.from_pretrained(folder)
     vectors = []
     for text in texts:
         inputs = tokenizer([text], truncation=True, max_length=310, return_tensors="pt")
@@ -55,7 +56,8 @@ def from_transformers(folder, texts, pooling="mean"):
 
 @pytest.mark.parametrize("family", [*FAMILIES, "electra"])
 def test_each_architecture_matches_transformers_on_texts_and_pairs(family, tmp_path):
-    folder, texts = make_encoder(tmp_path / family, family), [*TEXTS, ("old pie", "new herd"), (LONG, LONG)]
+    folder = make_encoder(tmp_path / family, family)
+    texts = [*TEXTS, ("old pie", "new herd"), (LONG, LONG)]
     np.testing.assert_allclose(
         encode(folder, texts, max_length=310), from_transformers(folder, texts), atol=2e-5
     )
@@ -73,7 +75,8 @@ def test_a_language_model_serves_as_an_encoder(family, sizes, encoder, tmp_path)
     network = AutoModel.from_config(AutoConfig.for_model(family, vocab_size=len(tokenizer), **sizes)).eval()
     for part in network, tokenizer:
         part.save_pretrained(tmp_path / family)
-    texts, reader = TEXTS[5:], getattr(network, "encoder", network)
+    texts = TEXTS[5:]
+    reader = getattr(network, "encoder", network)
     expected = [
         reader(tokenizer(text, return_tensors="pt").input_ids)[0][0].mean(0).detach() for text in texts
     ]
@@ -81,7 +84,8 @@ def test_a_language_model_serves_as_an_encoder(family, sizes, encoder, tmp_path)
 
 
 def test_a_long_text_gets_the_mean_of_its_windows(encoder):
-    parts, checkpoint = ["old pie core", "new herd hoof", "big red pulp"], Checkpoint(encoder)
+    parts = ["old pie core", "new herd hoof", "big red pulp"]
+    checkpoint = Checkpoint(encoder)
     spec = replace(checkpoint.spec(max_length=6, prefix="query ", precision="fp32"), windows=2)
     windowed = Encoder(checkpoint, spec, torch.device("cpu"))
     tokens = windowed.tokenize([" ".join(parts[:count]) for count in (1, 2, 3)])
@@ -108,8 +112,8 @@ def test_an_english_encoder_warns_of_other_languages(texts, is_foreign, encoder)
 
 @pytest.mark.parametrize("pooling", ["cls", "pooler", "max"])
 def test_each_pooling_matches_transformers(encoder, pooling):
-    ours = encode(encoder, TEXTS, pooling=pooling, max_length=310)
-    np.testing.assert_allclose(ours, from_transformers(encoder, TEXTS, pooling), atol=2e-5)
+    vectors = encode(encoder, TEXTS, pooling=pooling, max_length=310)
+    np.testing.assert_allclose(vectors, from_transformers(encoder, TEXTS, pooling), atol=2e-5)
 
 
 @pytest.mark.parametrize("include_prompt", [True, False])
@@ -120,23 +124,25 @@ def test_a_sentence_transformers_checkpoint_gives_its_own_vectors(encoder, tmp_p
     pooling = modules.Pooling(32, pooling_mode=mode, include_prompt=include_prompt)
     steps = [modules.Transformer(str(encoder), max_seq_length=200), pooling]
     steps += [modules.Dense(32 if isinstance(mode, str) else 64, 8), modules.Normalize()]
-    theirs = SentenceTransformer(
+    reference = SentenceTransformer(
         modules=steps, prompts={"query": "query: "}, default_prompt_name="query", device="cpu"
     )
-    theirs.save(str(tmp_path / "saved"), create_model_card=False)
-    np.testing.assert_allclose(encode(tmp_path / "saved", TEXTS), theirs.encode(TEXTS), atol=2e-5)
+    reference.save(str(tmp_path / "saved"), create_model_card=False)
+    np.testing.assert_allclose(encode(tmp_path / "saved", TEXTS), reference.encode(TEXTS), atol=2e-5)
 
 
 def test_minilm_gives_the_vectors_that_sentence_transformers_gives():
-    folder, texts = minilm(), [*TEXTS, *JUDGED]
-    theirs = SentenceTransformer(str(folder), device="cpu").encode(texts)
-    assert cosines(encode(folder, texts), theirs).min() > 0.9999
+    folder = minilm()
+    texts = [*TEXTS, *FIDELITY_TEXTS]
+    reference = SentenceTransformer(str(folder), device="cpu").encode(texts)
+    assert cosines(encode(folder, texts), reference).min() > 0.9999
 
 
 def test_a_huge_cell_is_not_tokenised_whole(encoder):
     checkpoint = Checkpoint(encoder)
     tokenize = TextTokenizer(checkpoint, checkpoint.spec(max_length=256))
-    inner, seen = tokenize._tokenizer, []
+    inner = tokenize._tokenizer
+    seen = []
 
     class Spy:
         def encode_batch(self, texts):
@@ -151,7 +157,7 @@ def test_a_huge_cell_is_not_tokenised_whole(encoder):
     assert sum(seen) < 50_000
 
 
-def test_texts_that_differ_late_differ_and_cut_rows_are_counted(encoder):
+def test_texts_that_differ_late_differ_and_truncated_rows_are_counted(encoder):
     start = "the " * 130
     write_csv("in.csv", ["text"], [[start + "herd"], [start + "pie"], [start * 3], [start * 3]])
     for _ in "cold", "warm":

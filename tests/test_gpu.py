@@ -1,4 +1,4 @@
-"""The GPU path's logic runs on the CPU. `make gpu-check` runs it on a card."""
+"""The GPU path's logic, run on the CPU. `make gpu-check` runs it on a real GPU."""
 
 import json
 import random
@@ -41,8 +41,9 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 @pytest.fixture(autouse=True)
-def forget_the_machine():
-    for probe in (probes := (gpu.flash_agrees, hardware._fault)):
+def clear_cached_probes():
+    probes = (gpu.flash_attention_works, hardware._why_unusable)
+    for probe in probes:
         probe.cache_clear()
     yield
     for probe in probes:
@@ -57,7 +58,7 @@ def failing(error):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_card_without_flash_attention_gives_the_same_vectors(family, tmp_path, monkeypatch):
+def test_a_gpu_without_flash_attention_gives_the_same_vectors(family, tmp_path, monkeypatch):
     folder = make_encoder(tmp_path, family)
     expected = encode(folder, TEXTS)
     monkeypatch.setattr(engine, "_kernels", lambda *_: gpu.GpuKernels(torch.float32))
@@ -66,28 +67,29 @@ def test_a_card_without_flash_attention_gives_the_same_vectors(family, tmp_path,
 
 
 @pytest.mark.parametrize("error", [0, 0.5])
-def test_flash_attention_is_used_only_if_it_agrees_with_the_plain_kind(monkeypatch, error):
-    def flash(query, key, value, starts, key_starts, longest, longest_key):
+def test_flash_attention_is_used_only_if_it_agrees_with_padded_attention(monkeypatch, error):
+    def flash(query, key, value, starts, key_starts, max_length, max_key_length):
         assert starts.dtype == torch.int32
-        assert longest == starts.diff().max()
+        assert max_length == starts.diff().max()
         texts = zip(*(part.split(starts.diff().tolist()) for part in (query, key, value)), strict=True)
         attend = torch.nn.functional.scaled_dot_product_attention
-        mixed = [attend(*(x.transpose(0, 1) for x in text)).transpose(0, 1) for text in texts]
-        return torch.cat(mixed) + error
+        attended = [attend(*(x.transpose(0, 1) for x in text)).transpose(0, 1) for text in texts]
+        return torch.cat(attended) + error
 
     monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", flash)
-    assert gpu.flash_agrees(torch.float32, CPU, 32, 2) is (not error)
+    assert gpu.flash_attention_works(torch.float32, CPU, 32, 2) is (not error)
 
 
-def test_attention_on_a_card_leaves_out_cudnn_and_then_restores_it():
+def test_attention_on_a_gpu_leaves_out_cudnn_and_then_restores_it():
     with hardware.attention_without_cudnn(torch.device("cuda")):
         assert not torch.backends.cuda.cudnn_sdp_enabled()
         assert torch.backends.cuda.mem_efficient_sdp_enabled()
     assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
-def test_a_card_that_torch_has_no_code_for_is_passed_over_unless_it_is_named(model, data, monkeypatch):
-    ones, no_code = torch.ones, RuntimeError("CUDA error: no kernel image is available for execution")
+def test_a_gpu_that_torch_has_no_kernels_for_is_skipped_unless_it_is_named(model, data, monkeypatch):
+    ones = torch.ones
+    no_code = RuntimeError("CUDA error: no kernel image is available for execution")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(
         torch, "ones", lambda size, device: (failing(no_code) if device == "cuda" else ones)(size)
@@ -97,9 +99,9 @@ def test_a_card_that_torch_has_no_code_for_is_passed_over_unless_it_is_named(mod
     assert "no kernel image" in embedpipe(*command, "--device", "cuda", code=2)
 
 
-def dispatch_within(room):
+def dispatch_within(max_tokens):
     def forward(tokens):
-        if len(tokens.ids) > room:
+        if len(tokens.ids) > max_tokens:
             raise torch.OutOfMemoryError
         return torch.from_numpy(tokens.lengths)
 
@@ -120,12 +122,15 @@ def test_no_room_for_one_text_gets_a_message():
         dispatch_within(10)
 
 
-LACKS = [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling it")]
+MEMORY_ERRORS = [
+    torch.OutOfMemoryError(),
+    RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling it"),
+]
 
 
-@pytest.mark.parametrize("error", LACKS)
+@pytest.mark.parametrize("error", MEMORY_ERRORS)
 @pytest.mark.parametrize(
-    ("place", "purpose"),
+    ("function", "purpose"),
     [
         ("embedpipe.encoder.engine.read_weights", "load the encoder"),
         ("embedpipe.training.backbone.Backbone.to", "load the encoder"),
@@ -133,9 +138,9 @@ LACKS = [torch.OutOfMemoryError(), RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC
         ("torch.optim.AdamW.step", "train"),
     ],
 )
-def test_a_lack_of_memory_in_train_is_a_message(train, data, monkeypatch, place, purpose, error):
-    monkeypatch.setattr(place, failing(error))
-    options = ["--finetune"] if "read_weights" not in place else []
+def test_a_lack_of_memory_in_train_is_a_message(train, data, monkeypatch, function, purpose, error):
+    monkeypatch.setattr(function, failing(error))
+    options = [] if "read_weights" in function else ["--finetune"]
     assert f"too little free memory to {purpose}" in train(data, *options, code=2)
 
 
@@ -150,24 +155,26 @@ def test_training_in_smaller_passes_reaches_the_same_encoder(train, data, monkey
     options = "--finetune", "--no-cache", "--device", "cpu"
     for key, value in ("precision", "fp32"), ("contrastive", "false"), ("learning_rate", 1e-3), ("epochs", 1):
         options += "--set", f"encoders.main.finetune.{key}={value}"
-    train(data, *options, "--out", "roomy")
-    forward, calls = Backbone.forward, []
+    train(data, *options, "--out", "unlimited")
+    forward = Backbone.forward
+    calls = []
 
-    def cramped(backbone, tokens):
+    def limited_forward(backbone, tokens):
         calls.append(len(tokens.ids))
         if len(tokens.ids) > 100 or len(calls) == 4:  # once, when some gradients have been added up
             raise torch.OutOfMemoryError
         return forward(backbone, tokens)
 
-    monkeypatch.setattr(Backbone, "forward", cramped)
+    monkeypatch.setattr(Backbone, "forward", limited_forward)
     train(data, *options)
-    roomy, tight = (encode(Path(name, "encoders/main"), TEXTS) for name in ("roomy", "model"))
-    np.testing.assert_allclose(tight, roomy, atol=1e-3)
+    unlimited, limited = (encode(Path(name, "encoders/main"), TEXTS) for name in ("unlimited", "model"))
+    np.testing.assert_allclose(limited, unlimited, atol=1e-3)
 
 
 @given(st.integers(0, 12), st.integers(1, 4))
 def test_overlapped_work_keeps_its_order_and_reads_only_a_little_ahead(count, at_once):
-    read, pause = [], random.Random(0)
+    read = []
+    rng = random.Random(0)
 
     def items():
         for item in range(count):
@@ -175,7 +182,7 @@ def test_overlapped_work_keeps_its_order_and_reads_only_a_little_ahead(count, at
             yield item
 
     def finish(item):
-        time.sleep(pause.random() / 1000)
+        time.sleep(rng.random() / 1000)
         return -item
 
     results = []
@@ -188,7 +195,8 @@ def test_overlapped_work_keeps_its_order_and_reads_only_a_little_ahead(count, at
 def test_scoring_several_chunks_at_once_writes_the_same_file(model, monkeypatch):
     data = write_csv("many.csv", ["text", "label"], labelled_rows(13_000))
     expected = embedpipe("score", model, data, "--out", "one.csv", "--no-cache")
-    finish, threads = embedding.CachedEmbedder.finish, set()
+    finish = embedding.CachedEmbedder.finish
+    threads = set()
 
     def watched(*arguments):
         threads.add(threading.get_ident())
@@ -228,7 +236,7 @@ def test_the_gpu_check_passes_on_the_cpu():
 
 
 @pytest.mark.slow
-def test_the_gpu_check_fails_without_a_card(monkeypatch):
+def test_the_gpu_check_fails_without_a_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     code, report = gpu_check()
     assert code == 1 and "is not available" in report["parts"]["machine"]["error"]

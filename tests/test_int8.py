@@ -27,43 +27,48 @@ AVX512 = f"{AVX2},+avx512f,+avx512bw,+avx512vl,+avx512dq"
 @pytest.mark.parametrize("width", [32, 20, 96])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_architecture_stays_near_fp32_on_texts_and_pairs(family, width, tmp_path):
-    folder, texts = make_encoder(tmp_path, family, width=width), [*TEXTS, ("old pie", "herd"), (LONG, LONG)]
+    folder = make_encoder(tmp_path, family, width=width)
+    texts = [*TEXTS, ("old pie", "herd"), (LONG, LONG)]
     assert cosines(encode(folder, texts, precision="int8"), encode(folder, texts)).min() > 0.999
 
 
 @given(st.integers(1, 30), st.integers(8, 150), st.integers(1, 150), st.booleans())
 def test_a_linear_layer_of_any_shape_is_near_the_exact_one(tokens, inputs, outputs, gelu):
     torch.manual_seed(0)
-    affine = LinearWeights(torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs))
-    linear, values = Int8Kernels().linear(affine, gelu), torch.randn(tokens, inputs)
+    layer = LinearWeights(torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs))
+    linear = Int8Kernels().linear(layer, gelu)
+    values = torch.randn(tokens, inputs)
     linear(torch.randn(100, inputs))
-    expected = Kernels(torch.float32).linear(affine, gelu)(values)
+    expected = Kernels(torch.float32).linear(layer, gelu)(values)
     torch.testing.assert_close(linear(values), expected, atol=0.1, rtol=0)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_largest_inputs_under_the_largest_weights_do_not_overflow(sign):
     torch.manual_seed(0)
-    affine = LinearWeights(sign * (1 + torch.rand(256, 64) / 5), torch.zeros(256))
-    linear, values = Int8Kernels().linear(affine), torch.ones(1, 64)
+    layer = LinearWeights(sign * (1 + torch.rand(256, 64) / 5), torch.zeros(256))
+    linear = Int8Kernels().linear(layer)
+    values = torch.ones(1, 64)
     linear(torch.cat([values, -values]))
     values[0, 0] = 0  # every other input then has the highest code
-    torch.testing.assert_close(linear(values), functional.linear(values, affine.weight), atol=0, rtol=0.05)
+    torch.testing.assert_close(linear(values), functional.linear(values, layer.weight), atol=0, rtol=0.05)
 
 
 def test_an_outlier_dimension_does_not_drown_the_others():
     torch.manual_seed(0)
-    affine, values = LinearWeights(torch.randn(64, 64) / 8, torch.zeros(64)), torch.randn(200, 64)
+    layer = LinearWeights(torch.randn(64, 64) / 8, torch.zeros(64))
+    values = torch.randn(200, 64)
     values[:, 7] = 500 + 100 * values[:, 7]
-    affine.weight[:, 7] /= 100
-    error = Int8Kernels().linear(affine)(values) - functional.linear(values, affine.weight)
+    layer.weight[:, 7] /= 100
+    error = Int8Kernels().linear(layer)(values) - functional.linear(values, layer.weight)
     assert error.std() < 0.03
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.sampled_from([16, 32, 64]), st.booleans())
 def test_attention_matches_torch_at_any_lengths(lengths, size, has_bias):
     torch.manual_seed(0)
-    ids, sizes = np.zeros(sum(lengths), np.int32), np.array(lengths)
+    ids = np.zeros(sum(lengths), np.int32)
+    sizes = np.array(lengths)
     batch = Batch.pack(Tokens(ids, ids, sizes, sizes < 0), torch.device("cpu"))
     bias = torch.randn(2, max(lengths), max(lengths)) if has_bias else None
     arguments = 2 * torch.randn(len(ids), 6 * size), batch, 2, bias

@@ -1,4 +1,4 @@
-"""Other processors, systems and disks than the one that the tests run on, by way of mocks."""
+"""Other processors, operating systems and file systems, simulated with mocks."""
 
 import errno
 import json
@@ -32,8 +32,14 @@ def test_a_model_runs_in_fp32_where_its_half_precision_is_emulated(
 ):
     train(data, "--set", f"encoders.main.precision={stored}")
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
-    kernels, precisions = engine._kernels, []
-    monkeypatch.setattr(engine, "_kernels", lambda name, on: precisions.append(name) or kernels(name, on))
+    kernels = engine._kernels
+    precisions = []
+
+    def recording_kernels(precision, device):
+        precisions.append(precision)
+        return kernels(precision, device)
+
+    monkeypatch.setattr(engine, "_kernels", recording_kernels)
     assert not codes(embedpipe("score", "model", data, "--out", "out.csv", "--device", "cpu", "--no-cache"))
     assert precisions == [used]
     assert np.mean([row["prediction"] == row["label"] for row in read_csv("out.csv")]) > 0.9
@@ -80,7 +86,7 @@ def test_a_disk_without_locks_or_folder_sync_trains_and_scores(network_disk, tra
     assert not list(Path().rglob("*.partial"))
 
 
-class Waits(Reporter):
+class WaitRecorder(Reporter):
     def __init__(self):
         super().__init__()
         self.is_waiting = threading.Event()
@@ -90,21 +96,23 @@ class Waits(Reporter):
 
 
 def test_a_disk_without_locks_still_lets_one_run_in_at_a_time(network_disk):
-    reporter, order = Waits(), []
+    reporter = WaitRecorder()
+    order = []
 
     def second():
         with files.workspace(Path("out"), Muted(reporter)):
             order.append("second")
 
     with files.workspace(Path("out"), Reporter()):
-        (thread := threading.Thread(target=second, daemon=True)).start()
+        thread = threading.Thread(target=second, daemon=True)
+        thread.start()
         assert reporter.is_waiting.wait(30)
         order.append("first")
     thread.join(30)
     assert order == ["first", "second"]
 
 
-def test_the_marker_of_a_killed_run_holds_no_one_up(network_disk):
+def test_the_marker_of_a_killed_run_does_not_block_the_next(network_disk):
     hold = "import os, filelock; (lock := filelock.SoftFileLock('lock.held')).acquire(); os._exit(0)"
     subprocess.run([sys.executable, "-c", hold], check=True)
     assert Path("lock.held").exists()

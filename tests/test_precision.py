@@ -1,4 +1,4 @@
-"""Lower precisions are near fp32, do not depend on the batch, and are chosen only when faithful."""
+"""Lower precisions are near fp32, do not depend on the batch, and are chosen_precision only when faithful."""
 
 import shutil
 
@@ -22,7 +22,7 @@ def encode_file(encoder, texts, *options):
     return embedpipe("encode", "in.csv", "--text", "text", *options), embeddings("out.parquet")
 
 
-def chosen(encoder):
+def chosen_precision(encoder):
     assert not codes(encode_file(encoder, ["herd"])[0])
     (cached,) = embedpipe("cache", "info")["encoders"]
     return cached["precision"]
@@ -36,9 +36,9 @@ def test_every_precision_is_finite_and_near_fp32_on_an_empty_text_too(encoder, n
 @pytest.mark.parametrize("name", PRECISIONS)
 def test_a_vector_is_the_same_alone_beside_others_and_from_the_cache(encoder, name):
     _, (alone,) = encode_file(encoder, ["old cider"], "--precision", name, "--no-cache")
-    (_, cold), (result, warm) = (
-        encode_file(encoder, ["old cider", LONG, *TEXTS], "--precision", name) for _ in range(2)
-    )
+    texts = ["old cider", LONG, *TEXTS]
+    _, cold = encode_file(encoder, texts, "--precision", name)
+    result, warm = encode_file(encoder, texts, "--precision", name)
     rounding = {"int8": 0, "fp32": 1e-5, "fp16": 2e-3, "bf16": 2e-2}[name]
     np.testing.assert_allclose(cold[0], alone, atol=rounding, rtol=0)
     np.testing.assert_array_equal(warm, cold)
@@ -46,20 +46,26 @@ def test_a_vector_is_the_same_alone_beside_others_and_from_the_cache(encoder, na
 
 
 def test_auto_takes_the_fastest_precision_when_it_is_faithful(encoder):
-    assert chosen(encoder) == [*precision.candidates(Checkpoint(encoder), torch.device("cpu")), "fp32"][0]
+    assert (
+        chosen_precision(encoder)
+        == [*precision.candidates(Checkpoint(encoder), torch.device("cpu")), "fp32"][0]
+    )
 
 
-def test_auto_keeps_fp32_for_an_encoder_that_rounding_upsets(tmp_path):
-    assert chosen(make_encoder(tmp_path / "chaotic", initializer_range=5.0, num_hidden_layers=6)) == "fp32"
+def test_auto_keeps_fp32_for_an_encoder_that_is_sensitive_to_rounding(tmp_path):
+    assert (
+        chosen_precision(make_encoder(tmp_path / "chaotic", initializer_range=5.0, num_hidden_layers=6))
+        == "fp32"
+    )
 
 
-def test_auto_passes_over_a_precision_that_overflows(encoder, tmp_path, monkeypatch):
-    loud = shutil.copytree(encoder, tmp_path / "loud")
+def test_auto_skips_a_precision_that_overflows(encoder, tmp_path, monkeypatch):
+    overflowing = shutil.copytree(encoder, tmp_path / "overflowing")
     weights = load_file(encoder / "model.safetensors")
     weights["encoder.layer.0.output.dense.weight"] = weights["encoder.layer.0.output.dense.weight"] * 1e6
-    save_file(weights, loud / "model.safetensors")
+    save_file(weights, overflowing / "model.safetensors")
     monkeypatch.setattr(precision, "candidates", lambda *_: ["fp16", "bf16"])
-    assert chosen(loud) == "bf16"
+    assert chosen_precision(overflowing) == "bf16"
 
 
 def test_int8_on_another_architecture_falls_back_with_a_warning(tmp_path):

@@ -1,3 +1,5 @@
+"""Training in several processes gives the same weights as training in one."""
+
 import json
 import os
 import subprocess
@@ -8,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
-from support import embedpipe, free_port, labelled_rows, write_csv
+from support import ROOT, embedpipe, free_port, labelled_rows, write_csv
 from torch import distributed
 
 from embedpipe.training.loop import Optimization, Trainer
@@ -51,31 +53,22 @@ def test_two_processes_reach_the_weights_that_one_does(encoder):
     write_csv("data.csv", ["text", "label", "other", "same"], pairs)
     Path("p.toml").write_text(PIPELINE.format(encoder=encoder))
     Path("sitecustomize.py").write_text("import os\nos.symlink = None")  # as for most users of Windows
-    place = "--master-addr", "127.0.0.1", "--master-port", str(free_port())
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        "2",
-        *place,
-        "-m",
-        "embedpipe",
-    ]
-    team = subprocess.run(
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(free_port()), "-m", "embedpipe"]
+    process = subprocess.run(
         [*torchrun, "finetune", "p.toml", "--artifacts", "two", "--json"],
         capture_output=True,
         text=True,
         timeout=200,
-        env=os.environ | {"PYTHONPATH": str(Path.cwd())},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(Path.cwd()), str(ROOT)])},
     )
-    assert team.returncode == 0, team.stderr
-    assert "in 2 processes" in team.stderr
-    assert json.loads(team.stdout)["stages"]["finetune"] == "ran"
+    assert process.returncode == 0, process.stderr
+    assert "in 2 processes" in process.stderr
+    assert json.loads(process.stdout)["stages"]["finetune"] == "ran"
     embedpipe("finetune", "p.toml", "--artifacts", "one")
     before = load_file(encoder / "model.safetensors")
     one, two = (
-        load_file(next(Path(each).glob("finetune/*/*/encoder/model.safetensors"))) for each in ("one", "two")
+        load_file(next(Path(run).glob("finetune/*/*/encoder/model.safetensors"))) for run in ("one", "two")
     )
     assert max(np.abs(one[name] - before[name]).max() for name in one) > 5e-3
     for name in one:
@@ -90,7 +83,7 @@ def test_a_process_with_no_rows_takes_an_fp16_step(monkeypatch):
     monkeypatch.setattr(distributed, "all_reduce", all_reduce)
     features = np.eye(2, dtype=np.float32)
     rows = Examples([Cached(features, np.arange(2))], np.arange(2.0), np.ones(2))
-    task = supervised("task", (rows, rows), CacheReader(features, False), HeadShape(), classes=2)
+    objective = supervised("task", (rows, rows), CacheReader(features, False), HeadShape(), classes=2)
     settings = Schedule(1, 1, 0), Optimization(0.1, 0, 1, "fp16"), torch.device("cpu")
-    Trainer(None, [task], *settings, ProcessGroup(rank=1, size=2)).step([("task", np.array([0]))], 1.0)
-    assert (task.head[0].weight < 0).all()
+    Trainer(None, [objective], *settings, ProcessGroup(rank=1, size=2)).step([("task", np.array([0]))], 1.0)
+    assert (objective.head[0].weight < 0).all()

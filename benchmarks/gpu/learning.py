@@ -1,4 +1,4 @@
-"""Fine-tuning in each precision: its gradients against transformers' in fp32, and whether it finds a rule."""
+"""Fine-tuning in each precision has the gradients of transformers in fp32, and learns a simple rule."""
 
 from pathlib import Path
 
@@ -17,8 +17,8 @@ from embedpipe.training.schedule import Schedule
 from embedpipe.training.supervised import Classification, HeadShape
 from gpu import samples
 
-LARGEST_GRADIENT_ERROR = {"fp32": 1e-4, "bf16": 4e-2, "fp16": 5e-3}
-LEAST_ACCURACY = 0.98  # without the rule about "not", it would be a half
+MAX_GRADIENT_ERROR = {"fp32": 1e-4, "bf16": 4e-2, "fp16": 5e-3}
+MIN_ACCURACY = 0.98  # a model that ignores "not" reaches 0.5
 
 
 def check(device: torch.device, work: Path, figures: dict) -> None:
@@ -26,9 +26,11 @@ def check(device: torch.device, work: Path, figures: dict) -> None:
         family: samples.make_encoder(work / family, samples.SMALL, family, initializer_range=0.1)
         for family in ("bert", "mpnet")  # attention without a bias, and with one
     }
-    rows, tuning_rows = samples.labelled_rows(2000, seed=0), samples.labelled_rows(500, seed=1)
+    rows = samples.labelled_rows(2000, seed=0)
+    tuning_rows = samples.labelled_rows(500, seed=1)
+    schedule = Schedule(epochs=3, batch_size=32, seed=0, warmup=0.1)
     for precision in samples.precisions(device):
-        trainer = make_trainer(folders["bert"], rows, tuning_rows, precision, device, Schedule(3, 32, 0, 0.1))
+        trainer = make_trainer(folders["bert"], rows, tuning_rows, precision, device, schedule)
         last_epoch = trainer.train(work / "state", Reporter(), lambda *_: None)[-1]
         figures[precision] = {
             "gradient error": max(gradient_error(folder, precision, device) for folder in folders.values()),
@@ -36,8 +38,8 @@ def check(device: torch.device, work: Path, figures: dict) -> None:
             "accuracy": last_epoch["tuning"]["task"]["score"],
         }
     for precision, measured in figures.items():
-        assert measured["gradient error"] < LARGEST_GRADIENT_ERROR[precision], precision
-        assert measured["accuracy"] >= LEAST_ACCURACY, precision
+        assert measured["gradient error"] < MAX_GRADIENT_ERROR[precision], precision
+        assert measured["accuracy"] >= MIN_ACCURACY, precision
 
 
 def make_trainer(
@@ -47,13 +49,15 @@ def make_trainer(
     backbone = Backbone(checkpoint, checkpoint.spec(precision=precision))
     texts, labels = zip(*rows, *tuning_rows, strict=True)
     examples = Examples([backbone.tokenize(texts)], np.array(labels, float), np.ones(len(texts)))
-    parts = examples.split(np.arange(len(texts)) >= len(rows))
+    splits = examples.split(np.arange(len(texts)) >= len(rows))
     reader = TextReader(["vector"], backbone.width, has_unit_vectors=False)
-    task = Classification("task", parts, reader, HeadShape(), len(samples.TOPICS))
-    return Trainer(backbone, [task], schedule, Optimization(2e-3, 0.01, 1.0, precision), device)
+    objective = Classification("task", splits, reader, HeadShape(), len(samples.TOPICS))
+    optimization = Optimization(learning_rate=2e-3, weight_decay=0.01, clip_norm=1.0, precision=precision)
+    return Trainer(backbone, [objective], schedule, optimization, device)
 
 
 def gradient_error(folder: Path, precision: str, device: torch.device) -> float:
+    """Return the relative error of the gradient of a random projection of the hidden states."""
     checkpoint = Checkpoint(folder)
     backbone = Backbone(checkpoint, checkpoint.spec(precision=precision)).to(device).eval()
     texts = samples.texts("short", 16, samples.SMALL) + samples.texts("long", 2, samples.SMALL)
@@ -62,8 +66,8 @@ def gradient_error(folder: Path, precision: str, device: torch.device) -> float:
 
     def gradient(states: torch.Tensor) -> np.ndarray:
         (states * direction).sum().backward()
-        parts = [each.grad.to_dense().flatten() for each in backbone.parameters() if each.grad is not None]
-        flat = torch.cat(parts).numpy(force=True)
+        gradients = [parameter.grad for parameter in backbone.parameters() if parameter.grad is not None]
+        flat = torch.cat([grad.to_dense().flatten() for grad in gradients]).numpy(force=True)
         backbone.zero_grad()
         return flat[None]
 

@@ -1,4 +1,4 @@
-"""What the figures were measured on. Without the device, the check ends here."""
+"""The hardware and versions that the figures come from. If the device is missing, the check ends here."""
 
 import platform
 from importlib.metadata import version
@@ -16,5 +16,6 @@ def check(device: torch.device, work: Path, figures: dict) -> None:
     figures["device"] = torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)
     figures["cpu"] = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
     figures["cores"] = runtime.threads
-    figures["python"], figures["torch"] = platform.python_version(), str(torch.__version__)
+    figures["python"] = platform.python_version()
+    figures["torch"] = str(torch.__version__)
     figures |= {name: version(name) for name in ("transformers", "sentence-transformers", "tokenizers")}

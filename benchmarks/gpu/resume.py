@@ -1,4 +1,4 @@
-"""Fine-tuning that is killed, and run again, reaches the weights of a run that was not."""
+"""Fine-tuning that is killed and resumed reaches the same weights as an uninterrupted run."""
 
 import subprocess
 import sys
@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from gpu import samples
 
-LARGEST_DIFFERENCE = 0.01  # as a share of how far training moved the weights
+MAX_DIFFERENCE = 0.01  # as a fraction of how far training moved the weights
 PIPELINE = """
 [tasks.topic]
 train = "rows.csv"
@@ -37,26 +37,27 @@ def check(device: torch.device, work: Path, figures: dict) -> None:
         command += ["--device", str(device), "--threads", "1"]
         return subprocess.Popen(command, cwd=work, stderr=subprocess.PIPE, text=True)
 
-    straight, killed = finetune("straight"), finetune("resumed")
+    uninterrupted = finetune("uninterrupted")
+    killed = finetune("resumed")
     while not any((work / "resumed").rglob("state.safetensors")):
         assert killed.poll() is None, killed.stderr.read()
         time.sleep(0.01)
     killed.kill()
     killed.wait()
     resumed = finetune("resumed")
-    for process in straight, resumed:
+    for process in uninterrupted, resumed:
         log = process.communicate()[1]
         assert process.returncode == 0, log
     figures["resumed"] = next((line for line in log.splitlines() if line.startswith("Resuming")), None)
     assert figures["resumed"] and f"on {device.type} in fp16" in log, log
 
-    expected, reached = (
-        weights(next((work / name).glob("finetune/*/*/encoder"))) for name in ("straight", "resumed")
-    )
+    expected = weights(next(work.glob("uninterrupted/finetune/*/*/encoder")))
+    reached = weights(next(work.glob("resumed/finetune/*/*/encoder")))
     figures["difference"] = float(np.linalg.norm(reached - expected) / np.linalg.norm(expected - start))
-    assert figures["difference"] < LARGEST_DIFFERENCE
+    assert figures["difference"] < MAX_DIFFERENCE
 
 
 def weights(folder: Path) -> np.ndarray:
+    """Return all of an encoder's weights as one vector."""
     tensors = load_file(folder / "model.safetensors")
     return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])

@@ -17,6 +17,8 @@ TOPICS = ["north", "east", "south", "west"]
 
 @dataclass(frozen=True)
 class Shape:
+    """The size of an encoder."""
+
     layers: int
     width: int
     heads: int
@@ -24,18 +26,22 @@ class Shape:
     words: int = 30_400
 
     def flops(self, lengths: np.ndarray) -> float:
-        """Of the matrix products in a forward pass over texts of these lengths, with no padding."""
+        """Count the FLOPs of the matrix products in an unpadded forward pass over texts of these lengths."""
         return float(self.layers * (24 * self.width**2 * lengths + 4 * self.width * lengths**2).sum())
 
 
-MINILM, BERT_BASE, SMALL = Shape(6, 384, 12, 256), Shape(12, 768, 12, 512), Shape(2, 64, 2, 128, words=200)
+MINILM = Shape(layers=6, width=384, heads=12, max_length=256)
+BERT_BASE = Shape(layers=12, width=768, heads=12, max_length=512)
+SMALL = Shape(layers=2, width=64, heads=2, max_length=128, words=200)
 
 
 @cache
 def _words() -> np.ndarray:
-    random = np.random.default_rng(0)
-    two, three = (["".join(parts) for parts in product(_SYLLABLES, repeat=count)] for count in (2, 3))
-    return np.concatenate([random.permutation(two), random.permutation(three)])
+    """Return made-up words of two syllables, followed by those of three."""
+    rng = np.random.default_rng(0)
+    short = ["".join(syllables) for syllables in product(_SYLLABLES, repeat=2)]
+    long = ["".join(syllables) for syllables in product(_SYLLABLES, repeat=3)]
+    return np.concatenate([rng.permutation(short), rng.permutation(long)])
 
 
 def make_encoder(folder: Path, shape: Shape, family: str = "bert", **changes: object) -> Path:
@@ -59,25 +65,32 @@ def make_encoder(folder: Path, shape: Shape, family: str = "bert", **changes: ob
 
 
 def texts(kind: str, count: int, shape: Shape) -> list[str]:
-    """A short text has about 16 words and a long one about 250, each give or take a half.
+    """Generate "short" texts of about 16 words, or "long" ones of about 250. Lengths vary by about half.
 
-    Words follow Zipf's law. A fifth take an ending or a mark, which is one more token.
+    Words follow Zipf's law. A fifth of them get an ending or a punctuation mark, which adds a token.
     """
-    random = np.random.default_rng(0)
-    lengths = np.ceil(random.lognormal(np.log({"short": 16, "long": 250}[kind]), 0.45, count)).astype(int)
-    odds = 1 / np.arange(10, shape.words + 10)
-    words = random.choice(_words()[: shape.words].astype(object), lengths.sum(), p=odds / odds.sum())
-    words += random.choice(np.array([*_ENDINGS, ".", ",", *[""] * 24], object), len(words))
+    rng = np.random.default_rng(0)
+    median_length = {"short": 16, "long": 250}[kind]
+    lengths = np.ceil(rng.lognormal(np.log(median_length), 0.45, count)).astype(int)
+    frequencies = 1 / np.arange(10, shape.words + 10)
+    probabilities = frequencies / frequencies.sum()
+    words = rng.choice(_words()[: shape.words].astype(object), lengths.sum(), p=probabilities)
+    words += rng.choice(np.array([*_ENDINGS, ".", ",", *[""] * 24], object), len(words))
     return [" ".join(text) for text in np.split(words, np.cumsum(lengths)[:-1])]
 
 
 def labelled_rows(count: int, seed: int) -> list[tuple[str, int]]:
-    """A text's label is the topic that it names or, if it also holds "not", the next one."""
-    random, rows = np.random.default_rng(seed), []
+    """Generate texts whose label is the topic that they name, or the next topic if they contain "not"."""
+    rng = np.random.default_rng(seed)
+    rows = []
     for _ in range(count):
-        topic, is_negated = int(random.integers(len(TOPICS))), bool(random.integers(2))
-        words = [TOPICS[topic], *["not"] * is_negated, *random.choice(_words()[:50], random.integers(2, 10))]
-        rows.append((" ".join(random.permutation(words)), (topic + is_negated) % len(TOPICS)))
+        label = int(rng.integers(len(TOPICS)))
+        words = [TOPICS[label]]
+        if rng.integers(2):
+            words.append("not")
+            label = (label + 1) % len(TOPICS)
+        words.extend(rng.choice(_words()[:50], rng.integers(2, 10)))
+        rows.append((" ".join(rng.permutation(words)), label))
     return rows
 
 
@@ -94,7 +107,7 @@ def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def relative_error(values: np.ndarray, expected: np.ndarray) -> float:
-    """Of the worst row."""
+    """Return the largest relative error of any row."""
     return float((np.linalg.norm(values - expected, axis=1) / np.linalg.norm(expected, axis=1)).max())
 
 

@@ -8,14 +8,16 @@ from harness import embedpipe
 
 from gpu import samples
 
-LEAST_ACCURACY, LARGEST_CONFIDENCE_GAP = 0.98, 0.05
+MIN_ACCURACY = 0.98
+MAX_CONFIDENCE_GAP = 0.05  # between the two devices, at the 99th percentile
 
 
 def check(device: torch.device, work: Path, figures: dict) -> None:
     encoder = samples.make_encoder(work / "encoder", samples.SMALL, initializer_range=0.1)
     rows = samples.write_labelled(work / "rows.csv", 2000, seed=0)
     new_rows = samples.write_labelled(work / "new.csv", 20_000, seed=1)  # several chunks
-    model, artifacts = work / "model", ("--artifacts", work / "artifacts")
+    model = work / "model"
+    artifacts = ("--artifacts", work / "artifacts")
     trained = embedpipe(
         *("train", rows, "--text", "text", "--label", "label", "--encoder", encoder, "--out", model),
         *("--finetune", "--set", "encoders.main.finetune.learning_rate=2e-3", "--device", device, *artifacts),
@@ -25,13 +27,14 @@ def check(device: torch.device, work: Path, figures: dict) -> None:
     for name in str(device), "cpu":
         out = work / "scored.parquet"
         result = embedpipe("score", model, new_rows, "--out", out, "--device", name, "--no-cache", *artifacts)
-        scored.append(frame := pd.read_parquet(out))
+        frame = pd.read_parquet(out)
+        scored.append(frame)
         figures[f"score on {name}"] = {
             "accuracy": float((frame.prediction == frame.label).mean()),
             "warnings": [warning["code"] for warning in result["warnings"]],
         }
-        assert figures[f"score on {name}"]["accuracy"] >= LEAST_ACCURACY
+        assert figures[f"score on {name}"]["accuracy"] >= MIN_ACCURACY
         assert "precision_fallback" not in figures[f"score on {name}"]["warnings"]
     gaps = (scored[0].confidence - scored[1].confidence).abs()
     figures["confidence gap, 99th percentile"] = float(gaps.quantile(0.99))
-    assert gaps.quantile(0.99) < LARGEST_CONFIDENCE_GAP
+    assert gaps.quantile(0.99) < MAX_CONFIDENCE_GAP

@@ -1,4 +1,4 @@
-"""What the two speed parts share."""
+"""Timing and profiling for the two speed checks."""
 
 import time
 from collections.abc import Callable
@@ -10,6 +10,7 @@ KERNELS_SHOWN = 12
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
+    """Time `work`, including whatever it leaves queued on the device."""
     module = torch.get_device_module(device)
     module.synchronize()
     started = time.perf_counter()
@@ -19,8 +20,9 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 
 
 def matmul_rate(dtype: torch.dtype, device: torch.device) -> float:
-    """FLOPs a second in a large product of random matrices."""
-    size, repeats = 8192 if device.type == "cuda" else 512, 10
+    """Measure the FLOPs per second of a large product of random matrices."""
+    size = 8192 if device.type == "cuda" else 512
+    repeats = 10
     first, second = torch.randn(2, size, size, dtype=dtype, device=device)
 
     def multiply() -> None:
@@ -31,7 +33,7 @@ def matmul_rate(dtype: torch.dtype, device: torch.device) -> float:
 
 
 def profiled(work: Callable[[], object], device: torch.device) -> dict:
-    """The device's busy seconds, and each leading kernel's share of them."""
+    """Return the seconds for which the device was busy, and the share of the most expensive kernels."""
     is_gpu = device.type == "cuda"
     with profile(activities=[ProfilerActivity.CUDA if is_gpu else ProfilerActivity.CPU]) as profiler:
         seconds(work, device)
@@ -39,8 +41,9 @@ def profiled(work: Callable[[], object], device: torch.device) -> dict:
         event.key: event.self_device_time_total if is_gpu else event.self_cpu_time_total
         for event in profiler.key_averages()
     }
-    total = sum(times.values())  # 0 where the machine keeps its card's timings from profilers
-    leading = sorted(filter(times.get, times), key=times.get, reverse=True)[:KERNELS_SHOWN]
+    total = sum(times.values())  # 0 if the machine hides GPU timings from profilers
+    measured = [name for name in times if times[name]]
+    leading = sorted(measured, key=times.get, reverse=True)[:KERNELS_SHOWN]
     return {
         "busy seconds": total / 1e6,
         "kernels": [{"name": name[:160], "share": round(times[name] / total, 3)} for name in leading],

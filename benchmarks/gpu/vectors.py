@@ -1,4 +1,4 @@
-"""Each family's vectors, in each precision, against sentence-transformers' in fp32 on the CPU."""
+"""Each architecture's vectors in each precision, compared with sentence-transformers in fp32 on the CPU."""
 
 from pathlib import Path
 
@@ -7,11 +7,11 @@ from sentence_transformers import SentenceTransformer
 
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.engine import Encoder
-from embedpipe.encoder.gpu import flash_agrees
+from embedpipe.encoder.gpu import flash_attention_works
 from gpu import samples
 
-FAMILIES = "bert", "distilbert", "roberta", "mpnet", "electra"  # the last goes through transformers
-LARGEST_ERROR = {"fp32": 1e-4, "bf16": 3e-2, "fp16": 4e-3}
+FAMILIES = ("bert", "distilbert", "roberta", "mpnet", "electra")  # ELECTRA runs through transformers
+MAX_ERROR = {"fp32": 1e-4, "bf16": 3e-2, "fp16": 4e-3}
 
 
 def check(device: torch.device, work: Path, figures: dict) -> None:
@@ -20,10 +20,8 @@ def check(device: torch.device, work: Path, figures: dict) -> None:
     for family in FAMILIES:
         # With the usual, smaller weights, attention is nearly uniform, and a fault in it would not show.
         folder = samples.make_encoder(work / family, shape, family, initializer_range=shape.width**-0.5)
-        expected, checkpoint = (
-            SentenceTransformer(str(folder), device="cpu").encode(texts),
-            Checkpoint(folder),
-        )
+        expected = SentenceTransformer(str(folder), device="cpu").encode(texts)
+        checkpoint = Checkpoint(folder)
         figures[family] = {}
         for precision in samples.precisions(device):
             encoder = Encoder(checkpoint, checkpoint.spec(precision=precision), device)
@@ -31,7 +29,7 @@ def check(device: torch.device, work: Path, figures: dict) -> None:
             figures[family][f"{precision} error"] = samples.relative_error(vectors, expected)
     for family in FAMILIES:
         for precision in samples.precisions(device):
-            assert figures[family][f"{precision} error"] < LARGEST_ERROR[precision], (family, precision)
+            assert figures[family][f"{precision} error"] < MAX_ERROR[precision], (family, precision)
     if device.type == "cuda":
-        figures["flash attention"] = flash_agrees(torch.float16, device, shape.width, shape.heads)
+        figures["flash attention"] = flash_attention_works(torch.float16, device, shape.width, shape.heads)
         assert figures["flash attention"] or torch.cuda.get_device_capability(device) < (8, 0)

@@ -1,1 +1,1 @@
-"""Texts to pooled vectors."""
+"""Encoders: loading a checkpoint, and turning texts into pooled vectors."""

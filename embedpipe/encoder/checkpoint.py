@@ -1,4 +1,4 @@
-"""What an encoder's folder says about itself, read without loading any weight."""
+"""An encoder's configuration and files, read without loading its weights."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,10 +8,10 @@ from typing import Any
 from embedpipe.errors import InputError
 from embedpipe.files import files_under, read_json
 
-# One text, or two that the encoder reads together.
+# One text, or a pair that the encoder reads as one input.
 Text = str | tuple[str, str]
 
-# sentence-transformers' older pooling schema, in the order in which it joins several modes.
+# sentence-transformers' older pooling schema, in the order in which it concatenates several modes.
 POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",
@@ -20,144 +20,151 @@ POOLING_FLAGS = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
-STARTS_AFTER_PADDING = "roberta", "xlm-roberta", "camembert"  # their first position follows their pad id
-# The names that sentence-transformers tries, in its order.
+# These architectures number their positions from pad_token_id + 1.
+ROBERTA_FAMILY = ("roberta", "xlm-roberta", "camembert")
+# The file names that sentence-transformers tries, in its order.
 _SENTENCE_CONFIGS = [
     f"sentence_{family}_config.json"
     for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 ]
-_WITH_POSITION_TYPES = "bert", "roberta", "xlm-roberta", "distilbert", "mpnet"
-_LFS_POINTER = b"version https://git-lfs"
+# transformers 5 computes absolute positions for these, whatever position_embedding_type says.
+_ABSOLUTE_POSITIONS_ONLY = ("bert", "roberta", "xlm-roberta", "distilbert", "mpnet")
+_LFS_POINTER = b"version https://git-lfs"  # the start of a file that Git LFS has not downloaded
+# The files, other than weights, that affect the vectors.
 _FILE_PATTERNS = (
-    "*config*.json", "modules.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json",
-    "vocab.*", "merges.txt", "*.model", "*.index.json",
-)  # fmt: skip
+    "*config*.json",
+    "modules.json",
+    "tokenizer.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "*.index.json",
+)
 
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """Everything besides the files that decides a text's vector."""
+    """The settings that, together with the checkpoint's files, determine a text's vector."""
 
     pooling: str  # one mode, or several joined by "+"
     max_length: int
     prefix: str
     precision: str
-    windows: int = 1  # a longer text than `max_length` is read in up to this many pieces
+    windows: int = 1  # a text longer than `max_length` is read in up to this many pieces
 
     @property
     def tokens_read(self) -> int:
         return self.max_length * self.windows
 
     @property
-    def identity(self) -> dict[str, Any]:
-        """What names a cache. One window is left unsaid, as caches from before windows have it."""
-        return {key: value for key, value in vars(self).items() if (key, value) != ("windows", 1)}
+    def identity(self) -> dict[str, str | int]:
+        """The settings that name a cache. The default `windows` is omitted, to match older caches."""
+        settings = dict(vars(self))
+        if self.windows == 1:
+            del settings["windows"]
+        return settings
 
 
 @dataclass(frozen=True)
-class Module:
-    """A step of a sentence-transformers checkpoint."""
+class SentenceModule:
+    """One entry in the modules.json of a sentence-transformers checkpoint."""
 
-    kind: str
+    kind: str  # the name of its class, such as "Pooling"
     folder: Path
 
     @property
     def config(self) -> dict[str, Any]:
-        return _read_settings(self.folder / "config.json", {})
+        return read_config(self.folder / "config.json")
 
 
 class Checkpoint:
-    """A transformers or sentence-transformers folder."""
+    """A folder saved by transformers or sentence-transformers."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.modules = [
-            Module(module["type"].rpartition(".")[2], folder / module["path"])
-            for module in _read_settings(folder / "modules.json", [])
-        ]
-        for module in self.modules:
-            if module.kind not in ("Transformer", "Pooling", "Dense", "Normalize"):
-                raise InputError(
-                    f"The encoder in {folder} has a {module.kind} module, which embedpipe cannot run. "
-                    "Choose one made of Transformer, Pooling, Dense and Normalize modules."
-                )
-            if not module.folder.resolve().is_relative_to(folder.resolve()):
-                raise InputError(f"{folder / 'modules.json'} names {module.folder}, which is outside it.")
-        self.transformer = self.modules[0].folder if self.modules else folder
-        self.config: dict[str, Any] = self._settings("config.json")
+        self.modules = _read_modules(folder)
+        self.transformer = self.modules[0].folder if self.modules else folder  # the transformer's folder
+        self.config = read_config(self.transformer / "config.json")
         if "model_type" not in self.config:
             raise InputError(
                 f"{folder} is not a model: it has no config.json with a model_type. "
                 "Give a folder saved by transformers or sentence-transformers."
             )
-        self.tokenizer_config = self._settings("tokenizer_config.json")
-        self._library_config = _read_settings(folder / "config_sentence_transformers.json", {})
-        self.pooling_config = next((m.config for m in self.modules if m.kind == "Pooling"), {})
-
-    def _settings(self, name: str) -> dict[str, Any]:
-        return _read_settings(self.transformer / name, {})
+        self.tokenizer_config = read_config(self.transformer / "tokenizer_config.json")
+        self._library_config = read_config(folder / "config_sentence_transformers.json")
+        pooling_configs = (module.config for module in self.modules if module.kind == "Pooling")
+        self.pooling_config = next(pooling_configs, {})
 
     @property
     def files(self) -> list[str]:
-        """The files that decide the vectors. Model cards and other runtimes' weights do not."""
-        chosen = set()
+        """The files that affect the vectors. Model cards and weights for other runtimes are left out."""
+        paths: set[Path] = set()
         for folder in {self.folder, *(module.folder for module in self.modules)}:
-            chosen |= {path for pattern in _FILE_PATTERNS for path in folder.glob(pattern)}
-            chosen |= set(self.weight_files(folder))
-        return [name for name in files_under(self.folder) if self.folder / name in chosen]
+            for pattern in _FILE_PATTERNS:
+                paths.update(folder.glob(pattern))
+            paths.update(self.weight_files(folder))
+        return [name for name in files_under(self.folder) if self.folder / name in paths]
 
     def weight_files(self, folder: Path) -> list[Path]:
-        """Of the transformer's folder or a module's: those that transformers would read, and no other."""
+        """Return the weight files that transformers would load from one of the checkpoint's folders."""
         for name in "model.safetensors", "pytorch_model.bin":
             if (folder / name).exists():
                 return [folder / name]
-            if shards := _read_settings(folder / f"{name}.index.json", {}).get("weight_map"):
+            if shards := read_config(folder / f"{name}.index.json").get("weight_map"):
                 return sorted({folder / Path(shard).name for shard in shards.values()})
         return []
 
     @property
     def folders_without_weights(self) -> list[Path]:
-        folders = [self.transformer, *(module.folder for module in self.modules if module.kind == "Dense")]
-        return [
-            folder
-            for folder in folders
-            if not ((files := self.weight_files(folder)) and all(map(Path.exists, files)))
-        ]
+        """The folders that need weights, and lack all or some of them."""
+        dense_folders = [module.folder for module in self.modules if module.kind == "Dense"]
+        incomplete = []
+        for folder in self.transformer, *dense_folders:
+            files = self.weight_files(folder)
+            if not files or not all(file.exists() for file in files):
+                incomplete.append(folder)
+        return incomplete
 
     def check_files(self) -> None:
-        if lacking := self.folders_without_weights:
+        """Raise if weights are missing, or if a file is only a Git LFS pointer."""
+        if incomplete := self.folders_without_weights:
             raise InputError(
-                f"{lacking[0]} lacks the weights: it needs a model.safetensors or a pytorch_model.bin, or "
+                f"{incomplete[0]} lacks the weights: it needs a model.safetensors or a pytorch_model.bin, or "
                 "all the shards of one. Download or save the model again."
             )
         for name in self.files:
             with (self.folder / name).open("rb") as file:
                 if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                     raise InputError(
-                        f"{self.folder / name} is a Git LFS pointer, and not the file itself. "
+                        f"{self.folder / name} is a Git LFS pointer, not the file itself. "
                         "Install Git LFS, and run `git lfs pull` in that folder."
                     )
 
     def check_architecture(self) -> None:
-        """Refuse what transformers would load without a word, and then compute wrongly."""
+        """Raise for a checkpoint that transformers would load without a warning, but compute wrongly."""
         for name, config in ("config.json", self.config), ("tokenizer_config.json", self.tokenizer_config):
             if config.get("auto_map"):
                 raise InputError(
-                    f"The encoder in {self.folder} needs code of its own (auto_map in {name}), and embedpipe "
+                    f"The encoder in {self.folder} needs custom code (auto_map in {name}), and embedpipe "
                     "never runs a checkpoint's code. Choose another encoder."
                 )
-        positions = str(self.config.get("position_embedding_type") or "absolute")
-        if positions.startswith("relative_key") or (
-            positions != "absolute" and self.config["model_type"] in _WITH_POSITION_TYPES
-        ):
+        position_type = str(self.config.get("position_embedding_type") or "absolute")
+        is_ignored = position_type != "absolute" and self.config["model_type"] in _ABSOLUTE_POSITIONS_ONLY
+        if is_ignored or position_type.startswith("relative_key"):
             raise InputError(
-                f"The encoder in {self.folder} has {positions} positions (position_embedding_type in "
-                "config.json), which neither embedpipe nor transformers 5 computes. Choose another encoder."
+                f"The encoder in {self.folder} uses {position_type} positions (position_embedding_type in "
+                "config.json), which neither embedpipe nor transformers 5 supports. Choose another encoder."
             )
 
     @cached_property
     def sentence_config(self) -> dict[str, Any]:
-        return next(filter(None, map(self._settings, _SENTENCE_CONFIGS)), {})
+        """sentence-transformers' settings for the transformer module, or an empty dict."""
+        for name in _SENTENCE_CONFIGS:
+            if config := read_config(self.transformer / name):
+                return config
+        return {}
 
     @property
     def lowercases(self) -> bool:
@@ -165,14 +172,14 @@ class Checkpoint:
 
     @property
     def truncation_side(self) -> str | None:
-        """None leaves it to tokenizer.json."""
+        """The side from which long texts are truncated, or None if tokenizer.json decides."""
         config = self.sentence_config
-        own = config.get("processor_kwargs") or config.get("tokenizer_args") or {}
-        return own.get("truncation_side") or self.tokenizer_config.get("truncation_side")
+        overrides = config.get("processor_kwargs") or config.get("tokenizer_args") or {}
+        return overrides.get("truncation_side") or self.tokenizer_config.get("truncation_side")
 
     @property
     def truncate_dim(self) -> int | None:
-        """How many of a vector's first dimensions are kept, in a Matryoshka model."""
+        """The number of leading dimensions that a Matryoshka model keeps."""
         return self._library_config.get("truncate_dim")
 
     @property
@@ -181,12 +188,15 @@ class Checkpoint:
 
     @property
     def first_position(self) -> int:
-        if self.config["model_type"] in STARTS_AFTER_PADDING and self.config.get("pad_token_id") is not None:
+        """The row of the position embeddings that a text's first token uses."""
+        model_type = self.config["model_type"]
+        if model_type in ROBERTA_FAMILY and self.config.get("pad_token_id") is not None:
             return self.config["pad_token_id"] + 1
-        return 2 if self.config["model_type"] in (*STARTS_AFTER_PADDING, "mpnet") else 0
+        return 2 if model_type in (*ROBERTA_FAMILY, "mpnet") else 0
 
     @property
     def most_tokens(self) -> int:
+        """The length of the longest input that the model has positions for."""
         positions = self.config.get("max_position_embeddings") or self.config.get("n_positions") or 512
         return positions - self.first_position
 
@@ -197,40 +207,65 @@ class Checkpoint:
         prefix: str = "auto",
         precision: str = "auto",
     ) -> EncoderSpec:
-        """Settle the settings that the checkpoint decides. The precision depends on the machine."""
+        """Replace each "auto" with the checkpoint's default, except the machine-dependent precision."""
         return EncoderSpec(
-            pooling=self._own_pooling() if pooling == "auto" else pooling,
-            max_length=self._length_limit(max_length),
-            prefix=self._own_prefix() if prefix == "auto" else prefix,
+            pooling=self._default_pooling() if pooling == "auto" else pooling,
+            max_length=self._resolve_max_length(max_length),
+            prefix=self._default_prefix() if prefix == "auto" else prefix,
             precision=precision,
         )
 
-    def no_pooler(self) -> InputError:
+    def no_pooler_error(self) -> InputError:
         return InputError(f"The encoder in {self.folder} has no pooler. Set pooling to mean, cls or max.")
 
-    def _own_pooling(self) -> str:
+    def _default_pooling(self) -> str:
         flagged = [mode for mode, flag in POOLING_FLAGS.items() if self.pooling_config.get(flag)]
         modes = self.pooling_config.get("pooling_mode") or flagged or "mean"
         return modes if isinstance(modes, str) else "+".join(modes)
 
-    def _own_prefix(self) -> str:
-        settings = self._library_config
-        return (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
+    def _default_prefix(self) -> str:
+        prompts = self._library_config.get("prompts") or {}
+        return prompts.get(self._library_config.get("default_prompt_name")) or ""
 
-    def _length_limit(self, asked: int | str) -> int:
-        most = self.most_tokens
-        if isinstance(asked, str):
-            own = self.sentence_config.get("max_seq_length") or self.tokenizer_config.get("model_max_length")
-            return int(min(own or most, most))
-        if asked > most:
-            raise InputError(
-                f"max_length is {asked}, but this encoder reads at most {most} tokens. Lower it."
+    def _resolve_max_length(self, requested: int | str) -> int:
+        limit = self.most_tokens
+        if isinstance(requested, str):  # "auto"
+            default = (
+                self.sentence_config.get("max_seq_length")
+                or self.tokenizer_config.get("model_max_length")
+                or limit
             )
-        return asked
+            return int(min(default, limit))
+        if requested > limit:
+            raise InputError(
+                f"max_length is {requested}, but this encoder reads at most {limit} tokens. Lower it."
+            )
+        return requested
 
 
-def _read_settings(path: Path, absent: Any) -> Any:
+def damaged_file_error(path: Path, cause: Exception) -> InputError:
+    return InputError(f"{path} is damaged ({cause}). Download or save the encoder again.")
+
+
+def read_config(path: Path) -> Any:
+    """Return the content of a JSON file, or an empty dict if there is no such file."""
     try:
-        return read_json(path) if path.exists() else absent
+        return read_json(path) if path.exists() else {}
     except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Download or save the encoder again.") from error
+        raise damaged_file_error(path, error) from error
+
+
+def _read_modules(folder: Path) -> list[SentenceModule]:
+    """Return the modules that modules.json lists. A plain transformers folder has none."""
+    modules = []
+    for entry in read_config(folder / "modules.json"):
+        module = SentenceModule(entry["type"].rpartition(".")[2], folder / entry["path"])
+        if module.kind not in ("Transformer", "Pooling", "Dense", "Normalize"):
+            raise InputError(
+                f"The encoder in {folder} has a {module.kind} module, which embedpipe cannot run. "
+                "Choose one made of Transformer, Pooling, Dense and Normalize modules."
+            )
+        if not module.folder.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{folder / 'modules.json'} names {module.folder}, which is outside it.")
+        modules.append(module)
+    return modules

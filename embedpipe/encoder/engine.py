@@ -1,4 +1,4 @@
-"""A loaded encoder."""
+"""A loaded encoder, which turns tokens into vectors."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -17,71 +17,82 @@ from embedpipe.encoder.dispatch import CpuDispatcher, GpuDispatcher
 from embedpipe.encoder.forward import PackedTransformer
 from embedpipe.encoder.gpu import GpuKernels
 from embedpipe.encoder.hardware import DTYPES
-from embedpipe.encoder.kernels import Kernels
+from embedpipe.encoder.kernels import Kernels, Transform
 from embedpipe.encoder.memory import needing_memory
-from embedpipe.encoder.pooling import Pooling, Step, finishing_steps
-from embedpipe.encoder.probes import CALIBRATION
+from embedpipe.encoder.pooling import Pooling, output_layers
+from embedpipe.encoder.probes import CALIBRATION_TEXTS
 from embedpipe.encoder.tokens import TextTokenizer, Tokens
 from embedpipe.encoder.weights import check_finite, is_bert_family, read_weights
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 
-_TOKENS_PER_INT8_BATCH, _TOKENS_PER_CPU_BATCH, _TOKENS_PER_GPU_BATCH = 256, 1024, 32768
+_TOKENS_PER_INT8_BATCH = 256
+_TOKENS_PER_CPU_BATCH = 1024
+_TOKENS_PER_GPU_BATCH = 32768
 
-Transformer = Callable[[Batch], Tensor]
+Transformer = Callable[[Batch], Tensor]  # returns the last hidden states, of shape (tokens, width)
 
 
 class NotFiniteError(InputError):
-    pass
+    """The encoder produced a NaN or an infinite value."""
 
 
 class Encoder:
+    """A checkpoint that is loaded on a device. Pass the result of `tokenize` to `encode`."""
+
     @needing_memory("load the encoder")
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> None:
         checkpoint.check_architecture()
         checkpoint.check_files()
+        self.spec = spec
+        self.device = device
         self.tokenize = TextTokenizer(checkpoint, spec)
-        self.spec, self.device, self._normalizes = spec, device, checkpoint.normalizes
+        self._normalizes = checkpoint.normalizes
         load = _load_packed if is_bert_family(checkpoint) else _load_padded
         self._transformer, pooler = load(checkpoint, spec, device)
-        self._pool = Pooling.of(checkpoint, spec.pooling, self.tokenize.prefix_length, pooler)
-        self._finishing = finishing_steps(checkpoint, device)
-        is_int8 = spec.precision == "int8"
-        self._dispatch = (
-            CpuDispatcher(_TOKENS_PER_INT8_BATCH if is_int8 else _TOKENS_PER_CPU_BATCH)
-            if device.type == "cpu"
-            else GpuDispatcher(_TOKENS_PER_GPU_BATCH)
-        )
-        # The scales of int8 come from these texts, so windows must not change their tokens.
-        in_one = self.tokenize if spec.windows == 1 else TextTokenizer(checkpoint, replace(spec, windows=1))
-        self._full_width: int = self._forward(in_one(CALIBRATION if is_int8 else [""])).shape[1]
+        self._pool = Pooling.for_checkpoint(checkpoint, spec.pooling, self.tokenize.prefix_length, pooler)
+        self._output_layers = output_layers(checkpoint, device)
+        self._dispatch = _dispatcher(spec.precision, device)
+        self._full_width = self._warm_up(checkpoint)
         self.width = min(self._full_width, checkpoint.truncate_dim or self._full_width)
 
     def encode(self, tokens: Tokens, advance: Advance = lambda texts: None) -> NDArray[np.float32]:
-        """One vector for each text, in the order given. That of a long text is the mean of its windows'."""
-        encode = self._encode if self.spec.windows == 1 or not len(tokens) else self._encode_windows
-        return np.ascontiguousarray(encode(tokens, advance)[:, : self.width])
+        """Return one vector for each text, in order. A long text gets the mean of its windows' vectors."""
+        if self.spec.windows > 1 and len(tokens):
+            vectors = self._encode_windows(tokens, advance)
+        else:
+            vectors = self._encode(tokens, advance)
+        return np.ascontiguousarray(vectors[:, : self.width])
+
+    def _warm_up(self, checkpoint: Checkpoint) -> int:
+        """Run the first batch, which calibrates any int8 layers, and return the width of its vectors."""
+        tokenize = self.tokenize
+        if self.spec.windows > 1:  # the calibration must not depend on the number of windows
+            tokenize = TextTokenizer(checkpoint, replace(self.spec, windows=1))
+        texts = CALIBRATION_TEXTS if self.spec.precision == "int8" else [""]
+        return self._forward(tokenize(texts)).shape[1]
 
     def _encode_windows(self, tokens: Tokens, advance: Advance) -> NDArray[np.float32]:
-        windows, texts = self.tokenize.windows(tokens)
-        parts = self._encode(windows, lambda done: advance(done * len(tokens) / len(windows)))
-        counts = np.bincount(texts)
-        vectors = np.add.reduceat(parts, np.cumsum(counts) - counts)
-        long = vectors[counts > 1]
-        sizes = np.linalg.norm(long, axis=1) if self._normalizes else counts[counts > 1]
-        vectors[counts > 1] = long / sizes[:, None]
+        windows, text_indices = self.tokenize.windows(tokens)
+        window_vectors = self._encode(windows, lambda done: advance(done * len(tokens) / len(windows)))
+        counts = np.bincount(text_indices)
+        vectors = np.add.reduceat(window_vectors, np.cumsum(counts) - counts)
+        is_long = counts > 1
+        sums = vectors[is_long]
+        divisors = np.linalg.norm(sums, axis=1) if self._normalizes else counts[is_long]
+        vectors[is_long] = sums / divisors[:, None]
         return vectors
 
     def _encode(self, tokens: Tokens, advance: Advance) -> NDArray[np.float32]:
         vectors = np.empty((len(tokens), self._full_width), np.float32)
         with closing(self._dispatch(self._forward, tokens)) as batches:
-            for texts, finished in batches:
-                vectors[texts] = finished.numpy()
-                advance(len(texts))
+            for indices, batch_vectors in batches:
+                vectors[indices] = batch_vectors.numpy()
+                advance(len(indices))
         if not np.isfinite(vectors).all():
             fix = "If you trained it, lower learning_rate" if self.spec.precision == "fp32" else "Try fp32"
             raise NotFiniteError(
-                f"The encoder gave a vector that is not finite, in {self.spec.precision}. "
+                f"The encoder produced a vector that is not finite, in {self.spec.precision}. "
                 f"{fix}, or use another checkpoint."
             )
         return vectors
@@ -90,9 +101,15 @@ class Encoder:
     def _forward(self, tokens: Tokens) -> Tensor:
         batch = Batch.pack(tokens, self.device)
         vectors = self._pool(self._transformer(batch), batch)
-        for step in self._finishing:
-            vectors = step(vectors)
+        for layer in self._output_layers:
+            vectors = layer(vectors)
         return vectors
+
+
+def _dispatcher(precision: str, device: torch.device) -> CpuDispatcher | GpuDispatcher:
+    if device.type != "cpu":
+        return GpuDispatcher(_TOKENS_PER_GPU_BATCH)
+    return CpuDispatcher(_TOKENS_PER_INT8_BATCH if precision == "int8" else _TOKENS_PER_CPU_BATCH)
 
 
 def _kernels(precision: str, device: torch.device) -> Kernels:
@@ -105,19 +122,25 @@ def _kernels(precision: str, device: torch.device) -> Kernels:
     return Kernels(DTYPES[precision])
 
 
-def _load_packed(checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> tuple[Transformer, Step]:
+def _load_packed(
+    checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device
+) -> tuple[Transformer, Transform]:
+    """Return the transformer and the pooler of a BERT-family model, which runs without padding."""
     weights = read_weights(checkpoint, device)
-    dense = weights.pooler
+    dense = weights.pooler  # the closure must not keep all the fp32 weights alive
 
-    def pooler(first: Tensor) -> Tensor:
+    def pooler(cls_states: Tensor) -> Tensor:
         if dense is None:
-            raise checkpoint.no_pooler()
-        return functional.linear(first, dense.weight, dense.bias).tanh()
+            raise checkpoint.no_pooler_error()
+        return functional.linear(cls_states, dense.weight, dense.bias).tanh()
 
     return PackedTransformer(weights, _kernels(spec.precision, device)), pooler
 
 
-def _load_padded(checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> tuple[Transformer, Step]:
+def _load_padded(
+    checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device
+) -> tuple[Transformer, Transform]:
+    """Return the transformer and the pooler of any other model, which runs through transformers."""
     from embedpipe.encoder.pretrained import load_model
 
     model = load_model(checkpoint, needs_pooler=spec.pooling == "pooler").to(device)

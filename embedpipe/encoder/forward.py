@@ -8,24 +8,26 @@ from torch import Tensor
 from torch.nn import functional
 
 from embedpipe.encoder.batches import Batch
-from embedpipe.encoder.kernels import Kernels, Linear
-from embedpipe.encoder.weights import LinearWeights, Weights
+from embedpipe.encoder.kernels import Kernels, Transform
+from embedpipe.encoder.weights import LinearWeights, ModelWeights
 
 
 @dataclass(frozen=True)
 class _Layer:
-    qkv: Linear
-    attention_out: Linear
+    qkv: Transform
+    attention_out: Transform
     attention_norm: LinearWeights
-    up: Linear
-    down: Linear
+    up: Transform
+    down: Transform
     out_norm: LinearWeights
 
 
 class PackedTransformer:
-    def __init__(self, weights: Weights, kernels: Kernels) -> None:
+    """The layers of a BERT-family model. `kernels` decides how each operation is computed."""
+
+    def __init__(self, weights: ModelWeights, kernels: Kernels) -> None:
         self._kernels = kernels
-        self._weights = replace(weights, layers=[])  # the kernels keep their own form of the layers
+        self._weights = replace(weights, layers=[])  # the kernels keep their own copy of the layers
         self._layers = [
             _Layer(
                 qkv=kernels.linear(layer.qkv),
@@ -39,32 +41,41 @@ class PackedTransformer:
         ]
 
     def __call__(self, batch: Batch) -> Tensor:
-        """The last layer's state of each token: tokens, width."""
-        kernels, weights = self._kernels, self._weights
+        """Return the last hidden states, of shape (tokens, width)."""
+        kernels = self._kernels
+        weights = self._weights
         bias = self._attention_bias(batch)
-        states = kernels.embed(weights, batch.ids, self._context(batch))
+        states = kernels.embed(weights, batch.ids, self._position_embeddings(batch))
         for layer in self._layers:
             attended = kernels.attention(layer.qkv(states), batch, weights.heads, bias)
-            states = kernels.add_norm(
-                layer.attention_out(attended), states, layer.attention_norm, weights.epsilon
-            )
-            states = kernels.add_norm(layer.down(layer.up(states)), states, layer.out_norm, weights.epsilon)
+            update = layer.attention_out(attended)
+            states = kernels.add_norm(update, states, layer.attention_norm, weights.epsilon)
+            update = layer.down(layer.up(states))
+            states = kernels.add_norm(update, states, layer.out_norm, weights.epsilon)
         return states
 
-    def _context(self, batch: Batch) -> Tensor:
-        """The embedding of each token's place, and of the side of a pair that it is on."""
-        context, types = functional.embedding(batch.places, self._weights.positions), self._weights.types
-        if types is None:
-            return context
-        return context.add_(types if len(types) == 1 else functional.embedding(batch.types, types))
+    def _position_embeddings(self, batch: Batch) -> Tensor:
+        """Return each token's position embedding, plus its token type embedding if the model has those."""
+        embeddings = functional.embedding(batch.positions, self._weights.position_embeddings)
+        type_embeddings = self._weights.type_embeddings
+        if type_embeddings is None:
+            return embeddings
+        if len(type_embeddings) == 1:
+            return embeddings.add_(type_embeddings)
+        return embeddings.add_(functional.embedding(batch.types, type_embeddings))
 
     def _attention_bias(self, batch: Batch) -> Tensor | None:
-        """MPNet's bias by distance: exact up to 8 tokens, then logarithmic up to 128, on each side."""
-        if (table := self._weights.distance_bias) is None:
+        """Return MPNet's relative position bias, of shape (heads, queries, keys), or None for other models.
+
+        Each direction has 16 buckets: one for each distance below 8, and 8 logarithmic ones up to 128.
+        """
+        table = self._weights.relative_position_bias
+        if table is None:
             return None
-        place = torch.arange(batch.longest, device=table.device)
-        ahead = place[None, :] - place[:, None]
-        distance = ahead.abs()
-        far = 8 + (torch.log(distance.clamp(min=8) / 8) / math.log(128 / 8) * 8).long()
-        bucket = torch.where(distance < 8, distance, far.clamp(max=15)) + 16 * (ahead > 0)
-        return table[bucket].permute(2, 0, 1).contiguous()
+        positions = torch.arange(batch.max_length, device=table.device)
+        relative_positions = positions[None, :] - positions[:, None]
+        distances = relative_positions.abs()
+        far_buckets = 8 + (torch.log(distances.clamp(min=8) / 8) / math.log(128 / 8) * 8).long()
+        buckets = torch.where(distances < 8, distances, far_buckets.clamp(max=15))
+        buckets = torch.where(relative_positions > 0, buckets + 16, buckets)
+        return table[buckets].permute(2, 0, 1).contiguous()

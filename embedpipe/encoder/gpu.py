@@ -1,4 +1,4 @@
-"""The kernels of a CUDA card. A launch costs more than a short text does, so each takes a whole batch."""
+"""Kernels for CUDA. Launching a kernel costs more than a short text does, so each takes a whole batch."""
 
 from functools import cache
 from typing import Any
@@ -14,33 +14,39 @@ from embedpipe.encoder.tokens import Tokens
 
 
 class GpuKernels(Kernels):
+    """Uses flash attention where it works, and padded attention elsewhere."""
+
     def attention(self, qkv: Tensor, batch: Batch, heads: int, bias: Tensor | None) -> Tensor:
-        if bias is None and flash_agrees(qkv.dtype, qkv.device, qkv.shape[1] // 3, heads):
+        if bias is None and flash_attention_works(qkv.dtype, qkv.device, qkv.shape[1] // 3, heads):
             return flash_attention(qkv, batch, heads)
         return padded_attention(qkv, batch, heads, bias)
 
 
 def flash_attention(qkv: Tensor, batch: Batch, heads: int) -> Tensor:
-    """It needs half precision and a card from 2020 or later, and takes no bias and no dropout."""
+    """Attend without padding. This needs half precision and a GPU from 2020 or later.
+
+    It supports neither a bias nor dropout.
+    """
     from torch.nn.attention.varlen import varlen_attn
 
     query, key, value = qkv.unflatten(1, (3, heads, -1)).unbind(1)
-    mixed: Any = varlen_attn(query, key, value, batch.starts, batch.starts, batch.longest, batch.longest)
-    return mixed.flatten(1)
+    attended: Any = varlen_attn(
+        query, key, value, batch.offsets, batch.offsets, batch.max_length, batch.max_length
+    )
+    return attended.flatten(1)
 
 
 @cache
 @torch.no_grad()
-def flash_agrees(dtype: torch.dtype, device: torch.device, width: int, heads: int) -> bool:
-    """Whether it runs here, and gives what padded attention does."""
+def flash_attention_works(dtype: torch.dtype, device: torch.device, width: int, heads: int) -> bool:
+    """Return whether flash attention runs here, and agrees with padded attention on a small batch."""
     lengths = np.array([5, 3, 3])
     ids = np.zeros(lengths.sum(), np.int32)
-    batch = Batch.pack(Tokens(ids, ids, lengths, lengths < 0), device)
+    batch = Batch.pack(Tokens(ids, ids, lengths, np.zeros(len(lengths), np.bool_)), device)
     qkv = torch.linspace(0, 1000, len(ids) * 3 * width, device=device).sin().view(-1, 3 * width).to(dtype)
     try:
-        return torch.allclose(
-            flash_attention(qkv, batch, heads), padded_attention(qkv, batch, heads), atol=0.03
-        )
+        attended = flash_attention(qkv, batch, heads)
+        return torch.allclose(attended, padded_attention(qkv, batch, heads), atol=0.03)
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise

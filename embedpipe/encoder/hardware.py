@@ -1,4 +1,4 @@
-"""Choosing the device and the precision."""
+"""Choosing a device, and finding out which precisions it supports."""
 
 import platform
 import warnings
@@ -21,22 +21,25 @@ CPU = torch.device("cpu")
 
 
 def choose_device(runtime: Runtime) -> torch.device:
-    """`auto` takes a CUDA card that works, or else the CPU. Other devices are untested, so need naming."""
+    """Return the device to run on, and set torch's number of threads.
+
+    "auto" chooses a working CUDA GPU, or else the CPU. Other devices are untested, so they must be named.
+    """
     torch.set_num_threads(runtime.threads)
     if runtime.device != "auto":
-        if fault := _fault(runtime.device):
+        if reason := _why_unusable(runtime.device):
             raise InputError(
-                f"The device {runtime.device!r} is not available here ({fault}). "
+                f"The device {runtime.device!r} is not available here ({reason}). "
                 "Use --device cpu, or leave it out."
             )
         return torch.device(runtime.device)
     if not torch.cuda.is_available():
         return CPU
-    if fault := _fault("cuda"):
+    if reason := _why_unusable("cuda"):
         runtime.reporter.warn(
             Code.UNUSABLE_GPU,
-            f"torch {torch.__version__} cannot run on this GPU ({fault}), so the CPU is used. "
-            "Install a build of torch that supports the card, or pass --device cpu.",
+            f"torch {torch.__version__} cannot run on this GPU ({reason}), so the CPU is used. "
+            "Install a build of torch that supports the GPU, or pass --device cpu.",
         )
         return CPU
     return torch.device("cuda")
@@ -44,8 +47,11 @@ def choose_device(runtime: Runtime) -> torch.device:
 
 @cache
 @needing_memory("start")
-def _fault(device: str) -> str:
-    """Why the device cannot compute, if so. torch calls a card available even if it has no code for it."""
+def _why_unusable(device: str) -> str | None:
+    """Try a small computation on the device, and return the error message if it fails.
+
+    torch reports a GPU as available even when it has no kernels for it.
+    """
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.ones(1, device=device).add(1).item()
@@ -53,11 +59,11 @@ def _fault(device: str) -> str:
         if is_out_of_memory(error):
             raise
         return first_line(error).partition(". ")[0]
-    return ""
+    return None
 
 
 def to_device(values: NDArray[np.generic], device: torch.device) -> Tensor:
-    """A copy from pinned memory does not wait for the work that the card has queued."""
+    """Return `values` as a tensor on `device`. Pinned memory lets the copy skip waiting for the GPU."""
     tensor = torch.from_numpy(values)
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)
@@ -65,35 +71,40 @@ def to_device(values: NDArray[np.generic], device: torch.device) -> Tensor:
 
 
 def attention_without_cudnn(device: torch.device) -> AbstractContextManager[object]:
-    """On an H100 torch prefers cuDNN, which builds a plan for each new shape (pytorch#155958)."""
+    """Return a context in which attention does not use cuDNN.
+
+    torch prefers cuDNN on an H100, but cuDNN builds a plan for each new shape (pytorch#155958).
+    """
     if device.type != "cuda":
         return nullcontext()
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def fastest_float(device: torch.device) -> str:
-    """The float type that the hardware multiplies fastest. Emulated bf16 is slower than fp32."""
+    """Return the float type that the device multiplies fastest. Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     if device.type == "cpu":
-        abilities = torch.cpu.get_capabilities()
-        return "bf16" if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else "fp32"
+        capabilities = torch.cpu.get_capabilities()
+        if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"):
+            return "bf16"
     return "fp32"
 
 
 def is_emulated(precision: str, device: torch.device) -> bool:
-    """Whether it is a half precision that this device runs slower than fp32."""
+    """Return whether `precision` is a half precision that this device runs slower than fp32."""
     if precision == "fp16":
         return device.type == "cpu"
     return precision == "bf16" and fastest_float(device) != "bf16"
 
 
-def has_matrix_unit(device: torch.device) -> bool:
-    """Intel's AMX multiplies bf16 several times faster than vector instructions multiply int8."""
+def has_amx(device: torch.device) -> bool:
+    """Return whether the device is a CPU with Intel's AMX, on which bf16 is much faster than int8."""
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("amx_bf16"))
 
 
 def can_run(precision: str, device: torch.device) -> bool:
+    """Return whether the device supports `precision`. int8 needs an x86 CPU with AVX2."""
     if precision == "int8":
         if device.type != "cpu" or platform.machine().lower() not in ("x86_64", "amd64"):
             return False

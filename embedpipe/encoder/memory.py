@@ -1,4 +1,4 @@
-"""Running out of memory on a GPU."""
+"""Recognising and reporting a GPU's out-of-memory errors."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import torch
 
 from embedpipe.errors import InputError
 
-# The driver and cuBLAS take memory past torch's allocator, and report a lack of it as a RuntimeError.
+# The CUDA driver and cuBLAS allocate outside torch's allocator, and fail with a plain RuntimeError.
 _OUT_OF_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED")
 
 
@@ -18,7 +18,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 @contextmanager
 def needing_memory(purpose: str) -> Iterator[None]:
-    """Turn a lack of memory into a message. It also serves as a decorator."""
+    """Turn an out-of-memory error into an InputError that names `purpose`. Also works as a decorator."""
     try:
         yield
     except RuntimeError as error:

@@ -1,4 +1,7 @@
-"""A batch through one of transformers' own models, for an architecture outside the BERT family."""
+"""Running a batch through a transformers model, for architectures outside the BERT family.
+
+This is separate from `pretrained` so that importing it does not import transformers.
+"""
 
 from typing import Any
 
@@ -6,10 +9,11 @@ from torch import Tensor
 
 from embedpipe.encoder.batches import Batch
 from embedpipe.encoder.hardware import attention_without_cudnn
+from embedpipe.encoder.kernels import Transform
 
 
 def token_states(model: Any, batch: Batch) -> Tensor:
-    """The last layer's state of each real token: tokens, width."""
+    """Return the last hidden states without their padding, of shape (tokens, width)."""
     inputs = {
         "input_ids": batch.pad(batch.ids, model.config.pad_token_id or 0),
         "attention_mask": batch.mask.long(),
@@ -20,6 +24,6 @@ def token_states(model: Any, batch: Batch) -> Tensor:
         return batch.unpad(model(**inputs).last_hidden_state)
 
 
-def pooler_of(model: Any) -> Any:
-    """The model's pooler, as a function of first-token states."""
-    return lambda first: model.pooler(first[:, None])
+def pooler_of(model: Any) -> Transform:
+    """Return the model's pooler, as a function of each text's first hidden state."""
+    return lambda cls_states: model.pooler(cls_states[:, None])

@@ -1,4 +1,4 @@
-"""Loading with transformers. Importing it takes seconds, so callers import this module late."""
+"""Loading models and tokenizers with transformers. That import takes seconds, so import this module late."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,32 +12,34 @@ from transformers import AutoModel, AutoTokenizer
 from transformers.utils import logging
 
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.weights import not_plain_tensors
+from embedpipe.encoder.weights import unsafe_pickle_error
 from embedpipe.errors import InputError, first_line
 
 
 @contextmanager
 def hushed() -> Iterator[None]:
-    """Keep transformers' own bars and load reports off the user's screen."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    """Hide transformers' progress bars and loading reports."""
+    verbosity = logging.get_verbosity()
+    had_progress_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
     finally:
         logging.set_verbosity(verbosity)
-        if bars:
+        if had_progress_bars:
             logging.enable_progress_bar()
 
 
 @contextmanager
 def _loading(folder: Path) -> Iterator[None]:
+    """Load quietly, and turn any failure into an InputError."""
     try:
         with hushed():
             yield
     except UnpicklingError:
-        raise not_plain_tensors(folder) from None
-    except Exception as error:  # each architecture and tokenizer has errors of its own
+        raise unsafe_pickle_error(folder) from None
+    except Exception as error:  # each architecture and tokenizer raises different errors
         cause = first_line(error).rstrip(". ")
         if isinstance(error, ImportError):
             raise InputError(
@@ -45,44 +47,47 @@ def _loading(folder: Path) -> Iterator[None]:
                 "Install it, or choose another model."
             ) from error
         raise InputError(
-            f"The model in {folder} does not load ({cause}). Download or save it again."
+            f"The model in {folder} could not be loaded ({cause}). Download or save it again."
         ) from error
 
 
-def load_whole(kind: Any, checkpoint: Checkpoint) -> Any:
-    """transformers fills a missing weight with random numbers, and says so only in a log."""
+def load_whole(model_class: Any, checkpoint: Checkpoint) -> Any:
+    """Load a model in fp32, and raise if it lacks any weight other than the pooler's.
+
+    transformers would fill a missing weight with random numbers, and only log a warning.
+    """
     with _loading(checkpoint.transformer):
-        model, found = kind.from_pretrained(
+        model, loading_info = model_class.from_pretrained(
             checkpoint.transformer,
             dtype=torch.float32,
             output_loading_info=True,
-            trust_remote_code=False,  # or it would offer to run the checkpoint's code
-            use_kernels=False,  # or it would fetch code from the Hub, on a GPU
+            trust_remote_code=False,  # otherwise it offers to run the checkpoint's code
+            use_kernels=False,  # otherwise, on a GPU, it downloads code from the Hub
         )
-    missing = sorted(found["missing_keys"])
-    if lost := [name for name in missing if not name.startswith("pooler.")]:
-        raise InputError(f"The model in {checkpoint.folder} lacks the weight {lost[0]}. Save it again.")
+    missing = sorted(loading_info["missing_keys"])
+    for name in missing:
+        if not name.startswith("pooler."):
+            raise InputError(f"The model in {checkpoint.folder} lacks the weight {name}. Save it again.")
     if missing:
         model.pooler = None
     return model
 
 
 def load_model(checkpoint: Checkpoint, needs_pooler: bool) -> Any:
-    """The model in fp32, with fused attention wherever its architecture has it."""
+    """Load a base model in fp32. Of an encoder-decoder model, only the encoder is returned."""
     model = load_whole(AutoModel, checkpoint)
     if needs_pooler and getattr(model, "pooler", None) is None:
-        raise checkpoint.no_pooler()
+        raise checkpoint.no_pooler_error()
     return model.get_encoder() if model.config.is_encoder_decoder else model
 
 
 def load_tokenizer(folder: Path) -> Any:
+    """Load transformers' tokenizer from a model's folder."""
     is_sentencepiece = any(folder.glob("*.model")) and not (folder / "tokenizer.json").exists()
-    if is_sentencepiece and not (
-        find_spec("sentencepiece") and find_spec("google") and find_spec("google.protobuf")
-    ):
+    if is_sentencepiece and not _can_convert_sentencepiece():
         raise InputError(
             f"The model in {folder} has a SentencePiece tokenizer and no tokenizer.json. "
-            "Install what converts it: pip install sentencepiece protobuf"
+            "Install the packages that convert it: pip install sentencepiece protobuf"
         )
     with _loading(folder):
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -90,3 +95,8 @@ def load_tokenizer(folder: Path) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"The model in {folder} has no tokenizer. Save one into that folder.")
     return tokenizer
+
+
+def _can_convert_sentencepiece() -> bool:
+    # find_spec raises if the parent package is missing, so "google" is checked before "google.protobuf".
+    return all(find_spec(package) for package in ("sentencepiece", "google", "google.protobuf"))

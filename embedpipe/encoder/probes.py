@@ -1,7 +1,7 @@
-"""Model-written texts of many kinds, on which a lower precision is calibrated and then judged."""
+"""Varied, model-written texts for calibrating int8, and for comparing a lower precision with fp32."""
 
-# Changing these changes every int8 vector, so it needs a new ENGINE_VERSION and a way to load older models.
-CALIBRATION = [
+# Any edit here changes every int8 vector, so it needs a new ENGINE_VERSION and a way to load older models.
+CALIBRATION_TEXTS = [
     "",
     "Where is my order? It was due on 12 March.",
     "A warm, funny film that never quite earns its ending.",
@@ -18,7 +18,7 @@ CALIBRATION = [
     '"We could not wait any longer," the chair said.',
 ]
 
-_SHORT = [
+_SHORT_TEXTS = [
     "ok",
     "Thanks!",
     "refund",
@@ -50,5 +50,5 @@ _SHORT = [
     "Спасибо за быструю доставку.",
     "この商品はとても使いやすいです。",
 ]
-# The joined texts reach about 100 and 200 tokens.
-JUDGED = [*_SHORT, " ".join(_SHORT[:12]), " ".join(_SHORT[10:26])]
+# A lower precision is compared with fp32 on these. The two joined texts have about 100 and 200 tokens.
+FIDELITY_TEXTS = [*_SHORT_TEXTS, " ".join(_SHORT_TEXTS[:12]), " ".join(_SHORT_TEXTS[10:26])]

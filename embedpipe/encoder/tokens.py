@@ -1,160 +1,215 @@
-"""Texts to token ids, cut at the length limit."""
+"""Tokenising texts, truncating them at the length limit, and splitting long ones into windows."""
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import AddedToken, Encoding, Tokenizer, normalizers
 
-from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
+from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text, damaged_file_error
 from embedpipe.errors import InputError
 
-_CHARACTERS_PER_TOKEN = 6  # a first guess, a little above what English needs
-_LONGEST_WORD = 200  # a clip this far past the last kept token cannot have changed it
-_TEXTS_PER_CALL = 512  # an Encoding is large; only its ids are kept
+_CHARACTERS_PER_TOKEN = 6  # a first guess, a little above the average for English
+_MAX_WORD_LENGTH = 200  # clipping a text this many characters past a token cannot change that token
+_TEXTS_PER_CALL = 512  # Encoding objects are large, so only this many exist at a time
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """The tokens of several texts, end to end."""
+    """The tokens of several texts, concatenated."""
 
     ids: NDArray[np.int32]
-    types: NDArray[np.int32]
-    lengths: NDArray[np.int64]
-    cut: NDArray[np.bool_]
+    types: NDArray[np.int32]  # token type ids, which tell the two texts of a pair apart
+    lengths: NDArray[np.int64]  # the number of tokens in each text
+    cut: NDArray[np.bool_]  # whether each text was truncated
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     @cached_property
-    def _ends(self) -> NDArray[np.int64]:
-        return np.cumsum(self.lengths)
+    def starts(self) -> NDArray[np.int64]:
+        """The index of each text's first token."""
+        return np.cumsum(self.lengths) - self.lengths
 
-    def take(self, texts: NDArray[np.int64]) -> "Tokens":
-        lengths = self.lengths[texts]
-        where = np.repeat(self._ends[texts] - lengths, lengths) + places(lengths)
-        return Tokens(self.ids[where], self.types[where], lengths, self.cut[texts])
+    def take(self, text_indices: NDArray[np.int64]) -> "Tokens":
+        """Return the tokens of the given texts, in that order."""
+        lengths = self.lengths[text_indices]
+        token_indices = np.repeat(self.starts[text_indices], lengths) + positions_in_runs(lengths)
+        return Tokens(self.ids[token_indices], self.types[token_indices], lengths, self.cut[text_indices])
 
     @classmethod
     def join(cls, parts: Sequence["Tokens"]) -> "Tokens":
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        return cls(
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.types for part in parts]),
+            np.concatenate([part.lengths for part in parts]),
+            np.concatenate([part.cut for part in parts]),
+        )
 
 
-def places(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Each token's place in its own text: lengths 2 and 3 give 0 1 0 1 2."""
+def positions_in_runs(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Number the items of consecutive runs, each from zero: the lengths [2, 3] give [0, 1, 0, 1, 2]."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
 class TextTokenizer:
+    """A checkpoint's tokenizer, with the prefix and the length limit of `spec` applied."""
+
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
-        self._tokenizer = _load(checkpoint)
-        own_side = (self._tokenizer.truncation or {}).get("direction")
-        self.cuts_left = (checkpoint.truncation_side or own_side) == "left"
+        self._tokenizer = _load_tokenizer(checkpoint)
+        default_side = (self._tokenizer.truncation or {}).get("direction")
+        self.cuts_left = (checkpoint.truncation_side or default_side) == "left"
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._prefix = spec.prefix
-        # Every window repeats the special tokens and the prefix.
-        self._tail = self._tokenizer.encode("a").special_tokens_mask[::-1].index(0)
-        self._head = len(self._tokenizer.encode(spec.prefix.rstrip())) - self._tail
-        self._room = max(1, spec.max_length - self._head - self._tail)
-        limit = spec.max_length + (spec.windows - 1) * self._room
-        self._tokenizer.enable_truncation(limit, direction="left" if self.cuts_left else "right")
-        self._first_clip = limit * _CHARACTERS_PER_TOKEN + _LONGEST_WORD
+        # Every window repeats the head (special tokens and the prefix) and the tail (special tokens).
+        # The body between them holds the text itself.
+        self._tail_length = self._tokenizer.encode("a").special_tokens_mask[::-1].index(0)
+        self._head_length = len(self._tokenizer.encode(spec.prefix.rstrip())) - self._tail_length
+        self._max_body_length = max(1, spec.max_length - self._head_length - self._tail_length)
+        max_tokens = spec.max_length + (spec.windows - 1) * self._max_body_length
+        self._tokenizer.enable_truncation(max_tokens, direction="left" if self.cuts_left else "right")
+        self._initial_characters = max_tokens * _CHARACTERS_PER_TOKEN + _MAX_WORD_LENGTH
 
-    def add(self, words: list[AddedToken]) -> None:
-        self._tokenizer.add_tokens(words)
+    def add_tokens(self, tokens: list[AddedToken]) -> None:
+        self._tokenizer.add_tokens(tokens)
 
     @property
     def prefix_length(self) -> int:
-        """How many tokens of every text come before its own first one."""
-        special = self._tokenizer.encode(self._prefix).special_tokens_mask if self._prefix else []
-        return len(special) - special[-1] if special else 0
+        """The number of tokens that come before a text's own, or 0 if there is no prefix."""
+        if not self._prefix:
+            return 0
+        is_special = self._tokenizer.encode(self._prefix).special_tokens_mask
+        if is_special and is_special[-1]:  # a closing special token comes after the text
+            return len(is_special) - 1
+        return len(is_special)
 
     def __call__(self, texts: Sequence[Text]) -> Tokens:
-        # An unsigned array takes a list three times as fast as a signed one does.
-        ids, types, lengths, cut = array("I"), array("I"), array("q"), array("b")
+        # An unsigned array takes in a list three times as fast as a signed one does.
+        ids = array("I")
+        types = array("I")
+        lengths = array("q")
+        truncated = array("b")
         for start in range(0, len(texts), _TEXTS_PER_CALL):
-            for encoding in self._encode(texts[start : start + _TEXTS_PER_CALL], self._first_clip):
-                # A tokenizer with no special tokens makes nothing of an empty text.
+            for encoding in self._encode(texts[start : start + _TEXTS_PER_CALL], self._initial_characters):
+                # Without special tokens an empty text has no tokens at all, so it gets token 0.
                 ids.fromlist(encoding.ids or [0])
                 types.fromlist(encoding.type_ids or [0])
                 lengths.append(len(encoding) or 1)
-                cut.append(bool(encoding.overflowing))
+                truncated.append(bool(encoding.overflowing))
         return Tokens(
             np.asarray(ids, np.int32),
             np.asarray(types, np.int32),
             np.asarray(lengths),
-            np.asarray(cut, np.bool_),
+            np.asarray(truncated, np.bool_),
         )
 
     def windows(self, tokens: Tokens) -> tuple[Tokens, NDArray[np.int64]]:
-        """Each text in as few windows as hold it, of equal length. Also, the text that each is of."""
-        head, tail = self._head, self._tail
-        bodies = tokens.lengths - head - tail
-        counts = np.maximum(1, -(-bodies // self._room))
-        texts, number = np.repeat(np.arange(len(tokens)), counts), places(counts)
-        first, end = (bodies[texts] * (number + step) // counts[texts] for step in (0, 1))
-        lengths = head + end - first + tail
-        place, window = places(lengths), np.repeat(np.arange(len(texts)), lengths)
-        is_tail = place >= lengths[window] - tail
-        skipped = np.where(
-            is_tail, (tokens.lengths[texts] - lengths)[window], first[window] * (place >= head)
-        )
-        where = (np.cumsum(tokens.lengths) - tokens.lengths)[texts][window] + place + skipped
-        return Tokens(tokens.ids[where], tokens.types[where], lengths, tokens.cut[texts]), texts
+        """Split each text evenly into as few windows as will hold it.
 
-    def _encode(self, texts: Sequence[Text], clip: int) -> list[Encoding]:
-        """Read `clip` characters of each text, and more only where those did not fill the limit."""
-        whole = [(text,) if isinstance(text, str) else text for text in texts]
-        kept = slice(-clip, None) if self.cuts_left else slice(clip)
-        clipped = [(self._prefix + first[kept], *(side[kept] for side in rest)) for first, *rest in whole]
-        long = [index for index, sides in enumerate(whole) if max(map(len, sides)) > clip]
-        encode = (
-            self._tokenizer.encode_batch if long else self._tokenizer.encode_batch_fast
-        )  # it has no offsets
-        encodings = encode([sides[0] if len(sides) == 1 else sides for sides in clipped])
-        unsettled = [index for index in long if not self._is_full(encodings[index], clip)]
-        if unsettled:
-            longer = self._encode([texts[index] for index in unsettled], clip * 4)
-            for index, encoding in zip(unsettled, longer, strict=True):
+        Return the windows, and the index of the text that each comes from.
+        """
+        head = self._head_length
+        tail = self._tail_length
+
+        # One value for each text.
+        body_lengths = tokens.lengths - head - tail
+        counts = np.maximum(1, -(-body_lengths // self._max_body_length))  # rounded up
+
+        # One value for each window.
+        text_indices = np.repeat(np.arange(len(tokens)), counts)
+        window_numbers = positions_in_runs(counts)
+        body_starts = body_lengths[text_indices] * window_numbers // counts[text_indices]
+        body_ends = body_lengths[text_indices] * (window_numbers + 1) // counts[text_indices]
+        lengths = head + body_ends - body_starts + tail
+        tail_shifts = tokens.lengths[text_indices] - lengths
+
+        # One value for each token. Its shift is how much further on it lies in the text than in the window.
+        window_indices = np.repeat(np.arange(len(text_indices)), lengths)
+        positions = positions_in_runs(lengths)
+        is_tail = positions >= lengths[window_indices] - tail
+        shifts = np.where(positions < head, 0, body_starts[window_indices])
+        shifts = np.where(is_tail, tail_shifts[window_indices], shifts)
+        sources = tokens.starts[text_indices][window_indices] + positions + shifts
+
+        windows = Tokens(tokens.ids[sources], tokens.types[sources], lengths, tokens.cut[text_indices])
+        return windows, text_indices
+
+    def _encode(self, texts: Sequence[Text], max_characters: int) -> list[Encoding]:
+        """Tokenise up to `max_characters` of each text, and more only where that did not reach the limit.
+
+        Clipping first keeps a huge cell from being tokenised in full and then truncated.
+        """
+        kept = slice(-max_characters, None) if self.cuts_left else slice(max_characters)
+        inputs: list[Text] = []
+        clipped = []
+        for index, text in enumerate(texts):
+            if isinstance(text, str):
+                inputs.append(self._prefix + text[kept])
+                length = len(text)
+            else:
+                first, second = text
+                inputs.append((self._prefix + first[kept], second[kept]))
+                length = max(len(first), len(second))
+            if length > max_characters:
+                clipped.append(index)
+        if not clipped:
+            return self._tokenizer.encode_batch_fast(inputs)  # it skips the offsets, which are needed below
+
+        encodings = self._tokenizer.encode_batch(inputs)
+        too_short = [index for index in clipped if not self._reaches_limit(encodings[index], max_characters)]
+        if too_short:
+            longer = self._encode([texts[index] for index in too_short], max_characters * 4)
+            for index, encoding in zip(too_short, longer, strict=True):
                 encodings[index] = encoding
         return encodings
 
-    def _is_full(self, encoding: Encoding, clip: int) -> bool:
+    def _reaches_limit(self, encoding: Encoding, max_characters: int) -> bool:
+        """Return whether a clipped text filled the token limit, with no kept token near the clipped end."""
         if not encoding.overflowing:
             return False
         if self.cuts_left:
-            first = min((start for start, end in encoding.offsets if end), default=clip)
-            return first >= len(self._prefix) + _LONGEST_WORD
-        return max(end for _, end in encoding.offsets) <= clip - _LONGEST_WORD
+            # Special tokens have the offsets (0, 0).
+            first_start = min((start for start, end in encoding.offsets if end), default=max_characters)
+            return first_start >= len(self._prefix) + _MAX_WORD_LENGTH
+        last_end = max(end for _, end in encoding.offsets)
+        return last_end <= max_characters - _MAX_WORD_LENGTH
 
 
-def _load(checkpoint: Checkpoint) -> Tokenizer:
+def _load_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     path = checkpoint.transformer / "tokenizer.json"
     if path.exists():
         try:
             tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # tokenizers raises nothing narrower
-            raise InputError(f"{path} is damaged ({error}). Download or save the encoder again.") from error
+        except Exception as error:  # the tokenizers library raises nothing narrower
+            raise damaged_file_error(path, error) from error
     else:
-        from embedpipe.encoder.pretrained import load_tokenizer
-
-        loaded = load_tokenizer(checkpoint.transformer)
-        if not loaded.is_fast:
-            raise InputError(
-                f"The encoder in {checkpoint.folder} has a tokenizer that exists only in Python "
-                f"({type(loaded).__name__}), which embedpipe cannot run. Choose one with a tokenizer.json."
-            )
-        tokenizer = loaded.backend_tokenizer
-    # Where the two files disagree, transformers believes tokenizer_config.json.
-    normalizer, config = tokenizer.normalizer, checkpoint.tokenizer_config
+        tokenizer = _convert_tokenizer(checkpoint)
+    normalizer = tokenizer.normalizer
     if isinstance(normalizer, normalizers.BertNormalizer):
+        # As in transformers, tokenizer_config.json overrides tokenizer.json.
+        config = checkpoint.tokenizer_config
         normalizer.lowercase = config.get("do_lower_case", normalizer.lowercase)
         normalizer.strip_accents = config.get("strip_accents", normalizer.strip_accents)
     if checkpoint.lowercases:
-        steps = [normalizers.Lowercase(), *([normalizer] if normalizer else [])]
+        steps = [normalizers.Lowercase()]
+        if normalizer:
+            steps.append(normalizer)
         tokenizer.normalizer = normalizers.Sequence(steps)
     return tokenizer
+
+
+def _convert_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+    """Have transformers build the tokenizer of a checkpoint that has no tokenizer.json."""
+    from embedpipe.encoder.pretrained import load_tokenizer
+
+    tokenizer = load_tokenizer(checkpoint.transformer)
+    if not tokenizer.is_fast:
+        raise InputError(
+            f"The encoder in {checkpoint.folder} has a tokenizer that exists only in Python "
+            f"({type(tokenizer).__name__}), which embedpipe cannot run. Choose one with a tokenizer.json."
+        )
+    return tokenizer.backend_tokenizer

@@ -1,20 +1,23 @@
-"""The versions of the arithmetic from a checkpoint's files to vectors.
+"""Versions of the computation that turns a checkpoint's files into vectors.
 
-A model's heads were fitted on the vectors of one version, so a stored model keeps that version.
+A model's heads were fitted on the vectors of one version, so a stored model keeps running that version.
 """
 
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from embedpipe.encoder.checkpoint import STARTS_AFTER_PADDING, Checkpoint
+from embedpipe.encoder.checkpoint import ROBERTA_FAMILY, Checkpoint, read_config
 from embedpipe.errors import InputError
 
 ENGINE_VERSION = 2  # raise it when a change moves vectors by more than rounding
 
 
-class _EngineOneCheckpoint(Checkpoint):
-    """Version 1 passed over some rare settings, refused none, and read every file named like weights."""
+class _Version1Checkpoint(Checkpoint):
+    """A checkpoint as version 1 read it.
+
+    Version 1 ignored some rare settings, refused no architecture, and read every file named like weights.
+    """
 
     @property
     def truncate_dim(self) -> None:
@@ -26,11 +29,11 @@ class _EngineOneCheckpoint(Checkpoint):
 
     @cached_property
     def sentence_config(self) -> dict[str, Any]:
-        return self._settings("sentence_bert_config.json")
+        return read_config(self.transformer / "sentence_bert_config.json")
 
     @property
     def first_position(self) -> int:
-        return 2 if self.config["model_type"] in (*STARTS_AFTER_PADDING, "mpnet") else 0
+        return 2 if self.config["model_type"] in (*ROBERTA_FAMILY, "mpnet") else 0
 
     def weight_files(self, folder: Path) -> list[Path]:
         return sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
@@ -40,14 +43,22 @@ class _EngineOneCheckpoint(Checkpoint):
 
 
 def stored_checkpoint(folder: Path, engine: int) -> Checkpoint:
+    """Open a stored model's encoder as the engine version that the model was trained with."""
     if engine > ENGINE_VERSION:
         raise InputError(f"The encoder in {folder} was stored by a later embedpipe. Upgrade embedpipe.")
-    return _EngineOneCheckpoint(folder) if engine == 1 else Checkpoint(folder)
+    return _Version1Checkpoint(folder) if engine == 1 else Checkpoint(folder)
 
 
 def earliest_engine(checkpoint: Checkpoint, cuts_left: bool) -> int:
-    """The first version that gave these same vectors. It names their cache, which so stays in use."""
-    old = _EngineOneCheckpoint(checkpoint.folder)
-    settings = "truncate_dim", "first_position", "lowercases"
-    is_same = not cuts_left and all(getattr(checkpoint, name) == getattr(old, name) for name in settings)
-    return 1 if is_same else ENGINE_VERSION
+    """Return the first engine version that gave the same vectors for this checkpoint.
+
+    Caches are named after this version, so an upgrade keeps every cache whose vectors are still right.
+    """
+    old = _Version1Checkpoint(checkpoint.folder)
+    is_unchanged = (
+        not cuts_left
+        and checkpoint.truncate_dim == old.truncate_dim
+        and checkpoint.first_position == old.first_position
+        and checkpoint.lowercases == old.lowercases
+    )
+    return 1 if is_unchanged else ENGINE_VERSION

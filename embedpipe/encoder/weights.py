@@ -1,4 +1,4 @@
-"""The weights of the BERT family, under one set of names."""
+"""Loading the weights of a BERT-family model, and giving every architecture's the same names."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,32 +10,53 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from embedpipe.encoder.checkpoint import STARTS_AFTER_PADDING, Checkpoint
+from embedpipe.encoder.checkpoint import ROBERTA_FAMILY, Checkpoint, damaged_file_error
 from embedpipe.errors import InputError
 
-# Query, key, value, attention output and its norm, then up, down and their norm.
-_BERT = "encoder.layer", (
-    "attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense",
-    "attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm",
-)  # fmt: skip
+
+@dataclass(frozen=True)
+class _LayerNames:
+    """What an architecture calls the parts of a layer. The defaults are BERT's."""
+
+    stack: str = "encoder.layer"
+    query: str = "attention.self.query"
+    key: str = "attention.self.key"
+    value: str = "attention.self.value"
+    attention_out: str = "attention.output.dense"
+    attention_norm: str = "attention.output.LayerNorm"
+    up: str = "intermediate.dense"
+    down: str = "output.dense"
+    out_norm: str = "output.LayerNorm"
+
+
 _LAYER_NAMES = {
-    "bert": _BERT,
-    "roberta": _BERT,
-    "xlm-roberta": _BERT,
-    "distilbert": ("transformer.layer", (
-        "attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin",
-        "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm",
-    )),
-    "mpnet": ("encoder.layer", (
-        "attention.attn.q", "attention.attn.k", "attention.attn.v", "attention.attn.o",
-        "attention.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm",
-    )),
-}  # fmt: skip
+    "bert": _LayerNames(),
+    "roberta": _LayerNames(),
+    "xlm-roberta": _LayerNames(),
+    "distilbert": _LayerNames(
+        stack="transformer.layer",
+        query="attention.q_lin",
+        key="attention.k_lin",
+        value="attention.v_lin",
+        attention_out="attention.out_lin",
+        attention_norm="sa_layer_norm",
+        up="ffn.lin1",
+        down="ffn.lin2",
+        out_norm="output_layer_norm",
+    ),
+    "mpnet": _LayerNames(
+        query="attention.attn.q",
+        key="attention.attn.k",
+        value="attention.attn.v",
+        attention_out="attention.attn.o",
+        attention_norm="attention.LayerNorm",
+    ),
+}
 
 
 @dataclass(frozen=True)
 class LinearWeights:
-    """The weight and bias of a linear map or of a layer norm."""
+    """The weight and bias of a linear layer or a layer norm."""
 
     weight: Tensor
     bias: Tensor
@@ -43,29 +64,33 @@ class LinearWeights:
 
 @dataclass(frozen=True)
 class LayerWeights:
-    qkv: LinearWeights
+    """The weights of one transformer layer."""
+
+    qkv: LinearWeights  # the query, key and value projections, concatenated
     attention_out: LinearWeights
     attention_norm: LinearWeights
-    up: LinearWeights
-    down: LinearWeights
+    up: LinearWeights  # the first linear layer of the feed-forward block
+    down: LinearWeights  # and its second
     out_norm: LinearWeights
 
 
 @dataclass(frozen=True)
-class Weights:
-    words: Tensor
-    positions: Tensor
-    types: Tensor | None
-    norm: LinearWeights
+class ModelWeights:
+    """Everything that the forward pass needs of a model."""
+
+    word_embeddings: Tensor
+    position_embeddings: Tensor  # row 0 belongs to a text's first token
+    type_embeddings: Tensor | None
+    embedding_norm: LinearWeights
     layers: list[LayerWeights]
     pooler: LinearWeights | None
-    distance_bias: Tensor | None  # MPNet's: buckets, heads
+    relative_position_bias: Tensor | None  # MPNet only: (buckets, heads)
     heads: int
-    epsilon: float
+    epsilon: float  # of the layer norms
 
 
 def is_bert_family(checkpoint: Checkpoint) -> bool:
-    """Whether the padding-free pass computes what transformers would for this checkpoint."""
+    """Return whether the padding-free forward pass gives what transformers would for this checkpoint."""
     config = checkpoint.config
     return (
         config["model_type"] in _LAYER_NAMES
@@ -73,40 +98,42 @@ def is_bert_family(checkpoint: Checkpoint) -> bool:
         and config.get("position_embedding_type", "absolute") == "absolute"
         and not config.get("is_decoder")
         and "auto_map" not in config
-        # A RoBERTa gives no position to the token with its pad id, which may then be one that texts hold.
-        and (config["model_type"] not in STARTS_AFTER_PADDING or checkpoint.first_position == 2)
+        # RoBERTa gives no position to tokens with its pad id. An unusual pad id may occur inside a text.
+        and (config["model_type"] not in ROBERTA_FAMILY or checkpoint.first_position == 2)
     )
 
 
 def read_tensors(checkpoint: Checkpoint, folder: Path) -> dict[str, Tensor]:
-    """All the tensors of the transformer's folder or a module's, in fp32."""
+    """Return all the tensors in one of the checkpoint's folders, in fp32."""
     tensors: dict[str, Tensor] = {}
     for path in checkpoint.weight_files(folder):
         try:
-            is_pickle = path.suffix == ".bin"
-            tensors |= torch.load(path, "cpu", weights_only=True) if is_pickle else load_file(path)
+            if path.suffix == ".bin":
+                tensors |= torch.load(path, "cpu", weights_only=True)
+            else:
+                tensors |= load_file(path)
         except UnpicklingError:
-            raise not_plain_tensors(path) from None
+            raise unsafe_pickle_error(path) from None
         except (SafetensorError, RuntimeError, EOFError) as error:
-            raise InputError(f"{path} is damaged ({error}). Download or save the encoder again.") from error
+            raise damaged_file_error(path, error) from error
     return {name: tensor.float() for name, tensor in tensors.items()}
 
 
 def read_transformer(checkpoint: Checkpoint) -> dict[str, Tensor]:
-    """The transformer's tensors, under their plain names."""
+    """Return the transformer's tensors, under the names that a base model gives them."""
     stored = read_tensors(checkpoint, checkpoint.transformer)
-    return {plain_name(name): tensor for name, tensor in stored.items()}
+    return {_base_model_name(name): tensor for name, tensor in stored.items()}
 
 
-def not_plain_tensors(place: Path) -> InputError:
+def unsafe_pickle_error(path: Path) -> InputError:
     return InputError(
-        f"{place} is damaged, or holds a pickle of more than tensors, which could run code. "
+        f"{path} is damaged, or holds a pickle with objects other than tensors, which could run code. "
         "Download the model again, or save it as safetensors."
     )
 
 
 def check_finite(tensors: Mapping[str, Tensor], folder: Path) -> None:
-    """A bad row of the vocabulary would otherwise show only when some text uses that word."""
+    """Raise if a weight is NaN or infinite. A bad embedding would otherwise show only when it is used."""
     for name, tensor in tensors.items():
         if not tensor.detach().sum().isfinite():
             raise InputError(
@@ -114,48 +141,61 @@ def check_finite(tensors: Mapping[str, Tensor], folder: Path) -> None:
             )
 
 
-def read_weights(checkpoint: Checkpoint, device: torch.device) -> Weights:
+def read_weights(checkpoint: Checkpoint, device: torch.device) -> ModelWeights:
     tensors = read_transformer(checkpoint)
     check_finite(tensors, checkpoint.folder)
-    return arrange(tensors, checkpoint, device)
+    return arrange_weights(tensors, checkpoint, device)
 
 
-def arrange(tensors: Mapping[str, Tensor], checkpoint: Checkpoint, device: torch.device) -> Weights:
-    """Gradients flow from the result back to `tensors`."""
+def arrange_weights(
+    tensors: Mapping[str, Tensor], checkpoint: Checkpoint, device: torch.device
+) -> ModelWeights:
+    """Arrange named tensors for the forward pass. Gradients flow from the result back to `tensors`."""
     config = checkpoint.config
+    names = _LAYER_NAMES[config["model_type"]]
 
-    def tensor(name: str) -> Tensor:
+    def required(name: str) -> Tensor:
         if name not in tensors:
             raise InputError(f"The encoder in {checkpoint.folder} lacks the weight {name}. Save it again.")
         return tensors[name].to(device)
 
     def optional(name: str) -> Tensor | None:
-        return tensor(name) if name in tensors else None
+        return required(name) if name in tensors else None
 
-    def affine(name: str) -> LinearWeights:
-        return LinearWeights(tensor(f"{name}.weight"), tensor(f"{name}.bias"))
+    def linear(name: str) -> LinearWeights:
+        return LinearWeights(required(f"{name}.weight"), required(f"{name}.bias"))
 
     def layer(index: int) -> LayerWeights:
-        stack, names = _LAYER_NAMES[config["model_type"]]
-        parts = [affine(f"{stack}.{index}.{name}") for name in names]
-        qkv = LinearWeights(torch.cat([p.weight for p in parts[:3]]), torch.cat([p.bias for p in parts[:3]]))
-        return LayerWeights(qkv, *parts[3:])
+        prefix = f"{names.stack}.{index}."
+        projections = [linear(prefix + name) for name in (names.query, names.key, names.value)]
+        return LayerWeights(
+            qkv=LinearWeights(
+                torch.cat([projection.weight for projection in projections]),
+                torch.cat([projection.bias for projection in projections]),
+            ),
+            attention_out=linear(prefix + names.attention_out),
+            attention_norm=linear(prefix + names.attention_norm),
+            up=linear(prefix + names.up),
+            down=linear(prefix + names.down),
+            out_norm=linear(prefix + names.out_norm),
+        )
 
-    return Weights(
-        words=tensor("embeddings.word_embeddings.weight"),
-        positions=tensor("embeddings.position_embeddings.weight")[checkpoint.first_position :],
-        types=optional("embeddings.token_type_embeddings.weight"),
-        norm=affine("embeddings.LayerNorm"),
+    return ModelWeights(
+        word_embeddings=required("embeddings.word_embeddings.weight"),
+        position_embeddings=required("embeddings.position_embeddings.weight")[checkpoint.first_position :],
+        type_embeddings=optional("embeddings.token_type_embeddings.weight"),
+        embedding_norm=linear("embeddings.LayerNorm"),
         layers=[layer(index) for index in range(config.get("n_layers") or config["num_hidden_layers"])],
-        pooler=affine("pooler.dense") if "pooler.dense.weight" in tensors else None,
-        distance_bias=optional("encoder.relative_attention_bias.weight"),
+        pooler=linear("pooler.dense") if "pooler.dense.weight" in tensors else None,
+        relative_position_bias=optional("encoder.relative_attention_bias.weight"),
         heads=config.get("n_heads") or config["num_attention_heads"],
         epsilon=config.get("layer_norm_eps", 1e-12),
     )
 
 
-def plain_name(name: str) -> str:
-    """A name without the prefix of a task model, and with TensorFlow's names for a norm replaced."""
-    owner, _, rest = name.partition(".")
-    name = rest if owner in _LAYER_NAMES else name
+def _base_model_name(name: str) -> str:
+    """Remove a task model's prefix, such as "bert.", and replace TensorFlow's names for a layer norm."""
+    prefix, _, rest = name.partition(".")
+    if prefix in _LAYER_NAMES:
+        name = rest
     return name.replace(".gamma", ".weight").replace(".beta", ".bias")

@@ -1,1 +1,1 @@
-"""The one training loop, and what it trains: encoders, and networks on cached vectors."""
+"""The training loop, and what it trains: encoders, and small networks on cached vectors."""

@@ -1,4 +1,4 @@
-"""The trainable encoder, and saving it so that transformers and sentence-transformers load it."""
+"""The trainable encoder, which is saved so that transformers and sentence-transformers can load it."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -19,100 +19,110 @@ from embedpipe.encoder.pooling import Pooling
 from embedpipe.encoder.pretrained import hushed, load_model, load_tokenizer
 from embedpipe.encoder.tokens import TextTokenizer, Tokens
 from embedpipe.encoder.vocabulary import BrokenWord
-from embedpipe.encoder.weights import arrange, check_finite, is_bert_family
+from embedpipe.encoder.weights import arrange_weights, check_finite, is_bert_family
 from embedpipe.files import write_json
 from embedpipe.training.kernels import TrainingKernels
-from embedpipe.training.state import writing_tensors
+from embedpipe.training.state import raising_os_errors
 
 
 class Backbone(nn.Module):
-    """It runs in `spec.precision`, over weights that stay in fp32."""
+    """An encoder with gradients. It computes in `spec.precision`, and its weights stay in fp32."""
 
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         super().__init__()
         checkpoint.check_architecture()
         checkpoint.check_files()
-        self.checkpoint, self._spec, self.dtype = checkpoint, spec, DTYPES[spec.precision]
+        self.checkpoint = checkpoint
+        self._spec = spec
+        self.dtype = DTYPES[spec.precision]
         self.tokenize = TextTokenizer(checkpoint, spec)
         self.model = load_model(checkpoint, needs_pooler=spec.pooling == "pooler")
         check_finite(self.model.state_dict(), checkpoint.folder)
-        prefix_length = self.tokenize.prefix_length
-        self._pool = Pooling.of(checkpoint, spec.pooling, prefix_length, padded.pooler_of(self.model))
+        self._pool = Pooling.for_checkpoint(
+            checkpoint, spec.pooling, self.tokenize.prefix_length, padded.pooler_of(self.model)
+        )
         self.hidden_size: int = self.model.config.hidden_size
-        self.width = self.hidden_size * len(self._pool.modes)
-        self._word_gradient: Tensor | None = None
+        self.width = self.hidden_size * len(self._pool.modes)  # of a pooled vector
+        self._embedding_gradient: Tensor | None = None
 
     @property
     def words(self) -> Tensor:
+        """The word embeddings, of shape (vocabulary, width)."""
         return self.model.get_input_embeddings().weight
 
     @cached_property
     def tokenizer(self) -> Any:
-        """transformers' own, which knows the special tokens and is what gets saved."""
+        """transformers' tokenizer, which knows the special tokens and is the one that is saved."""
         return load_tokenizer(self.checkpoint.transformer)
 
     @torch.no_grad()
     def add_words(self, words: Sequence[BrokenWord]) -> None:
-        """Each becomes one token, whose vector starts as the mean of its old pieces'."""
-        ids_of = self.tokenizer.convert_tokens_to_ids
-        means = [self.words[ids_of(word.pieces)].mean(0) for word in words]
+        """Add a token for each word. Its embedding starts as the mean of those of its former pieces."""
+        to_ids = self.tokenizer.convert_tokens_to_ids
+        means = [self.words[to_ids(word.pieces)].mean(0) for word in words]
         tokens = [AddedToken(word.word, single_word=True, lstrip=True, normalized=True) for word in words]
         self.tokenizer.add_tokens(tokens)
-        self.tokenize.add(tokens)
+        self.tokenize.add_tokens(tokens)
         with hushed():
             self.model.resize_token_embeddings(max(len(self.tokenizer), len(self.words)), mean_resizing=False)
         for word, mean in zip(words, means, strict=True):
-            self.words[ids_of(word.word)] = mean
+            self.words[to_ids(word.word)] = mean
 
     def forward(self, tokens: Tokens) -> Tensor:
-        """The vectors that the saved encoder will give."""
+        """Return one vector for each text, as the saved encoder will compute it."""
         batch = Batch.pack(tokens, self.words.device)
         vectors = self._pool(self.token_states(batch), batch)
         return functional.normalize(vectors, dim=1) if self.checkpoint.normalizes else vectors
 
     def token_states(self, batch: Batch) -> Tensor:
+        """Return the last hidden states, of shape (tokens, width)."""
         device = self.words.device
         if not is_bert_family(self.checkpoint):
             with torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
                 return padded.token_states(self.model, batch)
         if self.words.is_cpu and torch.is_grad_enabled() and self.words.grad is None:
-            # A pass adds a few rows to this table. A fresh one each time would cost as much as a layer.
-            if self._word_gradient is None:
-                self._word_gradient = torch.empty_like(self.words)
-            self.words.grad = self._word_gradient.zero_()
-        weights = arrange(dict(self.model.named_parameters()), self.checkpoint, device)
-        kernels = TrainingKernels(self.dtype, self.checkpoint.config, batch, drops=self.training)
+            # A backward pass adds only a few rows to this gradient. Allocating it for every step would cost
+            # as much as a whole layer, so one buffer is reused.
+            if self._embedding_gradient is None:
+                self._embedding_gradient = torch.empty_like(self.words)
+            self.words.grad = self._embedding_gradient.zero_()
+        weights = arrange_weights(dict(self.model.named_parameters()), self.checkpoint, device)
+        kernels = TrainingKernels(self.dtype, self.checkpoint, batch, use_dropout=self.training)
         return PackedTransformer(weights, kernels)(batch)
 
     def save(self, folder: Path) -> None:
-        """A Dense module and `truncate_dim` are left out: they suited the old weights."""
-        self.tokenizer.truncation_side = "left" if self.tokenize.cuts_left else "right"
-        self.tokenizer.init_kwargs["truncation_side"] = self.tokenizer.truncation_side  # what gets saved
-        with hushed(), writing_tensors():
+        """Save the encoder. Dense modules and `truncate_dim` are dropped, as they fit the old weights."""
+        truncation_side = "left" if self.tokenize.cuts_left else "right"
+        self.tokenizer.truncation_side = truncation_side
+        self.tokenizer.init_kwargs["truncation_side"] = truncation_side  # transformers saves this copy
+        with hushed(), raising_os_errors():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
-        spec, source = self._spec, self.checkpoint
+        self._save_sentence_transformers_config(folder)
+
+    def _save_sentence_transformers_config(self, folder: Path) -> None:
+        spec = self._spec
+
         paths = {"Transformer": "", "Pooling": "1_Pooling"}
-        if source.normalizes:
+        if self.checkpoint.normalizes:
             paths["Normalize"] = "2_Normalize"
         modules = [
             {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
             for index, (kind, path) in enumerate(paths.items())
         ]
-        modes = ["cls"] if spec.pooling == "pooler" else self._pool.modes  # that library has no pooler mode
+        write_json(folder / "modules.json", modules)
+
+        # sentence-transformers has no "pooler" mode.
+        modes = ["cls"] if spec.pooling == "pooler" else self._pool.modes
         pooling = {
             "word_embedding_dimension": self.hidden_size,
             **{flag: mode in modes for mode, flag in POOLING_FLAGS.items()},
-            "include_prompt": source.pooling_config.get("include_prompt", True),
+            "include_prompt": self.checkpoint.pooling_config.get("include_prompt", True),
         }
+        write_json(folder / "1_Pooling/config.json", pooling)
+
+        transformer = {"max_seq_length": spec.max_length, "do_lower_case": self.checkpoint.lowercases}
+        write_json(folder / "sentence_bert_config.json", transformer)
+
         prompts = {"prompts": {"text": spec.prefix}, "default_prompt_name": "text"} if spec.prefix else {}
-        for name, content in {
-            "modules.json": modules,
-            "1_Pooling/config.json": pooling,
-            "sentence_bert_config.json": {
-                "max_seq_length": spec.max_length,
-                "do_lower_case": source.lowercases,
-            },
-            "config_sentence_transformers.json": prompts,
-        }.items():
-            write_json(folder / name, content)
+        write_json(folder / "config_sentence_transformers.json", prompts)

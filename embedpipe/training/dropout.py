@@ -1,4 +1,4 @@
-"""Dropout in an encoder. On a CPU, torch spends a tenth of a training step on drawing its masks."""
+"""Dropout in an encoder, with faster masks on a CPU, where torch's take a tenth of a training step."""
 
 from functools import cached_property
 from math import prod
@@ -14,37 +14,47 @@ from embedpipe.encoder.batches import Batch
 
 
 class Dropout:
-    """On a CPU, a text's masks follow from its tokens and the step's seed, whichever process it goes to."""
+    """Dropout for one batch.
+
+    On a CPU, a text's masks depend only on its tokens and the step's seed, so they are the same whichever
+    process the text goes to.
+    """
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
 
-    def of_states(self, states: Tensor, share: float) -> Tensor:
-        """`states` is (tokens, width)."""
-        if not (states.is_cpu and share):
-            return functional.dropout(states, share)
-        bits = [_bits(stream, length, states.shape[1]) for stream, length in self._texts]
-        return _dropped(states, np.concatenate(bits), share)
+    def of_states(self, states: Tensor, rate: float) -> Tensor:
+        """Apply dropout to hidden states of shape (tokens, width)."""
+        if not states.is_cpu or not rate:
+            return functional.dropout(states, rate)
+        noise = [_random_uint16(rng, length, states.shape[1]) for rng, length in self._rngs_and_lengths]
+        return _apply_mask(states, np.concatenate(noise), rate)
 
-    def of_attention(self, weights: Tensor, share: float) -> Tensor:
-        """`weights` is (texts, heads, longest, longest), on a CPU."""
-        bits = np.zeros(weights.shape, np.uint16)
-        for own, (stream, length) in zip(bits, self._texts, strict=True):
-            own[:, :length, :length] = _bits(stream, len(own), length, length)
-        return _dropped(weights, bits, share)
+    def of_attention(self, weights: Tensor, rate: float) -> Tensor:
+        """Apply dropout to attention weights of shape (texts, heads, queries, keys), on a CPU."""
+        heads = weights.shape[1]
+        noise = np.zeros(weights.shape, np.uint16)
+        for text_noise, (rng, length) in zip(noise, self._rngs_and_lengths, strict=True):
+            text_noise[:, :length, :length] = _random_uint16(rng, heads, length, length)
+        return _apply_mask(weights, noise, rate)
 
     @cached_property
-    def _texts(self) -> list[tuple[np.random.SFC64, int]]:
-        texts = self._batch.ids.split(self._batch.lengths.tolist())
-        return [
-            (np.random.SFC64([torch.initial_seed(), crc32(ids.numpy().tobytes())]), len(ids)) for ids in texts
-        ]
+    def _rngs_and_lengths(self) -> list[tuple[np.random.SFC64, int]]:
+        """A random generator for each text, and the text's length."""
+        generators = []
+        for ids in self._batch.ids.split(self._batch.lengths.tolist()):
+            rng = np.random.SFC64([torch.initial_seed(), crc32(ids.numpy().tobytes())])
+            generators.append((rng, len(ids)))
+        return generators
 
 
-def _bits(stream: np.random.SFC64, *shape: int) -> NDArray[np.uint16]:
+def _random_uint16(rng: np.random.SFC64, *shape: int) -> NDArray[np.uint16]:
+    """Return uniform 16-bit integers. Each 64-bit draw gives four of them."""
     count = prod(shape)
-    return stream.random_raw(count // 4 + 1).view(np.uint16)[:count].reshape(shape)
+    return rng.random_raw(count // 4 + 1).view(np.uint16)[:count].reshape(shape)
 
 
-def _dropped(values: Tensor, bits: NDArray[np.uint16], share: float) -> Tensor:
-    return values * torch.from_numpy((bits >= round(share * 2**16)) * np.float32(1 / (1 - share)))
+def _apply_mask(values: Tensor, noise: NDArray[np.uint16], rate: float) -> Tensor:
+    """Zero the values whose noise falls below `rate`, and scale up the rest to keep the mean."""
+    is_kept = noise >= round(rate * 2**16)
+    return values * torch.from_numpy(is_kept * np.float32(1 / (1 - rate)))

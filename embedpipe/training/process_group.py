@@ -1,7 +1,7 @@
-"""Distributed data parallel training: each process takes a part of every batch, and they add up gradients.
+"""Data-parallel training: each process takes a part of every batch, and the gradients are summed.
 
-torch's DistributedDataParallel wrapper needs every process to end a step with the same backward pass. Here a
-step has any number of passes and tasks, and a process may get no rows, so one all-reduce follows them all.
+torch's DistributedDataParallel needs every process to end a step with the same backward pass. Here a step has
+any number of passes and objectives, and a process may get no rows, so one all-reduce follows all the passes.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,40 +15,46 @@ from torch import Tensor, distributed, nn
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """The processes that train together, and this one's rank among them. The default is a single process."""
+
     rank: int = 0
     size: int = 1
 
     @classmethod
     def current(cls) -> "ProcessGroup":
-        return (
-            cls(distributed.get_rank(), distributed.get_world_size())
-            if distributed.is_initialized()
-            else cls()
-        )
+        """Return the group that torchrun started, or a single process if there is none."""
+        if not distributed.is_initialized():
+            return cls()
+        return cls(distributed.get_rank(), distributed.get_world_size())
 
-    def part(self, rows: NDArray[np.int64], batch: int, is_whole: bool) -> NDArray[np.int64]:
-        """This process's rows of a step's batch. Whole batches go to each process in turn."""
-        if is_whole:
-            return rows if batch % self.size == self.rank else rows[:0]
+    def shard(self, rows: NDArray[np.int64], batch_index: int, keep_whole: bool) -> NDArray[np.int64]:
+        """Return this process's rows of a batch. Batches that must stay whole go to each process in turn."""
+        if keep_whole:
+            return rows if batch_index % self.size == self.rank else rows[:0]
         return rows[self.rank :: self.size]
 
-    def add_up(self, parameters: Sequence[nn.Parameter], losses: Tensor) -> Tensor:
-        """Replace the gradients by their sums over the team, and return those of the losses."""
+    def all_reduce(self, parameters: Sequence[nn.Parameter], losses: Tensor) -> Tensor:
+        """Replace each gradient with its sum over the processes, and return the summed losses."""
         if self.size == 1:
             return losses
-        counts = torch.tensor([each.grad is not None for each in parameters], dtype=torch.int64)
+        # A parameter that no process used must keep no gradient, or the optimiser would decay it.
+        counts = torch.tensor([parameter.grad is not None for parameter in parameters], dtype=torch.int64)
         distributed.all_reduce(counts)
-        # A weight that no process used keeps no gradient, or the optimiser would decay it.
-        used = [each for each, count in zip(parameters, counts.tolist(), strict=True) if count]
-        own = [(torch.zeros_like(each) if each.grad is None else each.grad).flatten() for each in used]
-        flat = torch.cat([*own, losses])
-        distributed.all_reduce(flat)
-        *gradients, losses = flat.split([*map(len, own), len(losses)])
-        for each, gradient in zip(used, gradients, strict=True):
-            each.grad = gradient.view_as(each)
-        return losses
+        used = [parameter for parameter, count in zip(parameters, counts.tolist(), strict=True) if count]
 
-    def agree(self, tensors: Iterable[Tensor]) -> None:
-        """Take the first process's values, from which a GPU's rounding could part the others'."""
-        for tensor in tensors if self.size > 1 else ():
-            distributed.broadcast(tensor, 0)
+        local_gradients = []
+        for parameter in used:
+            gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            local_gradients.append(gradient.flatten())
+        flat = torch.cat([*local_gradients, losses])
+        distributed.all_reduce(flat)
+        *gradients, total_losses = flat.split([*map(len, local_gradients), len(losses)])
+        for parameter, gradient in zip(used, gradients, strict=True):
+            parameter.grad = gradient.view_as(parameter)
+        return total_losses
+
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Give every process the first one's values, which may otherwise differ by a GPU's rounding."""
+        if self.size > 1:
+            for tensor in tensors:
+                distributed.broadcast(tensor, 0)

@@ -1,4 +1,4 @@
-"""Where each step's measurements go: a local file, and the services that a pipeline names."""
+"""Logging each step's metrics to a local file, and to the tracking services that a pipeline names."""
 
 import json
 import os
@@ -7,69 +7,82 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from embedpipe.errors import InputError, require_extra
-from embedpipe.training.loop import Log
+from embedpipe.training.records import StepLogger, StepMetrics
 
 
 @dataclass(frozen=True)
 class TrackedRun:
+    """What a tracking service is told about a training run."""
+
     name: str
-    settings: Mapping[str, Any]
+    settings: Mapping[str, object]
     folder: Path  # for a service's own files
 
 
 @contextmanager
-def tracked(run: TrackedRun, file: Path, saved_step: int, services: Mapping[str, str]) -> Iterator[Log]:
+def tracked(
+    run: TrackedRun, file: Path, saved_step: int, services: Mapping[str, str]
+) -> Iterator[StepLogger]:
+    """Yield a logger that writes to `file` and to each service.
+
+    `services` maps a service to the project to log to. `saved_step` is the step that training resumes from.
+    """
     with ExitStack() as stack:
-        logs = [stack.enter_context(_local(run, file, saved_step))]
+        loggers = [stack.enter_context(_file_logger(run, file, saved_step))]
         for service, project in services.items():
             require_extra(f"tracking.{service}", package=service, extra=service)
-            logs.append(stack.enter_context(_SERVICES[service](run, project)))
+            loggers.append(stack.enter_context(_SERVICES[service](run, project)))
 
-        def log(step: int, metrics: Mapping[str, float]) -> None:
-            for each in logs:
-                each(step, metrics)
+        def log(step: int, metrics: StepMetrics) -> None:
+            for logger in loggers:
+                logger(step, metrics)
 
         yield log
 
 
 @contextmanager
-def _local(run: TrackedRun, path: Path, saved_step: int) -> Iterator[Log]:
-    """The steps after the last save are taken again, so their lines go."""
-
-    def is_saved(line: bytes) -> bool:
-        return line.endswith(b"\n") and json.loads(line)["step"] <= saved_step
-
+def _file_logger(run: TrackedRun, path: Path, saved_step: int) -> Iterator[StepLogger]:
+    """Append a line of JSON for each step. Steps after `saved_step` run again, so their lines go."""
     with path.open("a+b", buffering=0) as file:
-        file.truncate(sum(map(len, takewhile(is_saved, path.read_bytes().splitlines(keepends=True)))))
+        file.truncate(_size_up_to(saved_step, path))
 
-        def log(step: int, metrics: Mapping[str, float]) -> None:
-            file.write(f"{json.dumps({'run': run.name, 'step': step, **metrics})}\n".encode())
+        def log(step: int, metrics: StepMetrics) -> None:
+            line = json.dumps({"run": run.name, "step": step, **metrics})
+            file.write(f"{line}\n".encode())
 
         yield log
 
 
+def _size_up_to(step: int, path: Path) -> int:
+    """Return the number of bytes in the log's complete lines, up to and including `step`."""
+    size = 0
+    for line in path.read_bytes().splitlines(keepends=True):
+        if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+            break
+        size += len(line)
+    return size
+
+
 @contextmanager
-def _mlflow(run: TrackedRun, experiment: str) -> Iterator[Log]:
+def _mlflow_logger(run: TrackedRun, experiment: str) -> Iterator[StepLogger]:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # it would spoil --json
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # the URL would break --json
     import mlflow
     from mlflow.entities import Metric, Param
 
-    # Unlike mlflow's functions, a client leaves the caller's own run and experiment as they are.
+    # Unlike mlflow's global functions, a client does not change the caller's active run or experiment.
     try:
         client = mlflow.MlflowClient()
-        found = client.get_experiment_by_name(experiment)
-        experiment_id = found.experiment_id if found else client.create_experiment(experiment)
+        existing = client.get_experiment_by_name(experiment)
+        experiment_id = existing.experiment_id if existing else client.create_experiment(experiment)
         run_id = client.create_run(experiment_id, run_name=run.name).info.run_id
-    except Exception as error:  # each kind of store has errors of its own
+    except Exception as error:  # each kind of store raises different errors
         raise InputError(f"tracking.mlflow: {error}. Check MLFLOW_TRACKING_URI.") from error
 
-    def log(step: int, metrics: Mapping[str, float]) -> None:
+    def log(step: int, metrics: StepMetrics) -> None:
         milliseconds = int(time.time() * 1000)
         entries = [Metric(name, value, milliseconds, step) for name, value in metrics.items()]
         client.log_batch(run_id, entries, synchronous=False)
@@ -85,7 +98,7 @@ def _mlflow(run: TrackedRun, experiment: str) -> Iterator[Log]:
 
 
 @contextmanager
-def _wandb(run: TrackedRun, project: str) -> Iterator[Log]:
+def _wandb_logger(run: TrackedRun, project: str) -> Iterator[StepLogger]:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
@@ -97,7 +110,7 @@ def _wandb(run: TrackedRun, project: str) -> Iterator[Log]:
             config=dict(run.settings),
             dir=run.folder,
             settings=settings,
-            # These two keep it apart from a run of the caller's own, which WANDB_RUN_ID may name.
+            # These two keep this run separate from the caller's own, which WANDB_RUN_ID may name.
             id=secrets.token_hex(4),
             reinit="create_new",
         )
@@ -107,4 +120,4 @@ def _wandb(run: TrackedRun, project: str) -> Iterator[Log]:
         yield lambda step, metrics: session.log(dict(metrics), step)
 
 
-_SERVICES = {"mlflow": _mlflow, "wandb": _wandb}
+_SERVICES = {"mlflow": _mlflow_logger, "wandb": _wandb_logger}

@@ -1,4 +1,4 @@
-"""The forward pass's kernels with int8 matrix products, compiled by Numba for the x86 CPU at hand.
+"""Kernels for the forward pass with int8 matrix products, compiled by Numba for this machine's x86 CPU.
 
-Integer sums are exact and each token has its own scale, so a text's vector does not depend on its batch.
+Integer sums are exact, and each token has its own scale, so a text's vector does not depend on its batch.
 """

@@ -1,4 +1,4 @@
-"""A linear layer in int8: quantise each token, multiply, and scale back, in one compiled call."""
+"""A linear layer in int8. One compiled call quantises each token, multiplies, and scales back."""
 
 from typing import Any, NamedTuple
 
@@ -12,27 +12,27 @@ from embedpipe.compiled import kernel
 from embedpipe.encoder.int8.simd import (
     LANES,
     fma,
-    largest,
     load,
     load_one,
     maximum,
     minimum,
-    smallest,
+    reduce_max,
+    reduce_min,
     splat,
     store,
 )
 from embedpipe.encoder.int8.tile import (
     COLUMNS,
     DEPTH,
-    LARGEST_WEIGHT_SUM,
+    MAX_WEIGHT_SUM,
     ROWS,
     STEPS_PER_WIDENING,
     multiply_tile,
 )
 from embedpipe.encoder.weights import LinearWeights
 
-# The normal distribution function is 1/2 + x * P(x * x) within 4 of zero, to 2e-4.
-_NORMAL = (
+# A polynomial P, highest power first. For |x| <= 4, the normal CDF is within 2e-4 of 1/2 + x * P(x * x).
+_NORMAL_CDF = (
     2.3546074e-08,
     -1.6418815e-06,
     4.8919156e-05,
@@ -43,72 +43,95 @@ _NORMAL = (
 )
 
 
-class _Quantized(NamedTuple):
+class _QuantizedWeights(NamedTuple):
+    """A calibrated layer, in the order of `_linear`'s parameters."""
+
+    # One value for each input. An input is smoothed to `input * scale + shift` before it is quantised.
     input_scales: NDArray[np.float32]
     input_shifts: NDArray[np.float32]
+    # The weights, laid out for `multiply_tile`.
     panels: NDArray[np.int8]
-    scales: NDArray[np.float32]  # these three have one value for each output
-    sums: NDArray[np.float32]
+    # One value for each output.
+    weight_scales: NDArray[np.float32]
+    weight_sums: NDArray[np.float32]
     bias: NDArray[np.float32]
 
 
 class Int8Linear:
-    """It is calibrated on the first batch that it sees, which must always be the same one."""
+    """A linear layer that calibrates itself on its first batch, which must therefore always be the same."""
 
-    def __init__(self, affine: LinearWeights, gelu: bool) -> None:
-        self._layer: LinearWeights | _Quantized = affine
-        self._outputs, self._gelu = len(affine.bias), gelu
+    def __init__(self, weights: LinearWeights, gelu: bool) -> None:
+        self._weights: LinearWeights | _QuantizedWeights = weights
+        self._out_features = len(weights.bias)
+        self._gelu = gelu
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if inputs.shape[1] % LANES:
             inputs = functional.pad(inputs, (0, -inputs.shape[1] % LANES))
         values = np.ascontiguousarray(inputs.numpy())
-        if isinstance(self._layer, LinearWeights):
-            self._layer = _quantize(self._layer, values)
-        outputs = _linear(values, *self._layer, self._gelu)
-        return torch.from_numpy(
-            outputs if outputs.shape[1] == self._outputs else outputs[:, : self._outputs].copy()
-        )
+        if isinstance(self._weights, LinearWeights):
+            self._weights = _quantize_weights(self._weights, values)
+        outputs = _linear(values, *self._weights, self._gelu)
+        if outputs.shape[1] != self._out_features:  # it was padded to whole panels
+            outputs = outputs[:, : self._out_features].copy()
+        return torch.from_numpy(outputs)
 
 
-def _quantize(affine: LinearWeights, sample: NDArray[np.float32]) -> _Quantized:
-    """Centre each input, and move half of a wide input's range into its weights (as SmoothQuant does).
+def _quantize_weights(weights: LinearWeights, sample: NDArray[np.float32]) -> _QuantizedWeights:
+    """Quantise a layer, given a `sample` of its inputs.
 
-    BERT has a few inputs that are far larger than the rest, and they would take all 256 levels.
+    A few of BERT's activations are far larger than the rest, and would use up all 256 levels. So each input
+    is centred, and half of its range is moved into its weights, as in SmoothQuant.
     """
-    outputs, inputs = affine.weight.shape
-    weight = functional.pad(affine.weight, (0, sample.shape[1] - inputs, 0, -outputs % COLUMNS))
-    centre = sample.mean(axis=0)
-    bias = np.pad(affine.bias.numpy(), (0, -outputs % COLUMNS)) + np.einsum("oi,i->o", weight.numpy(), centre)
-    reach, size = np.abs(sample - centre).max(axis=0), weight.abs().amax(dim=0).numpy()
-    # An input that the sample happens to leave quiet is not trusted to stay so.
-    reach, size = (np.maximum(values, max(np.median(values), 1e-6)) for values in (reach, size))
-    smoothing = np.sqrt(reach / size)
+    out_features, in_features = weights.weight.shape
+    out_padding = -out_features % COLUMNS
+    weight = functional.pad(weights.weight, (0, sample.shape[1] - in_features, 0, out_padding))
+
+    means = sample.mean(axis=0)
+    bias = np.pad(weights.bias.numpy(), (0, out_padding)) + np.einsum("oi,i->o", weight.numpy(), means)
+    # An input that happens to be small in the sample may be larger for other texts.
+    input_ranges = _at_least_median(np.abs(sample - means).max(axis=0))
+    weight_ranges = _at_least_median(weight.abs().amax(dim=0).numpy())
+    smoothing = np.sqrt(input_ranges / weight_ranges)
     weight *= torch.from_numpy(smoothing)
-    scales = torch.from_numpy(_finest_scales(weight.numpy()))
+
+    scales = torch.from_numpy(_weight_scales(weight.numpy()))
     codes = weight.div_(scales[:, None]).round_()
-    in_fours = codes.to(torch.int8).view(torch.int32).unflatten(0, (-1, COLUMNS)).transpose(1, 2).contiguous()
-    panels = in_fours.view(torch.int8).unflatten(2, (COLUMNS, DEPTH)).numpy()
-    sums = (codes.sum(dim=1) * scales).numpy()
-    return _Quantized(1 / smoothing, -centre / smoothing, panels, scales.numpy(), sums, bias)
+    # Viewing DEPTH bytes as one int32 keeps them together through the transpose.
+    packed = codes.to(torch.int8).view(torch.int32).unflatten(0, (-1, COLUMNS)).transpose(1, 2).contiguous()
+    return _QuantizedWeights(
+        input_scales=1 / smoothing,
+        input_shifts=-means / smoothing,
+        panels=packed.view(torch.int8).unflatten(2, (COLUMNS, DEPTH)).numpy(),
+        weight_scales=scales.numpy(),
+        weight_sums=(codes.sum(dim=1) * scales).numpy(),
+        bias=bias,
+    )
+
+
+def _at_least_median(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.maximum(values, np.maximum(np.median(values), 1e-6))
 
 
 @kernel
-def _finest_scales(weight: Any) -> Any:
-    """For each output, the smallest step between weights at which no 16-bit sum of the tile can overflow."""
+def _weight_scales(weight: Any) -> Any:
+    """Return the smallest scale for each output at which no 16-bit sum in `multiply_tile` can overflow."""
     scales = np.empty(len(weight), np.float32)
     for output, row in enumerate(weight):
-        widest = np.float32(1e-20)
+        max_sum = np.float32(1e-20)
         for group in range(0, len(row), STEPS_PER_WIDENING * DEPTH):
-            for half in group, group + 2:
-                size = signed = np.float32(0)
+            for half in group, group + 2:  # each half of a lane has its own 16-bit sum
+                absolute_sum = np.float32(0)
+                signed_sum = np.float32(0)
                 for step in range(STEPS_PER_WIDENING):
-                    a, b = load_one(row, half + step * DEPTH), load_one(row, half + step * DEPTH + 1)
-                    size, signed = size + (abs(a) + abs(b)), signed + (a + b)
-                widest = max(widest, size + abs(signed))  # twice the sum of the heavier sign
-        scales[output] = (
-            widest / 2 / (LARGEST_WEIGHT_SUM - STEPS_PER_WIDENING)
-        )  # rounding adds up to half each
+                    a = load_one(row, half + step * DEPTH)
+                    b = load_one(row, half + step * DEPTH + 1)
+                    absolute_sum += abs(a) + abs(b)
+                    signed_sum += a + b
+                # This is twice the sum of the positive or of the negative weights, whichever is larger.
+                max_sum = max(max_sum, absolute_sum + abs(signed_sum))
+        # Rounding can add a half to each of the two weights of a step.
+        scales[output] = max_sum / 2 / (MAX_WEIGHT_SUM - STEPS_PER_WIDENING)
     return scales
 
 
@@ -118,52 +141,70 @@ def _linear(
     input_scales: Any,
     input_shifts: Any,
     panels: Any,
-    scales: Any,
-    sums: Any,
+    weight_scales: Any,
+    weight_sums: Any,
     bias: Any,
     gelu: bool,
 ) -> Any:
-    tokens, width = len(inputs), len(bias)
-    codes, steps, lows = _quantize_tokens(inputs, input_scales, input_shifts)
-    outputs, tile = np.empty((tokens, width), np.float32), np.empty((ROWS, COLUMNS), np.int32)
+    """Return the layer's outputs, padded to whole panels."""
+    tokens = len(inputs)
+    width = len(bias)
+    codes, token_scales, token_minimums = _quantize_tokens(inputs, input_scales, input_shifts)
+    outputs = np.empty((tokens, width), np.float32)
+    tile = np.empty((ROWS, COLUMNS), np.int32)
     for panel in range(len(panels)):
-        for first in range(0, tokens, ROWS):
-            multiply_tile(tile, codes, first, panels, panel)
-            for row in range(min(ROWS, tokens - first)):
-                step, low = splat(steps[first + row]), splat(lows[first + row])
+        for first_token in range(0, tokens, ROWS):
+            multiply_tile(tile, codes, first_token, panels, panel)
+            for row in range(min(ROWS, tokens - first_token)):
+                token = first_token + row
+                token_scale = splat(token_scales[token])
+                token_minimum = splat(token_minimums[token])
                 for lane in range(0, COLUMNS, LANES):
                     column = panel * COLUMNS + lane
-                    product = load(tile, row * COLUMNS + lane) * load(scales, column)
-                    value = fma(product, step, fma(load(sums, column), low, load(bias, column)))
-                    store(outputs, (first + row) * width + column, _gelu(value) if gelu else value)
+                    product = load(tile, row * COLUMNS + lane) * load(weight_scales, column)
+                    shift = fma(load(weight_sums, column), token_minimum, load(bias, column))
+                    value = fma(product, token_scale, shift)
+                    store(outputs, token * width + column, _gelu(value) if gelu else value)
     return outputs
 
 
 @kernel
-def _quantize_tokens(inputs: Any, scales: Any, shifts: Any) -> Any:
-    """Each token's smoothed inputs as `low + step * code`, with 256 codes over its own range."""
+def _quantize_tokens(inputs: Any, input_scales: Any, input_shifts: Any) -> Any:
+    """Write each token's smoothed inputs as `minimum + scale * code`, with 256 codes over its own range.
+
+    Return the codes, and each token's scale and minimum.
+    """
     tokens, width = inputs.shape
-    codes = np.empty((tokens + ROWS, width), np.uint8)  # the last tile reads past the tokens
-    steps, lows = np.empty(tokens, np.float32), np.empty(tokens, np.float32)
+    codes = np.empty((tokens + ROWS, width), np.uint8)  # the last tile reads past the last token
+    scales = np.empty(tokens, np.float32)
+    minimums = np.empty(tokens, np.float32)
     smoothed = np.empty(width, np.float32)
     for token in range(tokens):
-        least, most = splat(np.inf), splat(-np.inf)
-        for at in range(0, width, LANES):
-            values = fma(load(inputs, token * width + at), load(scales, at), load(shifts, at))
-            store(smoothed, at, values)
-            least, most = minimum(least, values), maximum(most, values)
-        low = lows[token] = smallest(least)
-        step = steps[token] = max((largest(most) - low) / 255, 1e-20)
-        for at in range(0, width, LANES):
-            store(codes, token * width + at, fma(load(smoothed, at) - low, 1 / step, 0.5))
-    return codes, steps, lows
+        start = token * width
+        lane_minimums = splat(np.inf)
+        lane_maximums = splat(-np.inf)
+        for column in range(0, width, LANES):
+            values = fma(load(inputs, start + column), load(input_scales, column), load(input_shifts, column))
+            store(smoothed, column, values)
+            lane_minimums = minimum(lane_minimums, values)
+            lane_maximums = maximum(lane_maximums, values)
+        low = reduce_min(lane_minimums)
+        scale = max((reduce_max(lane_maximums) - low) / 255, 1e-20)
+        minimums[token] = low
+        scales[token] = scale
+        for column in range(0, width, LANES):
+            # Storing rounds down, so adding a half rounds to the nearest code.
+            store(codes, start + column, fma(load(smoothed, column) - low, 1 / scale, 0.5))
+    return codes, scales, minimums
 
 
 @kernel
 def _gelu(values: Any) -> Any:
-    above = maximum(-4.0, values)
-    within = minimum(4.0, above)
-    series, square = splat(_NORMAL[0]), within * within
-    for coefficient in _NORMAL[1:]:
-        series = fma(series, square, coefficient)
-    return above * fma(series, within, 0.5)
+    """Return x * CDF(x). Beyond 4 on either side, the CDF is taken to be constant."""
+    floored = maximum(-4.0, values)
+    clamped = minimum(4.0, floored)
+    square = clamped * clamped
+    polynomial = splat(_NORMAL_CDF[0])
+    for coefficient in _NORMAL_CDF[1:]:
+        polynomial = fma(polynomial, square, coefficient)
+    return floored * fma(polynomial, clamped, 0.5)

@@ -1,7 +1,6 @@
 """The inner loop of an int8 matrix product: a tile of sums that stays in the CPU's registers."""
 
 from collections.abc import Callable, Iterator
-from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -10,94 +9,127 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from embedpipe.encoder.int8.simd import broadcast, call
+from embedpipe.encoder.int8.simd import broadcast, call_intrinsic
 
-Operands = Callable[[Any], Iterator[tuple[Any, Any]]]  # a step's codes and weights, for each register
+# Given the index of a step, yields the codes and the weights that each register of the tile multiplies.
+Operands = Callable[[Any], Iterator[tuple[Any, Any]]]
 
-_FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
-IS_SUPPORTED = {"+avx2", "+fma"} <= _FEATURES
-_IS_WIDE = "+avx512bw" in _FEATURES
-_HAS_VNNI = ("+avx512vnni" if _IS_WIDE else "+avxvnni") in _FEATURES
+_CPU_FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+IS_SUPPORTED = {"+avx2", "+fma"} <= _CPU_FEATURES
 
-# 24 sums fit in 32 registers of 16 lanes, and 8 in 16 registers of 8 lanes, beside their operands.
-ROWS, _REGISTERS_PER_ROW, _LANES = (6, 4, 16) if _IS_WIDE else (4, 2, 8)
+if "+avx512bw" in _CPU_FEATURES:
+    # The tile takes 24 of the 32 registers, which leaves room for the operands.
+    ROWS = 6
+    _REGISTERS_PER_ROW = 4
+    _LANES = 16
+    _HAS_VNNI = "+avx512vnni" in _CPU_FEATURES
+    _MULTIPLY = "llvm.x86.avx512.pmaddubs.w.512"
+    _WIDEN = "llvm.x86.avx512.pmaddw.d.512"
+else:
+    # The tile takes 8 of the 16 registers.
+    ROWS = 4
+    _REGISTERS_PER_ROW = 2
+    _LANES = 8
+    _HAS_VNNI = "+avxvnni" in _CPU_FEATURES
+    _MULTIPLY = "llvm.x86.avx2.pmadd.ub.sw"
+    _WIDEN = "llvm.x86.avx2.pmadd.wd"
+
 COLUMNS = _REGISTERS_PER_ROW * _LANES
-DEPTH = 4  # a lane takes four inputs in a step
-# Without VNNI, each half of a lane adds up its two products in 16 bits. Widening costs as much as
-# multiplying, so it waits for several steps. Nothing overflows while the weights of one sign that meet
-# there add up to 128 at most, as 255 x 128 < 2 ** 15. All CPUs keep to that, and so agree.
-STEPS_PER_WIDENING, LARGEST_WEIGHT_SUM = 4, 128
+DEPTH = 4  # the number of inputs that a lane multiplies in one step
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
-_SUMS, _SHORTS, _BYTES = (ir.VectorType(ir.IntType(bits), _LANES * 32 // bits) for bits in (32, 16, 8))
-_MULTIPLY, _WIDEN = (
-    ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512")
-    if _IS_WIDE
-    else ("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd")
-)
-_PLACES = list(product(range(ROWS), range(_REGISTERS_PER_ROW)))
+# Without VNNI, each half of a lane adds up its two products in 16 bits. Widening those sums to 32 bits costs
+# as much as multiplying, so it is done only once in this many steps.
+STEPS_PER_WIDENING = 4
+# A 16-bit sum cannot overflow if its weights of either sign add up to at most this, as 255 * 128 < 2 ** 15.
+# CPUs with VNNI keep to the same limit, so that every CPU gives the same vectors.
+MAX_WEIGHT_SUM = 128
 
-
-def _sum_with_vnni(builder: Any, steps: Any, operands: Operands, tile: list[Any]) -> None:
-    registers = [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in tile]
-    with cgutils.for_range(builder, steps) as step:
-        for register, pair in zip(registers, operands(step.index), strict=True):
-            sums = call(
-                builder, f"llvm.x86.avx512.vpdpbusd.{32 * _LANES}", _SUMS, builder.load(register), *pair
-            )
-            builder.store(sums, register)
-    for register, place in zip(registers, tile, strict=True):
-        builder.store(builder.load(register), place, align=4)
-
-
-def _sum_in_16_bits(builder: Any, steps: Any, operands: Operands, tile: list[Any]) -> None:
-    for place in tile:
-        builder.store(_SUMS(None), place, align=4)
-    with cgutils.for_range_slice(builder, _I64(0), steps, _I64(STEPS_PER_WIDENING)) as (first, _):
-        shorts = [_SHORTS(None)] * len(tile)
-        for step in range(STEPS_PER_WIDENING):
-            for index, pair in enumerate(operands(builder.add(first, _I64(step)))):
-                products = call(builder, _MULTIPLY, _SHORTS, *(builder.bitcast(x, _BYTES) for x in pair))
-                shorts[index] = _pinned(builder, builder.add(shorts[index], products))
-        for short, place in zip(shorts, tile, strict=True):
-            widened = call(builder, _WIDEN, _SUMS, short, _SHORTS([1] * _SHORTS.count))
-            builder.store(builder.add(builder.load(place, align=4), widened), place, align=4)
-
-
-def _pinned(builder: Any, value: Any) -> Any:
-    """The value, through an empty instruction. LLVM would otherwise reorder the sums, and spill them."""
-    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=v,0", [value], side_effect=True)
+_I32 = ir.IntType(32)
+_I64 = ir.IntType(64)
+# One register, seen as 32-bit, 16-bit and 8-bit integers.
+_SUMS = ir.VectorType(_I32, _LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * _LANES)
+_BYTES = ir.VectorType(ir.IntType(8), 4 * _LANES)
 
 
 @intrinsic
 def multiply_tile(context: Any, sums: Any, codes: Any, first_row: Any, weights: Any, panel: Any) -> Any:
-    """sums[ROWS, COLUMNS] = ROWS rows of uint8 `codes` times one panel of `weights`.
+    """Set `sums`, of shape (ROWS, COLUMNS), to ROWS rows of the uint8 `codes` times a panel of `weights`.
 
-    The int8 weights are laid out as (panels, steps, COLUMNS, DEPTH), in the order in which they are read.
+    The int8 weights have the shape (panels, steps, COLUMNS, DEPTH), which is the order they are read in.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        out, left, right = (
-            context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 1, 3)
-        )
-        steps, per_row = builder.extract_value(right.shape, 1), _I64(_REGISTERS_PER_ROW)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def array_argument(index: int) -> Any:
+            return context.make_array(signature.args[index])(context, builder, arguments[index])
 
-        def element(array: Any, kind: Any, row: Any, row_length: Any, place: Any) -> Any:
-            offset = builder.add(builder.mul(row, row_length), place)
-            return builder.gep(builder.bitcast(array.data, kind.as_pointer()), [offset])
+        sums_array = array_argument(0)
+        codes_array = array_argument(1)
+        first_row_index = arguments[2]
+        weights_array = array_argument(3)
+        panel_index = arguments[4]
+        steps = builder.extract_value(weights_array.shape, 1)
+        registers_per_row = _I64(_REGISTERS_PER_ROW)
+
+        def pointer(array: Any, element_type: Any, row: Any, row_length: Any, column: Any) -> Any:
+            offset = builder.add(builder.mul(row, row_length), column)
+            return builder.gep(builder.bitcast(array.data, element_type.as_pointer()), [offset])
 
         def operands(step: Any) -> Iterator[tuple[Any, Any]]:
-            line = builder.add(builder.mul(values[4], steps), step)
-            columns = [
-                builder.load(element(right, _SUMS, line, per_row, _I64(index)), align=4)
-                for index in range(_REGISTERS_PER_ROW)
-            ]
+            weight_row = builder.add(builder.mul(panel_index, steps), step)
+            weight_registers = []
+            for index in range(_REGISTERS_PER_ROW):
+                address = pointer(weights_array, _SUMS, weight_row, registers_per_row, _I64(index))
+                weight_registers.append(builder.load(address, align=4))
             for row in range(ROWS):
-                four_codes = builder.load(element(left, _I32, builder.add(values[2], _I64(row)), steps, step))
-                repeated = broadcast(builder, four_codes, _LANES)
-                yield from ((repeated, column) for column in columns)
+                code_row = builder.add(first_row_index, _I64(row))
+                four_codes = builder.load(pointer(codes_array, _I32, code_row, steps, step))
+                code_register = broadcast(builder, four_codes, _LANES)
+                for weight_register in weight_registers:
+                    yield code_register, weight_register
 
-        tile = [element(out, _SUMS, _I64(row), per_row, _I64(index)) for row, index in _PLACES]
-        (_sum_with_vnni if _HAS_VNNI else _sum_in_16_bits)(builder, steps, operands, tile)
+        tile = [
+            pointer(sums_array, _SUMS, _I64(row), registers_per_row, _I64(index))
+            for row in range(ROWS)
+            for index in range(_REGISTERS_PER_ROW)
+        ]
+        if _HAS_VNNI:
+            _sum_with_vnni(builder, steps, operands, tile)
+        else:
+            _sum_in_16_bits(builder, steps, operands, tile)
 
     return types.void(sums, codes, types.intp, weights, types.intp), generate
+
+
+def _sum_with_vnni(builder: Any, steps: Any, operands: Operands, tile: list[Any]) -> None:
+    """Emit the loop for a CPU that multiplies bytes and adds them to 32-bit sums in one instruction."""
+    instruction = f"llvm.x86.avx512.vpdpbusd.{32 * _LANES}"
+    registers = [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in tile]
+    with cgutils.for_range(builder, steps) as step:
+        for register, (codes, weights) in zip(registers, operands(step.index), strict=True):
+            sums = call_intrinsic(builder, instruction, _SUMS, builder.load(register), codes, weights)
+            builder.store(sums, register)
+    for register, address in zip(registers, tile, strict=True):
+        builder.store(builder.load(register), address, align=4)
+
+
+def _sum_in_16_bits(builder: Any, steps: Any, operands: Operands, tile: list[Any]) -> None:
+    """Emit the loop for a CPU without VNNI."""
+    for address in tile:
+        builder.store(_SUMS(None), address, align=4)
+    with cgutils.for_range_slice(builder, _I64(0), steps, _I64(STEPS_PER_WIDENING)) as (first_step, _):
+        short_sums = [_SHORTS(None)] * len(tile)
+        for step in range(STEPS_PER_WIDENING):
+            for index, (codes, weights) in enumerate(operands(builder.add(first_step, _I64(step)))):
+                code_bytes = builder.bitcast(codes, _BYTES)
+                weight_bytes = builder.bitcast(weights, _BYTES)
+                products = call_intrinsic(builder, _MULTIPLY, _SHORTS, code_bytes, weight_bytes)
+                short_sums[index] = _optimization_barrier(builder, builder.add(short_sums[index], products))
+        for short_sum, address in zip(short_sums, tile, strict=True):
+            widened = call_intrinsic(builder, _WIDEN, _SUMS, short_sum, _SHORTS([1] * _SHORTS.count))
+            builder.store(builder.add(builder.load(address, align=4), widened), address, align=4)
+
+
+def _optimization_barrier(builder: Any, value: Any) -> Any:
+    """Pass `value` through empty assembly. LLVM would otherwise reorder the sums and spill them to memory."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=v,0", [value], side_effect=True)
