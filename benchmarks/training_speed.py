@@ -19,7 +19,7 @@ from embedpipe.training.objective import Examples
 from embedpipe.training.readers import TextReader
 from embedpipe.training.records import StepMetrics
 from embedpipe.training.schedule import Schedule
-from embedpipe.training.supervised import Classification, HeadShape
+from embedpipe.training.supervised import CrossEntropy, HeadShape
 
 CLASSES = 5
 WARMUP_STEPS = 3  # these are not timed
@@ -38,7 +38,7 @@ def train_embedpipe(
     examples = Examples([backbone.tokenize(texts)], np.array(labels, float), np.ones(len(rows)))
     splits = examples.split(is_tuning=np.zeros(len(rows), bool))
     reader = TextReader(["vector"], backbone.width, checkpoint.normalizes)
-    objective = Classification("task", splits, reader, HeadShape(), CLASSES)
+    objective = CrossEntropy("task", splits, reader, HeadShape(), CLASSES)
     schedule = Schedule(epochs=1, batch_size=batch_size, seed=0)
     optimization = Optimization(learning_rate=5e-5, weight_decay=0, clip_norm=1, precision=precision)
     trainer = Trainer(backbone, [objective], schedule, optimization, device)

@@ -6,15 +6,60 @@ from importlib.util import find_spec
 
 
 class EmbedpipeError(Exception):
-    """The base class of the errors that embedpipe raises deliberately."""
+    """The base class of the errors that embedpipe raises on purpose.
+
+    Examples
+    --------
+    >>> import embedpipe
+    >>> try:
+    ...     embedpipe.load("no-such-folder")
+    ... except embedpipe.EmbedpipeError as error:
+    ...     print(type(error).__name__)
+    InputError
+    """
 
 
 class InputError(EmbedpipeError):
-    """A file, a setting or an argument cannot be used as given."""
+    """A file, a setting or an argument cannot be used as given.
+
+    The message gives the place, the cause and the fix. From an estimator's `fit`, the error is also a
+    `ValueError`.
+
+    Examples
+    --------
+    >>> import embedpipe
+    >>> try:
+    ...     embedpipe.match(["a", "b"], top_k=0)
+    ... except embedpipe.InputError as error:
+    ...     print(error)
+    `top_k` is 0. Give a number from 1 to 1,000.
+    """
 
 
 class GateError(EmbedpipeError):
-    """A result did not meet a required condition, such as a minimum score."""
+    """A condition for keeping a result did not hold, so nothing was replaced.
+
+    Parameters
+    ----------
+    message : str
+        The condition that failed, and what to do about it.
+    results : dict, optional
+        What was measured.
+
+    Attributes
+    ----------
+    results : dict
+        What was measured: each gate's figures under `gates`, and each task's metrics under `tasks`.
+
+    Examples
+    --------
+    >>> import embedpipe
+    >>> task = {"train": "tickets.csv", "text": "text", "label": "team"}
+    >>> try:
+    ...     result = embedpipe.run({"tasks": {"team": task}}, out="model")
+    ... except embedpipe.GateError as error:
+    ...     print("The old model was kept:", error.results["gates"])
+    """
 
     def __init__(self, message: str, results: Mapping[str, object] | None = None) -> None:
         super().__init__(message)

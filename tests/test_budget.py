@@ -19,7 +19,7 @@ from embedpipe.training import contrastive
 @pytest.fixture(autouse=True)
 def short_trials(monkeypatch):
     monkeypatch.setattr(planner, "_MAX_EPOCHS", 2)
-    monkeypatch.setattr(contrastive, "_FEW_ROWS_A_CLASS", 20)
+    monkeypatch.setattr(contrastive, "_FEW_ROWS_PER_CLASS", 20)
     monkeypatch.setattr(planner, "_LARGER_HEADS", {"mlp": {"epochs": 2}})
 
 

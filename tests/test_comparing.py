@@ -183,7 +183,7 @@ def test_a_floor_that_is_missed_leaves_the_old_model(train, weak):
     [
         ("accuracy", "METRIC=FLOOR"),
         ("acuracy=0.9", "'accuracy'?"),
-        ("rmse=1", "no such metric"),
+        ("rmse=1", "has no metric rmse"),
         ("accuracy=90", "at most 1"),
         ("accuracy<=0.1", "a floor"),
     ],
@@ -198,14 +198,14 @@ def test_only_a_better_model_replaces_the_old_one(train, weak):
     train("many.csv", *options, heads=LINEAR)
     assert (strong := contents("model")) != weak
     for worse_or_same in "few.csv", "many.csv":
-        assert "on 500 valid rows that neither" in train(worse_or_same, *options, heads=LINEAR, code=3)
+        assert "on 500 validation rows that neither" in train(worse_or_same, *options, heads=LINEAR, code=3)
         assert contents("model") == strong
     assert train("few.csv", *options, "--out", "first", heads=LINEAR)["model"] == "first"
 
 
 def test_the_old_model_is_not_judged_on_rows_that_it_learnt(train, weak):
     write_csv("valid.csv", HEADER, ROWS[:5])
-    assert "trained on every valid row" in train(
+    assert "trained on every validation row" in train(
         "many.csv", "--valid", "valid.csv", "--only-if-better", heads=LINEAR, code=3
     )
 
@@ -259,7 +259,7 @@ def test_a_floor_gates_a_test_as_it_gates_training(model):
     assert gate["interval"][0] < gate["score"] == accuracy < gate["interval"][1]
     gates = gates_of(*test, "--require", "macro_f1=0.1", "--require", "accuracy=0.99", code=3)
     assert [gate["holds"] for gate in gates] == [True, False]
-    assert "no such metric" in embedpipe(*test, "--require", "rmse=1", code=2)
+    assert "has no metric rmse" in embedpipe(*test, "--require", "rmse=1", code=2)
 
 
 def test_a_model_of_the_first_format_leaves_out_the_rows_of_its_training_file():

@@ -87,6 +87,8 @@ def test_sets_are_runs_of_named_levels_with_the_coverage_asked_for(train):
         ["0,5", "1,5", "10,5"],
         ["1 star", "2 stars", "10 stars"],
         ["P0", "P1", "P2", "P10"],
+        ["1 - poor", "2 - fair", "10 - superb"],
+        ["Sev 1: outage", "Sev 2: degraded", "Sev 10: cosmetic"],
         ["5%", "10%", "100%"],
     ],
 )
@@ -126,7 +128,7 @@ def test_classes_put_the_names_that_a_file_stores_in_order_and_do_not_rename_its
     assert read_csv("out.csv")[0]["prediction"] in ("critical", "blocker")
 
 
-@pytest.mark.parametrize("levels", [NAMES, ["1", "2", "unsure"]])
+@pytest.mark.parametrize("levels", [NAMES, ["1", "2", "unsure"], ["500 ms", "2 s", "1 min"], ["A2", "B1", "C3"]])
 def test_levels_with_no_order_are_refused(train, levels):
     assert "--classes" in train(write("data.csv", rated_rows(90, levels)), *ORDINAL, code=2)
 

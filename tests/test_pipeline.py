@@ -131,7 +131,7 @@ def test_a_second_run_does_nothing_and_loads_no_heavy_library(run):
 def test_a_new_max_features_refits_that_head_alone_and_undoing_it_is_free(run):
     run()
     change = "--set", "heads.forest.max_features=0.5"
-    assert due(run, *change)["fit topic.forest"] == "forest.max_features: 'sqrt' -> 0.5"
+    assert due(run, *change)["fit topic.forest"] == "heads.forest.max_features: 'sqrt' -> 0.5"
     assert ran(run(*change)) == ["fit", "evaluate", "export"]
     assert [
         len(list(Path("artifacts/fit", name).iterdir())) for name in ("topic.forest", "topic.linear")

@@ -24,7 +24,7 @@ SECTIONS = [
     "Warnings",
     "To reproduce",
 ]
-OF_CLASSES = ["Can the probabilities be believed?", "Which rows can be automated?", "Prediction sets"]
+OF_CLASSES = ["Are the probabilities calibrated?", "Which rows can be automated?", "Prediction sets"]
 LINEAR = "--set", "tasks.label.heads=linear", "--threads", "1"
 ARABIC = "\u0645\u0631\u062d\u0628\u0627 " * 12
 BROKEN_WORDS = """[...e.childNodes].filter(node => node.nodeType == 3).flatMap(node =>
@@ -40,7 +40,7 @@ TASKS = {
     "many classes": (
         TEXT,
         lambda n, label: f"{ATTACK}{label}{n % 26}",
-        ["The commonest mix-ups", *OF_CLASSES],
+        ["The most common confusions", *OF_CLASSES],
     ),
     "pairs": (PAIR, lambda n, label: len(set(label)) + n / 1000, ["Residuals", "Prediction intervals"]),
     "several labels": (

@@ -121,11 +121,11 @@ def test_near_copies_stay_on_one_side_of_every_split_and_fold(keys):
     done, places = prepared([*HEADER, "other"], rows, **keys), defaultdict(set)
     for text in done.valid.rows.sides[0]:
         places[text.removesuffix(" Thanks")].add("valid")
-    for text, fold, is_judged in zip(done.train.rows.sides[0], done.folds, done.is_judged, strict=True):
+    for text, fold, is_judged in zip(done.train.rows.sides[0], done.folds, done.held_out.is_usable, strict=True):
         places[text.removesuffix(" Thanks")].add(fold if is_judged else "trained only")
     assert {len(found) for found in places.values()} == {1}
     assert len(done.valid.rows) > 20
-    assert ("seen" in done.summary["rows"]) == ("time" in keys)
+    assert bool(done.summary.rows.seen) == ("time" in keys)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_words_that_differ_in_a_vowel_sign_are_not_copies():
 
 def test_classes_that_each_follow_a_template_are_still_measured():
     rows = [[f"{text} on host {host}", text[:6]] for text in sentences(20) for host in range(8)]
-    counts = prepared(HEADER, rows).summary["rows"]
+    counts = prepared(HEADER, rows).summary.rows.as_json()
     assert counts["valid"] > 15
     assert "out_of_fold" not in counts
 

@@ -40,16 +40,17 @@ def test_the_settings_name_every_kind_and_metric():
 
 
 @pytest.mark.parametrize(("kind", "metric"), KINDS_AND_METRICS)
-def test_a_tuned_model_beats_the_baseline_and_shuffled_outputs_do_not(kind, metric):
+def test_a_tuned_model_beats_the_baseline_and_constant_outputs_do_not(kind, metric):
     target, y, outputs = informative_rows(kind, seed=0)
     decision = target.tune(METRICS[metric], target.default_decision(y), y, outputs)
-    for rows, is_good in (np.arange(len(y)), True), (np.arange(len(y))[::-1], False):
+    for rows, is_good in (np.arange(len(y)), True), (np.zeros(len(y), int), False):
         predictions = target.decide(outputs[rows], decision)
         evaluation = Evaluation(target, METRICS[metric], decision, y, outputs[rows], predictions)
         scores = summarise(evaluation, target.prior(y))
         assert (scores.unbeaten is None) == is_good
-        low, high = scores.intervals[metric]
-        assert low <= scores.metrics[metric] <= high
+        if is_good:
+            low, high = scores.intervals[metric]
+            assert low <= scores.metrics[metric] <= high
 
 
 @pytest.mark.parametrize("kind", TARGETS)

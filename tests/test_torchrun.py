@@ -18,7 +18,7 @@ from embedpipe.training.objective import Examples
 from embedpipe.training.process_group import ProcessGroup
 from embedpipe.training.readers import Cached, CacheReader
 from embedpipe.training.schedule import Schedule
-from embedpipe.training.supervised import HeadShape, supervised
+from embedpipe.training.supervised import CrossEntropy, HeadShape
 
 # An odd batch, a last batch of one row, dropout, heads that a step may not use, and a loss over pairs.
 PIPELINE = """
@@ -83,7 +83,7 @@ def test_a_process_with_no_rows_takes_an_fp16_step(monkeypatch):
     monkeypatch.setattr(distributed, "all_reduce", all_reduce)
     features = np.eye(2, dtype=np.float32)
     rows = Examples([Cached(features, np.arange(2))], np.arange(2.0), np.ones(2))
-    objective = supervised("task", (rows, rows), CacheReader(features, False), HeadShape(), classes=2)
+    objective = CrossEntropy("task", (rows, rows), CacheReader(features, False), HeadShape(), classes=2)
     settings = Schedule(1, 1, 0), Optimization(0.1, 0, 1, "fp16"), torch.device("cpu")
     Trainer(None, [objective], *settings, ProcessGroup(rank=1, size=2)).step([("task", np.array([0]))], 1.0)
     assert (objective.head[0].weight < 0).all()

@@ -14,7 +14,7 @@ from embedpipe.training.loop import Optimization, Trainer
 from embedpipe.training.objective import Examples
 from embedpipe.training.readers import TextReader
 from embedpipe.training.schedule import Schedule
-from embedpipe.training.supervised import Classification, HeadShape
+from embedpipe.training.supervised import CrossEntropy, HeadShape
 from gpu import samples
 
 MAX_GRADIENT_ERROR = {"fp32": 1e-4, "bf16": 4e-2, "fp16": 5e-3}
@@ -51,7 +51,7 @@ def make_trainer(
     examples = Examples([backbone.tokenize(texts)], np.array(labels, float), np.ones(len(texts)))
     splits = examples.split(np.arange(len(texts)) >= len(rows))
     reader = TextReader(["vector"], backbone.width, has_unit_vectors=False)
-    objective = Classification("task", splits, reader, HeadShape(), len(samples.TOPICS))
+    objective = CrossEntropy("task", splits, reader, HeadShape(), len(samples.TOPICS))
     optimization = Optimization(learning_rate=2e-3, weight_decay=0.01, clip_norm=1.0, precision=precision)
     return Trainer(backbone, [objective], schedule, optimization, device)
 

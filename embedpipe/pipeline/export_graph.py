@@ -63,6 +63,7 @@ class ExportGraph:
             embedded = {nodes.audit_encoder: nodes.audit_vectors}
         inputs |= self._validation_rows(task, embedded)
         inputs |= nodes.prepared.outputs(results.VALID_GOAL, results.CORRECTIONS, TRAIN.rows, VALID.rows)
+        inputs |= within(nodes.audit_encoder, nodes.audit_vectors.outputs(TRAIN.vectors))
         settings = {
             "mapped_encoder": nodes.audit_encoder,
             "has_valid_file": bool(self._pipeline.tasks[task].valid),

@@ -71,7 +71,7 @@ class FitGraph:
         self.networks = self._mlp_nodes()
         self._first_layer: list[Node] = []
         self._second_layer: list[Node] = []  # they read predictions of the first layer and the networks
-        self._heads = {task: self._head_outputs(task) for task in pipeline.tasks}
+        self.heads = {task: self._head_outputs(task) for task in pipeline.tasks}
         self.combined = {task: self._combine(task) for task in pipeline.tasks}
 
     def groups(self) -> Iterator[list[Node]]:
@@ -83,7 +83,7 @@ class FitGraph:
 
     def model_files(self, task: str) -> Outputs:
         """All that predicting needs, besides vectors and extra columns."""
-        files = _as_inputs(self._heads[task]) | self.combined[task].outputs(results.BLEND)
+        files = _as_inputs(self.heads[task]) | self.combined[task].outputs(results.BLEND)
         if task in self._lexical:
             files |= self._lexical[task].outputs(LEXICON)
         return files
@@ -93,8 +93,8 @@ class FitGraph:
 
         The model may have such a head already. If not, the node that fits one is returned too.
         """
-        if _AUDIT_HEAD in self._heads[task] and self._pipeline.folds_of(task) != "tuning":
-            return self._problem(task) | {HEAD.name: self._heads[task][_AUDIT_HEAD]}, None
+        if _AUDIT_HEAD in self.heads[task] and self._pipeline.folds_of(task) != "tuning":
+            return self._problem(task) | {HEAD.name: self.heads[task][_AUDIT_HEAD]}, None
         inputs = self._labels_and_blocks(task) | within(encoder, vectors.outputs(TRAIN.vectors))
         inputs[FOLDS.name] = self._prepared[task] / results.AUDIT_FOLDS
         is_pair = bool(self._pipeline.tasks[task].pair)
@@ -208,7 +208,7 @@ class FitGraph:
     def _combine(self, name: str) -> Node:
         task = self._pipeline.tasks[name]
         inputs = self._prepared[name].outputs(TRAIN.labels, results.GOAL, results.HELD_OUT_ROWS)
-        inputs |= _as_inputs(self._heads[name])
+        inputs |= _as_inputs(self.heads[name])
         for encoder in self._pipeline.trained_on(name):
             inputs |= within(encoder, self._embedded[name][encoder].outputs(TUNING.vectors))
         settings = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic_core import to_jsonable_python
+from pydantic import TypeAdapter
 
 from embedpipe.config.settings import EncoderSettings, Pipeline
 from embedpipe.config.task import Augment
@@ -26,6 +26,7 @@ from embedpipe.review import review_folder
 from embedpipe.runtime import Runtime
 from embedpipe.targets import Target
 
+_SETTINGS = TypeAdapter(dict[str, object])
 HubModel = TypeVar("HubModel", EncoderSettings, Augment)
 
 
@@ -110,7 +111,7 @@ class Run:
                 paths[name] = path
                 digests[name] = self._digests[origin]
                 sources[name] = origin
-        settings = to_jsonable_python(node.settings)
+        settings = _SETTINGS.dump_python(dict(node.settings), mode="json")
         recipe = Recipe(node.stage, node.name, node.step, node.version, settings, digests)
         is_forced = node.stage in self.forced
         return BuildRequest(

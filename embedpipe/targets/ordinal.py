@@ -4,6 +4,7 @@ The heads learn the levels as classes. The order changes how their probabilities
 predictions are measured, and which prediction sets are allowed.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -23,7 +24,11 @@ from embedpipe.targets.regression import MAE
 
 QWK = Metric("qwk", "quadratic weighted kappa")
 
-_STRETCH_FACTORS = np.geomspace(1, 4, 25)
+_SCALE_FACTORS = np.geomspace(1, 4, 25)
+_RANKED_NAMES = (
+    re.compile(r"(?P<prefix>[^\W\d]+)[ -]?(?P<rank>\d+)(?:\s*[-:=]\s*[^\W\d].*)?"),
+    re.compile(r"(?P<prefix>)(?P<rank>-?\d+)\s*[-.:=()]\s*[^\W\d].*"),
+)
 
 
 class Ordinal(Classification):
@@ -65,7 +70,7 @@ class Ordinal(Classification):
         if self.declared:
             indices = {label_key(name): index for index, name in enumerate(self.declared)}
             return np.array([indices.get(label_key(level), np.nan) for level in levels], np.float64)
-        numbers = NumberReader.with_most_common_unit(self.classes).values(levels)
+        numbers = _ranks_in_names(levels) or NumberReader.with_most_common_unit(self.classes).values(levels)
         return np.array([numbers.get(level, np.nan) for level in levels])
 
     @property
@@ -79,7 +84,7 @@ class Ordinal(Classification):
         """The median minimises MAE, and the most probable level maximises accuracy.
 
         Kappa rewards predictions that vary as much as the labels do, but expected levels crowd around their
-        mean. So they are stretched away from it by a tuned factor, and rounded to the nearest level.
+        mean. So they are scaled away from it by a tuned factor, and rounded to the nearest level.
         """
         if metric == ACCURACY:
             return Decision(kind="most_likely")
@@ -90,7 +95,7 @@ class Ordinal(Classification):
         mean = self.positions[y].mean()
         rules = [
             Decision(kind="cut_points", values=(mean + (midpoints - mean) / factor).tolist())
-            for factor in _STRETCH_FACTORS
+            for factor in _SCALE_FACTORS
         ]
         return best_rule(self, metric, [rules], y, outputs)
 
@@ -141,6 +146,16 @@ class Ordinal(Classification):
 
     def _expected(self, outputs: Array) -> NDArray[np.float64]:
         return outputs @ self.positions[: len(self.classes)]
+
+
+def _ranks_in_names(levels: Sequence[str]) -> dict[str, float]:
+    """The numbers in names such as "P0" and "P1", or "1 - poor" and "2 - fair", if all have that form."""
+    for pattern in _RANKED_NAMES:
+        matches = [match for level in levels if (match := pattern.fullmatch(level))]
+        prefixes = {match["prefix"].casefold() for match in matches}
+        if len(matches) == len(levels) and len(prefixes) == 1:
+            return {match.string: float(match["rank"]) for match in matches}
+    return {}
 
 
 def _without_gaps(outputs: Array, predictions: Array) -> Array:

@@ -1,11 +1,7 @@
-"""What training records about its steps and epochs. These are plain dicts, which are stored as JSON.
-
-This module does not import torch, so code that only reads the records stays quick to import.
-"""
+"""What training records about its steps and epochs. These are plain dicts, which are stored as JSON."""
 
 from collections.abc import Callable, Mapping
-
-from typing_extensions import TypedDict  # before Python 3.12, pydantic cannot validate typing.TypedDict
+from typing import TypedDict
 
 
 class TuningResult(TypedDict):
