@@ -76,7 +76,7 @@ class CachedEmbedder:
         self._cache = self._open_cache(runtime) if runtime.use_cache else None
 
     def _open_cache(self, runtime: Runtime) -> VectorCache:
-        engine = earliest_engine(self.checkpoint, self._encoder.tokenize.cuts_left)
+        engine = earliest_engine(self.checkpoint, self._encoder.tokenize.truncates_left)
         folder = cache_root(runtime.artifacts) / digest_value([self.digests, self.spec.identity, engine])
         if self._fills_cache:
             if not folder.exists() or os.access(folder, os.W_OK):
@@ -96,13 +96,13 @@ class CachedEmbedder:
         digests = digest_files(checkpoint.folder, checkpoint.files)
         return cls(PurePath(settings.model).name, checkpoint, digests, spec, runtime, fills_cache=True)
 
-    def are_cut(self, texts: Sequence[str]) -> NDArray[np.bool_]:
+    def are_truncated(self, texts: Sequence[str]) -> NDArray[np.bool_]:
         """Which texts are over the limit. Most are plainly too short to need tokenising."""
-        is_cut = np.array([len(text.encode()) > self.spec.tokens_read // 2 for text in texts], np.bool_)
+        is_truncated = np.array([len(text.encode()) > self.spec.tokens_read // 2 for text in texts], np.bool_)
         for start in range(0, len(texts), _TEXTS_PER_PART):
-            rows = start + np.flatnonzero(is_cut[start : start + _TEXTS_PER_PART])
-            is_cut[rows] = self._encoder.tokenize([texts[row] for row in rows.tolist()]).cut
-        return is_cut
+            rows = start + np.flatnonzero(is_truncated[start : start + _TEXTS_PER_PART])
+            is_truncated[rows] = self._encoder.tokenize([texts[row] for row in rows.tolist()]).is_truncated
+        return is_truncated
 
     def prepare(self, texts: Sequence[Text]) -> Pending:
         """The steps before the encoder. They may run in a thread while `finish` does the last chunk."""
@@ -124,7 +124,7 @@ class CachedEmbedder:
         missing = pending.missing
         advance(len(pending.entry_of_text) - len(missing))
         entries.vectors[missing] = self._encoder.encode(pending.tokens, advance)
-        entries.cut[missing] = pending.tokens.cut
+        entries.is_truncated[missing] = pending.tokens.is_truncated
         with self._counting:
             self.encoded += len(missing)
         if self._cache and self._fills_cache:
@@ -146,7 +146,11 @@ class CachedEmbedder:
         finish = partial(self.finish, advance=advance)
         parts = overlapped(self.prepare, finish, (texts[rows] for rows in chunks), self.chunks_at_once)
         for rows, part in zip(chunks, parts, strict=True):
-            whole.keys[rows], whole.vectors[rows], whole.cut[rows] = part.keys, part.vectors, part.cut
+            whole.keys[rows], whole.vectors[rows], whole.is_truncated[rows] = (
+                part.keys,
+                part.vectors,
+                part.is_truncated,
+            )
         return whole
 
 
@@ -189,8 +193,8 @@ def distinct_texts(texts: Sequence[Text]) -> tuple[list[Text], NDArray[np.int64]
     return list(indices), index_of_text
 
 
-def cut_message(cut: int, rows: int, max_length: int) -> str:
+def truncation_message(truncated: int, rows: int, max_length: int) -> str:
     return (
-        f"{cut:,} of {counted(rows, 'row')} had a text over the encoder's limit of {max_length} tokens. "
+        f"{truncated:,} of {counted(rows, 'row')} had a text over the encoder's limit of {max_length} tokens. "
         "Such a text is truncated."
     )

@@ -84,14 +84,14 @@ def suggest(unknown: str, known: Iterable[str]) -> str:
     names = list(known)
     if nearest := get_close_matches(unknown, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    return f"Choose from {listing(names, most=20)}."
+    return f"Choose from {listing(names, limit=20)}."
 
 
-def listing(values: Iterable[object], most: int = 5) -> str:
-    """Return up to `most` values, quoted and shortened for a message, and say how many more there are."""
+def listing(values: Iterable[object], limit: int = 5) -> str:
+    """Return up to `limit` values, quoted and shortened for a message, and say how many more there are."""
     shown = [repr(value[:40] if isinstance(value, str) else value) for value in values]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + rest
 
 
 def counted(count: int, noun: str) -> str:

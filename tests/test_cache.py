@@ -29,7 +29,7 @@ def hits(cache, numbers):
     expected = entries_for(numbers)
     entries, found = cache.get(expected.keys)
     assert (entries.vectors[found] == expected.vectors[found]).all()
-    assert (entries.cut[found] == expected.cut[found]).all()
+    assert (entries.is_truncated[found] == expected.is_truncated[found]).all()
     return set(np.array(numbers)[found].tolist())
 
 

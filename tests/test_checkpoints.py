@@ -167,7 +167,7 @@ def test_a_pickle_that_would_run_code_is_refused(family):
 
 def test_transformers_is_told_to_fetch_no_kernels(encoder):
     model_class = Mock(wraps=AutoModel)
-    assert not pretrained.load_whole(model_class, Checkpoint(encoder)).train().use_kernels
+    assert not pretrained.load_pretrained(model_class, Checkpoint(encoder)).train().use_kernels
     assert model_class.from_pretrained.call_args.kwargs["use_kernels"] is False
 
 

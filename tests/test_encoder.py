@@ -91,7 +91,7 @@ def test_a_long_text_gets_the_mean_of_its_windows(encoder):
     tokens = windowed.tokenize([" ".join(parts[:count]) for count in (1, 2, 3)])
     alone = encode(encoder, parts, prefix="query ")
     np.testing.assert_allclose(windowed.encode(tokens), [alone[0], *[alone[:2].mean(0)] * 2], atol=1e-5)
-    assert list(tokens.cut) == [False, False, True]
+    assert list(tokens.is_truncated) == [False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_a_huge_cell_is_not_tokenised_whole(encoder):
     for huge in "savanna " * 1_250_000, "savanna" + " " * 5000 + "orchard " * 1_250_000:
         tokens = tokenize([huge])
         assert tokens.ids.tolist() == inner.encode(huge[:20_000]).ids
-        assert tokens.cut.all()
+        assert tokens.is_truncated.all()
     assert sum(seen) < 50_000
 
 

@@ -52,7 +52,7 @@ def test_finetuning_learns_a_number_from_pairs(train):
 
 
 def test_the_epoch_that_is_best_on_the_tuning_rows_is_the_one_saved(train, data, monkeypatch):
-    scores, weights, assess = iter([0.5, 0.9, 0.7]), [], loop.Trainer._assess
+    scores, weights, assess = iter([0.5, 0.9, 0.7]), [], loop.Trainer._evaluate
 
     def scripted(trainer, task):
         weights.append(trainer._backbone.model.embeddings.LayerNorm.bias.detach().clone())

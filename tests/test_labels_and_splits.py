@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import codes, labelled_rows, printed, write_csv
 
-from embedpipe.tables.splits import hold_out_by_hash, hold_out_latest, of_rare_classes, unit_of
+from embedpipe.tables.splits import hold_out_by_hash, hold_out_latest, in_rare_class, text_key
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_amounts_with_a_unit_are_not_made_a_class_each(preview, form):
 
 
 def held_out(units, classes, share, salt):
-    is_kept = np.zeros(len(units), bool) if classes is None else of_rare_classes(units, classes)
+    is_kept = np.zeros(len(units), bool) if classes is None else in_rare_class(units, classes)
     return hold_out_by_hash(units, classes, share, salt, is_kept)
 
 
@@ -83,7 +83,7 @@ def test_the_share_is_met_and_the_seed_moves_it():
 
 
 def test_repeats_and_swapped_pairs_are_one_unit():
-    assert unit_of(["Hello  World", "b"]) == unit_of(["B", "hello world"]) != unit_of(["hello", "world b"])
+    assert text_key(["Hello  World", "b"]) == text_key(["B", "hello world"]) != text_key(["hello", "world b"])
 
 
 @given(st.lists(st.integers(0, 20), min_size=2).filter(lambda times: len(set(times)) > 1))

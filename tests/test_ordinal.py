@@ -128,7 +128,9 @@ def test_classes_put_the_names_that_a_file_stores_in_order_and_do_not_rename_its
     assert read_csv("out.csv")[0]["prediction"] in ("critical", "blocker")
 
 
-@pytest.mark.parametrize("levels", [NAMES, ["1", "2", "unsure"], ["500 ms", "2 s", "1 min"], ["A2", "B1", "C3"]])
+@pytest.mark.parametrize(
+    "levels", [NAMES, ["1", "2", "unsure"], ["500 ms", "2 s", "1 min"], ["A2", "B1", "C3"]]
+)
 def test_levels_with_no_order_are_refused(train, levels):
     assert "--classes" in train(write("data.csv", rated_rows(90, levels)), *ORDINAL, code=2)
 

@@ -25,7 +25,7 @@ from embedpipe import errors
 from embedpipe.runtime import Runtime
 from embedpipe.scoring import cluster
 from embedpipe.scoring.input_file import InputFile
-from embedpipe.scoring.work import InputColumns
+from embedpipe.scoring.processor import InputColumns
 from embedpipe.tables.frames import frame_table
 
 ON_RAY = "--engine", "ray"
@@ -195,11 +195,11 @@ def test_every_row_keeps_its_place_though_each_actor_pool_has_another_batch_size
             for number, (position, cells) in enumerate(map(from_block, task())):
                 if number == lifetime:
                     raise RayError("A node was lost")
-                yield BatchResult(position, {"cut": np.array(cells.sides[0], int)})
+                yield BatchResult(position, {"truncated": np.array(cells.sides[0], int)})
 
     engine = Unlucky(source, None, Runtime(threads=1))
     chunks = [engine.finish((n, len(each)), lambda _: None) for n, each in enumerate(source.table.chunks())]
-    assert [row for values in chunks for row in values["cut"]] == list(range(rows))
+    assert [row for values in chunks for row in values["truncated"]] == list(range(rows))
 
 
 def test_each_gpu_gets_an_actor_and_else_each_core():

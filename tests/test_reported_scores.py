@@ -121,7 +121,9 @@ def test_near_copies_stay_on_one_side_of_every_split_and_fold(keys):
     done, places = prepared([*HEADER, "other"], rows, **keys), defaultdict(set)
     for text in done.valid.rows.sides[0]:
         places[text.removesuffix(" Thanks")].add("valid")
-    for text, fold, is_judged in zip(done.train.rows.sides[0], done.folds, done.held_out.is_usable, strict=True):
+    for text, fold, is_judged in zip(
+        done.train.rows.sides[0], done.folds, done.held_out.is_usable, strict=True
+    ):
         places[text.removesuffix(" Thanks")].add(fold if is_judged else "trained only")
     assert {len(found) for found in places.values()} == {1}
     assert len(done.valid.rows) > 20

@@ -14,7 +14,7 @@ from support import TOPICS, codes, embedpipe, labelled_rows, printed, read_csv, 
 
 from embedpipe.scoring.journal import Journal
 from embedpipe.tables import table
-from embedpipe.tables.formulas import guarded, unguarded
+from embedpipe.tables.formulas import escape_formula, unescape_formula
 
 ADDED = ["prediction", "confidence", "proba_apple", "proba_mango", "proba_zebra"]
 ZEBRA, APPLE = "herd hoof stripe savanna", "cider pie orchard core"
@@ -149,14 +149,14 @@ def test_formulas_stay_text(score):
 
 @pytest.mark.parametrize("cell", ["-5", "+3.5e-4", "-1 234,50", "-$4.50", "-12%", "-", "'tis", "'-5", "a=b"])
 def test_a_number_or_a_harmless_text_is_not_guarded(cell):
-    assert guarded(cell) == unguarded(cell) == cell
+    assert escape_formula(cell) == unescape_formula(cell) == cell
 
 
 @given(st.text("'=+-@ \t5a", max_size=6))
 def test_reading_undoes_the_guard_and_nothing_else(cell):
-    assert unguarded(guarded(cell)) == cell
-    assert guarded(cell).strip()[:1] not in ("=", "@")
-    assert guarded(unguarded(guarded(cell))) == guarded(cell)
+    assert unescape_formula(escape_formula(cell)) == cell
+    assert escape_formula(cell).strip()[:1] not in ("=", "@")
+    assert escape_formula(unescape_formula(escape_formula(cell))) == escape_formula(cell)
 
 
 @pytest.mark.parametrize("ending", ["csv", "tsv"])

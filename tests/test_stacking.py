@@ -64,7 +64,7 @@ def test_word_weights_are_those_of_scikit_learn():
     marked = theirs.fit_transform([f"^ {text}" for text in texts])
     expected = marked[:, theirs.get_feature_names_out() != "^"].toarray()
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
-    weighed = Vocabulary.fit("words", texts, 10**6).weigh(texts)
+    weighed = Vocabulary.fit("words", texts, 10**6).tfidf(texts)
     np.testing.assert_allclose((weighed @ weighed.T).toarray(), expected @ expected.T, atol=1e-5)
 
 
@@ -167,7 +167,7 @@ def test_selection_blends_heads_that_err_apart_and_drops_a_useless_one():
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 3)), min_size=1), st.integers(2, 5))
 def test_folds_keep_a_unit_together_and_leave_every_class_to_learn_from(rows, count):
     units, classes = np.array(rows).T
-    folds = splits.fittable(splits.folds_by_hash(list(map(str, units)), classes, count, ""), classes)
+    folds = splits.renumber_folds(splits.folds_by_hash(list(map(str, units)), classes, count, ""), classes)
     for unit in units:
         assert len(set(folds[units == unit]) - {-1}) <= 1
     for fold in range(folds.max() + 1):

@@ -16,7 +16,7 @@ from torch import distributed
 from embedpipe.training.loop import Optimization, Trainer
 from embedpipe.training.objective import Examples
 from embedpipe.training.process_group import ProcessGroup
-from embedpipe.training.readers import Cached, CacheReader
+from embedpipe.training.readers import CachedRows, CacheReader
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.supervised import CrossEntropy, HeadShape
 
@@ -82,7 +82,7 @@ def test_a_process_with_no_rows_takes_an_fp16_step(monkeypatch):
 
     monkeypatch.setattr(distributed, "all_reduce", all_reduce)
     features = np.eye(2, dtype=np.float32)
-    rows = Examples([Cached(features, np.arange(2))], np.arange(2.0), np.ones(2))
+    rows = Examples([CachedRows(features, np.arange(2))], np.arange(2.0), np.ones(2))
     objective = CrossEntropy("task", (rows, rows), CacheReader(features, False), HeadShape(), classes=2)
     settings = Schedule(1, 1, 0), Optimization(0.1, 0, 1, "fp16"), torch.device("cpu")
     Trainer(None, [objective], *settings, ProcessGroup(rank=1, size=2)).step([("task", np.array([0]))], 1.0)

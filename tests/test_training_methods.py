@@ -33,7 +33,7 @@ from embedpipe.training.backbone import Backbone
 from embedpipe.training.dropout import Dropout
 from embedpipe.training.loop import Optimization, Trainer
 from embedpipe.training.objective import Examples
-from embedpipe.training.readers import Cached, CacheReader
+from embedpipe.training.readers import CachedRows, CacheReader
 from embedpipe.training.schedule import Schedule
 from embedpipe.training.supervised import CrossEntropy, HeadShape, SquaredError, ranking_loss
 from embedpipe.training.unlabelled import MaskedTokens, sentence_pairs
@@ -97,9 +97,9 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
     ids, lengths = np.arange(999, dtype=np.int32), np.array([333] * 3)
     dropout = Dropout(Batch.pack(Tokens(ids, ids, lengths, lengths < 0), torch.device("cpu")))
-    values = dropout.of_states(torch.ones(999, 101), 0.3)
+    values = dropout.on_states(torch.ones(999, 101), 0.3)
     assert not torch.equal(values[:333], values[333:666])
-    assert not torch.equal(values, dropout.of_states(torch.ones(999, 101), 0.3))
+    assert not torch.equal(values, dropout.on_states(torch.ones(999, 101), 0.3))
     assert (values == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
     assert values.mean().item() == pytest.approx(1, abs=0.01)
 
@@ -116,7 +116,7 @@ def test_mlp_heads_train_from_the_cache_on_each_kind_of_task(run):
 def cached_task(classes, shape):
     features = np.random.default_rng(0).normal(3, 2, (64, 5)).astype(np.float32)
     targets = np.arange(64.0) % classes if classes else features[:, 0] * 10.0
-    rows = Examples([Cached(features, np.arange(64))], targets, np.ones(64)).split(np.zeros(64, bool))
+    rows = Examples([CachedRows(features, np.arange(64))], targets, np.ones(64)).split(np.zeros(64, bool))
     torch.manual_seed(0)
     arguments = "task", rows, CacheReader(features, standardize=True), shape
     return features, CrossEntropy(*arguments, classes) if classes else SquaredError(*arguments)

@@ -15,7 +15,7 @@ from embedpipe.config.pipeline_file import frozen_encoder, plain
 from embedpipe.config.section import USUAL_PAIR_FEATURES
 from embedpipe.config.settings import DEFAULT_ENCODER
 from embedpipe.digests import digest_files
-from embedpipe.embedding import CachedEmbedder, cut_message, stored_spec
+from embedpipe.embedding import CachedEmbedder, stored_spec, truncation_message
 from embedpipe.encoder.checkpoint import EncoderSpec
 from embedpipe.encoder.versions import ENGINE_VERSION, stored_checkpoint
 from embedpipe.features.blocks import assemble, feature_names
@@ -160,9 +160,11 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator)
             embedder = self._model()
             entries = embedder.embed(list(chain(*sides)))
             embedder.check_language(sides[0], "X", log)
-            if entries.cut.any():
-                is_truncated = entries.cut.reshape(len(sides), -1).any(axis=0)
-                message = cut_message(int(is_truncated.sum()), len(is_truncated), embedder.spec.tokens_read)
+            if entries.is_truncated.any():
+                is_truncated = entries.is_truncated.reshape(len(sides), -1).any(axis=0)
+                message = truncation_message(
+                    int(is_truncated.sum()), len(is_truncated), embedder.spec.tokens_read
+                )
                 log.warn(Code.CUT_TEXTS, message)
             return self._features(entries.vectors)
 

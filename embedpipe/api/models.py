@@ -17,12 +17,12 @@ from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.columns import ScoreOptions
 from embedpipe.scoring.engines import LocalEngine
-from embedpipe.scoring.output_file import free_names
+from embedpipe.scoring.output_file import unused_names
+from embedpipe.scoring.processor import InputColumns
 from embedpipe.scoring.scorer import Scorer, how_to_read
 from embedpipe.scoring.stream import compute_chunks
-from embedpipe.scoring.work import InputColumns
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import for_stream
+from embedpipe.tables.extras import adapt_columns
 from embedpipe.tables.frames import as_frame, frame_table, has_columns
 from embedpipe.tables.table import Conventions, ReadOptions, positions
 
@@ -180,13 +180,13 @@ class Model:
             named_rows = rows if has_columns(frame) else _with_training_names(rows, predictor.saved)
             texts = TextColumns.named(as_names(text), as_names(pair))
             source = _input_columns(named_rows, predictor.saved, texts)
-            extras = for_stream(predictor.task.extras, source.table, Conventions(decimal, date_order))
+            extras = adapt_columns(predictor.task.extras, source.table, Conventions(decimal, date_order))
 
             scored = _new_columns(source, Scorer(predictor, extras, options, log), log)
             result = scored.to_pandas(use_threads=False)
             result.index = rows.index
             if has_columns(frame):
-                result.columns = free_names(scored.column_names, list(map(str, rows.columns)), log)
+                result.columns = unused_names(scored.column_names, list(map(str, rows.columns)), log)
                 result = pd.concat([rows, result], axis=1)
             # Warnings from loading the model apply to every call.
             result.attrs = {"warnings": warnings_of(self._runtime.reporter) + warnings_of(log)}

@@ -24,7 +24,7 @@ from embedpipe.pipeline.results import ENCODER, TRAIN, TUNING, UNLABELLED_FILE, 
 from embedpipe.pipeline.runner import Run
 from embedpipe.pipeline.stages.embed import with_windows
 from embedpipe.toolbox.sizes import Size
-from embedpipe.training.contrastive import is_contrastive, texts_an_epoch
+from embedpipe.training.contrastive import is_contrastive, texts_per_epoch
 
 _MAX_TRAINING_PROBE_SECONDS = 2
 _TRAINING_STARTUP_SECONDS = 4  # mostly importing transformers
@@ -142,5 +142,5 @@ class EncoderCosts:
             if is_contrastive(
                 settings.contrastive, len(settings.tasks), data.train_rows, data.output, data.is_pair
             ):
-                rows = texts_an_epoch(rows)
+                rows = texts_per_epoch(rows)
             yield sides, rows + data.is_tuning.sum() / _FORWARD_PASSES_PER_STEP  # these only go forward

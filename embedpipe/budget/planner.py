@@ -12,7 +12,7 @@ from embedpipe.config.settings import DEFAULT_ENCODER, EncoderSettings, Pipeline
 from embedpipe.errors import counted
 from embedpipe.pipeline.sources import EncoderSource
 from embedpipe.reporting import Code
-from embedpipe.training.contrastive import is_contrastive, texts_an_epoch
+from embedpipe.training.contrastive import is_contrastive, texts_per_epoch
 
 LARGER = "sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -160,7 +160,7 @@ class Planner:
         rows = self._data.train_rows
         for frozen in candidates:
             candidate = frozen.changed(finetune={"contrastive": True})
-            if self._affordable_epochs(candidate, texts_an_epoch(rows), rows) >= _DEFAULT_EPOCHS:
+            if self._affordable_epochs(candidate, texts_per_epoch(rows), rows) >= _DEFAULT_EPOCHS:
                 encoders = {candidate.name: candidate.settings}
                 pipeline = _changed(self._pipeline, encoders=encoders)
                 return TrialPlan(f"{candidate.title} fine-tuned, contrastive", pipeline, wins_ties=True)

@@ -12,7 +12,7 @@ from embedpipe.config.settings import EncoderSettings
 from embedpipe.embedding import CachedEmbedder
 from embedpipe.encoder.checkpoint import Checkpoint, Text
 from embedpipe.encoder.hardware import choose_device, fastest_float
-from embedpipe.encoder.memory import needing_memory
+from embedpipe.encoder.memory import reporting_out_of_memory
 from embedpipe.features.blocks import encoder_inputs, feature_names
 from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
@@ -72,7 +72,7 @@ def scoring_speed(model: Path, task: str, sides: Sides, runtime: Runtime) -> flo
     return len(sample[0]) / (time.perf_counter() - started)
 
 
-@needing_memory("train")
+@reporting_out_of_memory("train")
 def training_speed(
     folder: Path, encoder: EncoderSettings, sides: Sides, runtime: Runtime, max_seconds: float
 ) -> float:

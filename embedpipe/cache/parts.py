@@ -35,7 +35,7 @@ class Entries:
 
     keys: Keys
     vectors: NDArray[np.float32]
-    cut: NDArray[np.bool_]  # whether each text was truncated
+    is_truncated: NDArray[np.bool_]  # whether each text was truncated
 
     @classmethod
     def empty(cls, keys: Keys, width: int) -> "Entries":
@@ -43,14 +43,14 @@ class Entries:
         return cls(keys, np.empty((len(keys), width), np.float32), np.zeros(len(keys), np.bool_))
 
     def take(self, rows: NDArray[np.int64]) -> "Entries":
-        return Entries(self.keys[rows], self.vectors[rows], self.cut[rows])
+        return Entries(self.keys[rows], self.vectors[rows], self.is_truncated[rows])
 
     @classmethod
     def join(cls, pieces: Sequence["Entries"]) -> "Entries":
         return cls(
             np.concatenate([piece.keys for piece in pieces]),
             np.concatenate([piece.vectors for piece in pieces]),
-            np.concatenate([piece.cut for piece in pieces]),
+            np.concatenate([piece.is_truncated for piece in pieces]),
         )
 
 
@@ -72,7 +72,7 @@ def write_part(folder: Path, entries: Entries, umask: int = PRIVATE) -> Path:
     columns = {
         "key": pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), len(entries.keys), [None, keys]),
         "vector": pa.FixedSizeListArray.from_arrays(entries.vectors.ravel(), entries.vectors.shape[1]),
-        "cut": entries.cut,
+        "cut": entries.is_truncated,
     }
     path = folder / PART_PATTERN.replace("*", f"{time.time_ns():x}-{secrets.token_hex(4)}")
     with atomic_file(path, umask=umask) as draft:

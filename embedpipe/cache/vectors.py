@@ -59,7 +59,7 @@ class VectorCache:
                 if stored.vectors.shape[1] != self._width:
                     raise DamagedPartError(path)
                 entries.vectors[in_part] = stored.vectors
-                entries.cut[in_part] = stored.cut
+                entries.is_truncated[in_part] = stored.is_truncated
                 found[in_part] = stored.keys == keys[in_part]  # the index compared only half of each key
                 with suppress(OSError):
                     os.utime(path)  # pruning removes the least recently used parts

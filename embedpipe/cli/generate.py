@@ -15,7 +15,6 @@ from embedpipe.toolbox.strategies import Strategy
 
 if TYPE_CHECKING:
     from embedpipe.runtime import Runtime
-    from embedpipe.scoring.generate import Request
 
 _STRATEGY_PANEL = "Strategy"
 _FILE_PANEL = "A column of prompts"
@@ -97,11 +96,11 @@ def generate(
             "Give either one prompt, or a file with --text COL and --out FILE. --show-next needs one prompt."
         )
     with machine.runtime(terminal) as runtime:
-        from embedpipe.scoring.generate import Request, generate_file
+        from embedpipe.scoring.generate import GenerationRequest, generate_file
         from embedpipe.scoring.output_file import OutputFile
         from embedpipe.tables.documents import TextColumns
 
-        request = Request(model, strategy, max_tokens, samples, seed)
+        request = GenerationRequest(model, strategy, max_tokens, samples, seed)
         if not (text and out):
             _answer_prompt(request, prompt, show_next, runtime, terminal)
             return
@@ -118,7 +117,7 @@ def generate(
 
 
 def _answer_prompt(
-    request: "Request", prompt: str, show_next: bool, runtime: "Runtime", terminal: Terminal
+    request: "GenerationRequest", prompt: str, show_next: bool, runtime: "Runtime", terminal: Terminal
 ) -> None:
     writer, _ = request.load(runtime)
     prompt = prompt.encode(errors="replace").decode()  # an argument may hold bytes that are not UTF-8
@@ -128,7 +127,7 @@ def _answer_prompt(
         raise InputError(
             f"The prompt has {length:,} tokens, and this model has room for 1 to {max_length:,}. Change it."
         )
-    texts = request.answers(writer, [prompt])
+    texts = request.generate(writer, [prompt])
     data: dict[str, object] = {"texts": texts}
     lines: list[str] = []
     if show_next:

@@ -195,7 +195,7 @@ class Checkpoint:
         return 2 if model_type in (*ROBERTA_FAMILY, "mpnet") else 0
 
     @property
-    def most_tokens(self) -> int:
+    def max_tokens(self) -> int:
         """The length of the longest input that the model has positions for."""
         positions = self.config.get("max_position_embeddings") or self.config.get("n_positions") or 512
         return positions - self.first_position
@@ -228,7 +228,7 @@ class Checkpoint:
         return prompts.get(self._library_config.get("default_prompt_name")) or ""
 
     def _resolve_max_length(self, requested: int | str) -> int:
-        limit = self.most_tokens
+        limit = self.max_tokens
         if isinstance(requested, str):  # "auto"
             default = (
                 self.sentence_config.get("max_seq_length")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from embedpipe.encoder.batches import batches_by_length
-from embedpipe.encoder.memory import is_out_of_memory, needing_memory
+from embedpipe.encoder.memory import is_out_of_memory, reporting_out_of_memory
 from embedpipe.encoder.tokens import Tokens
 
 Forward = Callable[[Tokens], Tensor]
@@ -56,7 +56,7 @@ class GpuDispatcher:
         if not len(tokens):
             return
         copy_finished = None
-        with self._lock, needing_memory("encode even one text"):
+        with self._lock, reporting_out_of_memory("encode even one text"):
             indices, outputs = zip(*self._queue(forward, tokens), strict=True)
             device = outputs[0].device
             vectors = torch.cat(outputs).to("cpu", non_blocking=device.type == "cuda")

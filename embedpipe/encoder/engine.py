@@ -18,7 +18,7 @@ from embedpipe.encoder.forward import PackedTransformer
 from embedpipe.encoder.gpu import GpuKernels
 from embedpipe.encoder.hardware import DTYPES
 from embedpipe.encoder.kernels import Kernels, Transform
-from embedpipe.encoder.memory import needing_memory
+from embedpipe.encoder.memory import reporting_out_of_memory
 from embedpipe.encoder.pooling import Pooling, output_layers
 from embedpipe.encoder.probes import CALIBRATION_TEXTS
 from embedpipe.encoder.tokens import TextTokenizer, Tokens
@@ -40,7 +40,7 @@ class NotFiniteError(InputError):
 class Encoder:
     """A checkpoint that is loaded on a device. Pass the result of `tokenize` to `encode`."""
 
-    @needing_memory("load the encoder")
+    @reporting_out_of_memory("load the encoder")
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec, device: torch.device) -> None:
         checkpoint.check_architecture()
         checkpoint.check_files()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from embedpipe.encoder.memory import is_out_of_memory, needing_memory
+from embedpipe.encoder.memory import is_out_of_memory, reporting_out_of_memory
 from embedpipe.errors import InputError, first_line
 from embedpipe.reporting import Code
 from embedpipe.runtime import Runtime
@@ -46,7 +46,7 @@ def choose_device(runtime: Runtime) -> torch.device:
 
 
 @cache
-@needing_memory("start")
+@reporting_out_of_memory("start")
 def _why_unusable(device: str) -> str | None:
     """Try a small computation on the device, and return the error message if it fails.
 

@@ -17,7 +17,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 @contextmanager
-def needing_memory(purpose: str) -> Iterator[None]:
+def reporting_out_of_memory(purpose: str) -> Iterator[None]:
     """Turn an out-of-memory error into an InputError that names `purpose`. Also works as a decorator."""
     try:
         yield

@@ -17,7 +17,7 @@ from embedpipe.errors import InputError, first_line
 
 
 @contextmanager
-def hushed() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     """Hide transformers' progress bars and loading reports."""
     verbosity = logging.get_verbosity()
     had_progress_bars = logging.is_progress_bar_enabled()
@@ -35,7 +35,7 @@ def hushed() -> Iterator[None]:
 def _loading(folder: Path) -> Iterator[None]:
     """Load quietly, and turn any failure into an InputError."""
     try:
-        with hushed():
+        with quiet_transformers():
             yield
     except UnpicklingError:
         raise unsafe_pickle_error(folder) from None
@@ -51,7 +51,7 @@ def _loading(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def load_whole(model_class: Any, checkpoint: Checkpoint) -> Any:
+def load_pretrained(model_class: Any, checkpoint: Checkpoint) -> Any:
     """Load a model in fp32, and raise if it lacks any weight other than the pooler's.
 
     transformers would fill a missing weight with random numbers, and only log a warning.
@@ -75,7 +75,7 @@ def load_whole(model_class: Any, checkpoint: Checkpoint) -> Any:
 
 def load_model(checkpoint: Checkpoint, needs_pooler: bool) -> Any:
     """Load a base model in fp32. Of an encoder-decoder model, only the encoder is returned."""
-    model = load_whole(AutoModel, checkpoint)
+    model = load_pretrained(AutoModel, checkpoint)
     if needs_pooler and getattr(model, "pooler", None) is None:
         raise checkpoint.no_pooler_error()
     return model.get_encoder() if model.config.is_encoder_decoder else model

@@ -24,7 +24,7 @@ class Tokens:
     ids: NDArray[np.int32]
     types: NDArray[np.int32]  # token type ids, which tell the two texts of a pair apart
     lengths: NDArray[np.int64]  # the number of tokens in each text
-    cut: NDArray[np.bool_]  # whether each text was truncated
+    is_truncated: NDArray[np.bool_]  # whether each text was truncated
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -38,7 +38,9 @@ class Tokens:
         """Return the tokens of the given texts, in that order."""
         lengths = self.lengths[text_indices]
         token_indices = np.repeat(self.starts[text_indices], lengths) + positions_in_runs(lengths)
-        return Tokens(self.ids[token_indices], self.types[token_indices], lengths, self.cut[text_indices])
+        return Tokens(
+            self.ids[token_indices], self.types[token_indices], lengths, self.is_truncated[text_indices]
+        )
 
     @classmethod
     def join(cls, parts: Sequence["Tokens"]) -> "Tokens":
@@ -46,7 +48,7 @@ class Tokens:
             np.concatenate([part.ids for part in parts]),
             np.concatenate([part.types for part in parts]),
             np.concatenate([part.lengths for part in parts]),
-            np.concatenate([part.cut for part in parts]),
+            np.concatenate([part.is_truncated for part in parts]),
         )
 
 
@@ -61,7 +63,7 @@ class TextTokenizer:
     def __init__(self, checkpoint: Checkpoint, spec: EncoderSpec) -> None:
         self._tokenizer = _load_tokenizer(checkpoint)
         default_side = (self._tokenizer.truncation or {}).get("direction")
-        self.cuts_left = (checkpoint.truncation_side or default_side) == "left"
+        self.truncates_left = (checkpoint.truncation_side or default_side) == "left"
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._prefix = spec.prefix
@@ -71,7 +73,7 @@ class TextTokenizer:
         self._head_length = len(self._tokenizer.encode(spec.prefix.rstrip())) - self._tail_length
         self._max_body_length = max(1, spec.max_length - self._head_length - self._tail_length)
         max_tokens = spec.max_length + (spec.windows - 1) * self._max_body_length
-        self._tokenizer.enable_truncation(max_tokens, direction="left" if self.cuts_left else "right")
+        self._tokenizer.enable_truncation(max_tokens, direction="left" if self.truncates_left else "right")
         self._initial_characters = max_tokens * _CHARACTERS_PER_TOKEN + _MAX_WORD_LENGTH
 
     def add_tokens(self, tokens: list[AddedToken]) -> None:
@@ -135,7 +137,9 @@ class TextTokenizer:
         shifts = np.where(is_tail, tail_shifts[window_indices], shifts)
         sources = tokens.starts[text_indices][window_indices] + positions + shifts
 
-        windows = Tokens(tokens.ids[sources], tokens.types[sources], lengths, tokens.cut[text_indices])
+        windows = Tokens(
+            tokens.ids[sources], tokens.types[sources], lengths, tokens.is_truncated[text_indices]
+        )
         return windows, text_indices
 
     def _encode(self, texts: Sequence[Text], max_characters: int) -> list[Encoding]:
@@ -143,7 +147,7 @@ class TextTokenizer:
 
         Clipping first keeps a huge cell from being tokenised in full and then truncated.
         """
-        kept = slice(-max_characters, None) if self.cuts_left else slice(max_characters)
+        kept = slice(-max_characters, None) if self.truncates_left else slice(max_characters)
         inputs: list[Text] = []
         clipped = []
         for index, text in enumerate(texts):
@@ -171,7 +175,7 @@ class TextTokenizer:
         """Return whether a clipped text filled the token limit, with no kept token near the clipped end."""
         if not encoding.overflowing:
             return False
-        if self.cuts_left:
+        if self.truncates_left:
             # Special tokens have the offsets (0, 0).
             first_start = min((start for start, end in encoding.offsets if end), default=max_characters)
             return first_start >= len(self._prefix) + _MAX_WORD_LENGTH

@@ -49,14 +49,14 @@ def stored_checkpoint(folder: Path, engine: int) -> Checkpoint:
     return _Version1Checkpoint(folder) if engine == 1 else Checkpoint(folder)
 
 
-def earliest_engine(checkpoint: Checkpoint, cuts_left: bool) -> int:
+def earliest_engine(checkpoint: Checkpoint, truncates_left: bool) -> int:
     """Return the first engine version that gave the same vectors for this checkpoint.
 
     Caches are named after this version, so an upgrade keeps every cache whose vectors are still right.
     """
     old = _Version1Checkpoint(checkpoint.folder)
     is_unchanged = (
-        not cuts_left
+        not truncates_left
         and checkpoint.truncate_dim == old.truncate_dim
         and checkpoint.first_position == old.first_position
         and checkpoint.lowercases == old.lowercases

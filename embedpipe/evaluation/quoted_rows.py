@@ -38,7 +38,7 @@ class QuotedRows:
             [[side[index] for index in indices] for side in self.sides],
         )
 
-    def concatenate(self, other: Self) -> "QuotedRows":
+    def concat(self, other: Self) -> "QuotedRows":
         sides = [ours + theirs for ours, theirs in zip(self.sides, other.sides, strict=True)]
         return QuotedRows(self.numbers + other.numbers, self.labels + other.labels, sides)
 

@@ -98,7 +98,7 @@ def lexical_blocks(is_pair: bool, is_ordered: bool) -> list[str]:
     return [OVERLAP, SHARED_WORDS, OTHER_WORDS]
 
 
-def described(block: str) -> str:
+def title_of(block: str) -> str:
     """Return the block's title, as the report shows it."""
     encoder, _, feature = block.partition(".")
     return f"{_DESCRIPTIONS[feature]} ({encoder})" if feature else _DESCRIPTIONS[block]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from embedpipe.features import blocks
-from embedpipe.features.ngrams import Vocabulary, stacked
+from embedpipe.features.ngrams import Vocabulary, stack_rows
 from embedpipe.features.overlap import overlap_features
 
 _MAX_NGRAMS = 50_000  # in each vocabulary
@@ -45,13 +45,13 @@ class Lexicon:
             for name, matrix in self._blocks(texts).items():
                 chunks.setdefault(name, []).append(matrix)
         return {
-            name: stacked(matrices) if name in blocks.SPARSE else np.vstack(matrices)
+            name: stack_rows(matrices) if name in blocks.SPARSE else np.vstack(matrices)
             for name, matrices in chunks.items()
         }
 
     def _blocks(self, sides: Sequence[Sequence[str]]) -> dict[str, Any]:
-        words = [self.words.weigh(side) for side in sides]
-        characters = [self.characters.weigh(side) for side in sides]
+        words = [self.words.tfidf(side) for side in sides]
+        characters = [self.characters.tfidf(side) for side in sides]
         if len(sides) == 1:
             return {
                 blocks.WORDS: self.words.select_columns(words[0]),

@@ -40,23 +40,23 @@ class Vocabulary:
     idf: NDArray[np.float32]
 
     @classmethod
-    def fit(cls, unit: str, texts: Sequence[str], most: int | None) -> "Vocabulary":
-        """Keep the n-grams that occur in at least two texts, or only the `most` most frequent of those."""
+    def fit(cls, unit: str, texts: Sequence[str], limit: int | None) -> "Vocabulary":
+        """Keep the n-grams that occur in at least two texts, or only the `limit` most frequent of those."""
         frequencies = np.zeros(_BUCKETS, np.int64)  # the number of texts in each bucket
         for counts in _count_in_chunks(unit, texts):
             frequencies += np.bincount(counts.indices, minlength=_BUCKETS)
         repeated = np.flatnonzero(frequencies > 1)
         by_frequency = repeated[np.argsort(-frequencies[repeated], kind="stable")]
-        buckets = np.sort(by_frequency[:most])
+        buckets = np.sort(by_frequency[:limit])
         idf = 1 + np.log((1 + len(texts)) / (1 + frequencies[buckets]))
         return cls(unit, buckets.astype(np.int32), idf.astype(np.float32))
 
-    def weigh(self, texts: Sequence[str]) -> Sparse:
+    def tfidf(self, texts: Sequence[str]) -> Sparse:
         """Return each text's TF-IDF as a row of unit length, with a column for every bucket.
 
         An n-gram outside the vocabulary is weighted like the rarest one in it.
         """
-        matrix = stacked(list(_count_in_chunks(self.unit, texts)))
+        matrix = stack_rows(list(_count_in_chunks(self.unit, texts)))
         matrix.data = (1 + np.log(matrix.data)) * self._idf_of_bucket[matrix.indices]
         norms = np.sqrt(matrix.power(2).sum(axis=1))
         matrix.data /= np.repeat(norms, np.diff(matrix.indptr))
@@ -82,7 +82,7 @@ class Vocabulary:
         return idf
 
 
-def stacked(matrices: Sequence[Sparse]) -> Sparse:
+def stack_rows(matrices: Sequence[Sparse]) -> Sparse:
     """Stack sparse matrices vertically. A single matrix is returned without a copy."""
     return sparse.vstack(matrices, format="csr") if len(matrices) > 1 else matrices[0]
 

@@ -74,7 +74,7 @@ def _evaluate_both(
     description = f"{counted(len(rows), 'validation row')} that neither trained on"
 
     lost = _lost_classes(old, new, rows, _rare_classes(run, name))
-    all_rows = rows.then(lost.rows) if lost else rows
+    all_rows = rows.concat(lost.rows) if lost else rows
     old_result = old.evaluate(all_rows, new_result.metric, new.task.target, runtime)
     if lost:
         new_result = _with_lost_rows(new_result, all_rows, lost, new, replace(runtime, reporter=Reporter()))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from embedpipe.cache.parts import KEY, Entries
 from embedpipe.config.settings import EncoderSettings
-from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, cut_message
+from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, truncation_message
 from embedpipe.errors import InputError
 from embedpipe.matching.corpus import MISSING, Corpus, Indices
 from embedpipe.matching.exact import SearchResult
@@ -108,7 +108,7 @@ class _Matcher:
         embedder = self._embedder
         embedder.check_language(texts, corpus.name, reporter)
         if self._options.encoder.windows == "auto":
-            is_long = embedder.are_cut(texts)
+            is_long = embedder.are_truncated(texts)
         else:
             is_long = np.zeros(len(texts), np.bool_)
         with reporter.progress(f"Embedding {corpus.name}", len(texts)) as advance:
@@ -118,11 +118,11 @@ class _Matcher:
                 for part_embedder, mask in (self._embedder, ~is_long), (embedder, is_long):
                     part = part_embedder.embed(list(compress(texts, mask)), advance)
                     entries.vectors[mask] = part.vectors
-                    entries.cut[mask] = part.cut
+                    entries.is_truncated[mask] = part.is_truncated
             else:
                 entries = embedder.embed(texts, advance)
-        if truncated_rows := int(corpus.row_counts[entries.cut].sum()):
-            message = cut_message(truncated_rows, len(corpus.ids), embedder.spec.tokens_read)
+        if truncated_rows := int(corpus.row_counts[entries.is_truncated].sum()):
+            message = truncation_message(truncated_rows, len(corpus.ids), embedder.spec.tokens_read)
             reporter.warn(Code.CUT_TEXTS, f"{corpus.name}: {message}")
         return entries.vectors
 
@@ -143,7 +143,7 @@ class _Matcher:
             indices = np.column_stack([np.where(is_repeated, np.arange(len(indices)), MISSING), indices])
             scores = np.column_stack([np.where(is_repeated, 1, -np.inf), scores])
         if self._reranker:
-            self._reranker.settle(self._left.texts)
+            self._reranker.choose_match_class(self._left.texts)
             lefts, columns = np.nonzero(indices != MISSING)
             with self._runtime.reporter.progress("Reranking", len(lefts)) as advance:
                 scores[lefts, columns] = self._score(lefts, indices[lefts, columns], advance)

@@ -39,7 +39,7 @@ class Reranker:
     def encoded(self) -> int:
         return self._predictor.encoded
 
-    def settle(self, texts: Sequence[str]) -> None:
+    def choose_match_class(self, texts: Sequence[str]) -> None:
         """Find the class that means a match: by its name, or else as the one that a text gets with itself."""
         target = self._predictor.target
         if not isinstance(target, Categorical):

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.compiled import kernel
-from embedpipe.features.ngrams import Sparse, Vocabulary, stacked
+from embedpipe.features.ngrams import Sparse, Vocabulary, stack_rows
 from embedpipe.matching.corpus import Indices
 
 NGRAM_SHARE = 0.4  # of the score; chosen on the training files of Quora and Abt-Buy
@@ -62,11 +62,11 @@ def _rarest_ngrams(texts: Sequence[str], vocabulary: Vocabulary) -> Sparse:
     parts = []
     for start in range(0, len(texts), _BATCH_SIZE):
         batch = [text.translate(_REMOVE_JOINERS) or text for text in texts[start : start + _BATCH_SIZE]]
-        part = vocabulary.weigh(batch)
+        part = vocabulary.tfidf(batch)
         _keep_largest_weights(part.indptr, part.data, _MAX_NGRAMS, NGRAM_SHARE**0.5)
         part.eliminate_zeros()
         parts.append(part.copy())  # the copy frees the space of the dropped n-grams
-    return stacked(parts)
+    return stack_rows(parts)
 
 
 @kernel

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Advance
-from embedpipe.tables.extras import Features
+from embedpipe.tables.extras import FeatureMatrix
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where a character stands for a word
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
@@ -27,7 +27,7 @@ Word = tuple[int, str]  # its side of a pair, and its spelling in lower case
 def key_words(
     predictor: Predictor,
     sides: Sequence[Sequence[str]],
-    extras: Features | None,
+    extras: FeatureMatrix | None,
     outputs: NDArray[np.float64],
     advance: Advance,
 ) -> list[str]:
@@ -50,7 +50,7 @@ def key_words(
 def _run_round(
     predictor: Predictor,
     searches: dict[int, "_WordSearch"],
-    extras: Features | None,
+    extras: FeatureMatrix | None,
     outputs: NDArray[np.float64],
 ) -> None:
     variants = [(row, search.without(group)) for row, search in searches.items() for group in search.groups()]

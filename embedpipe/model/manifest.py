@@ -107,7 +107,7 @@ class Manifest(Stored):
     def choose_task(self, name: str | None, folder: Path) -> str:
         if name is None and len(self.tasks) > 1:
             raise InputError(
-                f"{folder} has several tasks. Choose from {listing(self.tasks, most=20)} with --task."
+                f"{folder} has several tasks. Choose from {listing(self.tasks, limit=20)} with --task."
             )
         if name is not None and name not in self.tasks:
             raise InputError(f"{folder} has no task {name!r}. {suggest(name, self.tasks)}")

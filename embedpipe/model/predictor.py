@@ -21,7 +21,7 @@ from embedpipe.model.manifest import SavedTask, read_manifest
 from embedpipe.model.neighbours import Neighbours
 from embedpipe.reporting import Advance, Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.tables.extras import Features, UnreadableCells
+from embedpipe.tables.extras import FeatureMatrix, UnreadableCells
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.table import ROWS_PER_CHUNK
 from embedpipe.threads import overlapped
@@ -92,7 +92,7 @@ class Predictor:
         """The number of texts that have gone through an encoder."""
         return sum(embedder.encoded for embedder in self._encoders.loaded.values())
 
-    def prepare(self, sides: Sequence[Sequence[str]], extras: Features | None) -> PendingRows:
+    def prepare(self, sides: Sequence[Sequence[str]], extras: FeatureMatrix | None) -> PendingRows:
         """The steps before the encoders. They may run in a thread while `finish` works on other rows."""
         has_text = np.array([all(texts) for texts in zip(*sides, strict=True)], np.bool_)
         if not has_text.any():
@@ -119,7 +119,7 @@ class Predictor:
             embedder = self.embedders[name]
             entries = embedder.finish(chunk, lambda done: advance(done * rows / texts))
             vectors[name] = entries.vectors.reshape(-1, rows, embedder.width)
-            is_truncated[has_text] |= entries.cut.reshape(-1, rows).any(axis=0)
+            is_truncated[has_text] |= entries.is_truncated.reshape(-1, rows).any(axis=0)
 
         outputs = np.full((len(has_text), self.target.output_shape.size), np.nan)
         if rows:
@@ -129,7 +129,7 @@ class Predictor:
     def predict(
         self,
         sides: Sequence[Sequence[str]],
-        extras: Features | None = None,
+        extras: FeatureMatrix | None = None,
         advance: Advance = lambda rows: None,
     ) -> NDArray[np.float64]:
         """The outputs of one row or more. Only the vectors of a few chunks are in memory at a time."""

@@ -18,7 +18,7 @@ from embedpipe.tables.labelled import read_labelled
 from embedpipe.tables.numbers import unit_key
 from embedpipe.tables.reading import open_table
 from embedpipe.tables.repeats import row_hashes
-from embedpipe.tables.splits import hold_out_by_hash, unit_of
+from embedpipe.tables.splits import hold_out_by_hash, text_key
 from embedpipe.tables.table import ReadOptions
 
 
@@ -77,7 +77,7 @@ def recover_row_hashes(folder: Path, name: str) -> NDArray[np.uint64]:
     table = open_table(path, path.name, ReadOptions.of(task), texts.names, Reporter())
     sides = read_labelled(table, texts, task.label_columns, "", task.where).sides
     share = 0 if task.valid or task.group or task.time else task.valid_share
-    units = [unit_of(row) for row in zip(*sides, strict=True)]
+    units = [text_key(row) for row in zip(*sides, strict=True)]
     is_kept = np.zeros(len(units), np.bool_)
     is_valid = hold_out_by_hash(units, None, share, f"valid {pipeline.split_seed}", is_kept)
     return row_hashes(sides)[~is_valid]

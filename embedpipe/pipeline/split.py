@@ -9,7 +9,7 @@ from embedpipe.config.task import Task
 from embedpipe.reporting import Reporter
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.repeats import warn_of_near_copies, without_repeats
-from embedpipe.tables.splits import Splitter, cluster_numbers, has_copy_in_another
+from embedpipe.tables.splits import Splitter, has_copy_in_another, unit_indices
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,17 @@ class TrainValidSplit:
         """For the validation rows and then the rare rows, a number that near copies share."""
         if self.given:
             return np.arange(len(self.given))
-        return cluster_numbers([*self.valid.originals, *self.train.take(self.rare_rows.tolist()).originals])
+        return unit_indices([*self.valid.originals, *self.train.take(self.rare_rows.tolist()).originals])
 
 
 def split_rows(
     task: Task, rows: LabelledRows, given: LabelledRows | None, splitter: Splitter, reporter: Reporter
 ) -> TrainValidSplit:
-    rows = splitter.with_originals(rows)
+    rows = splitter.with_near_copies(rows)
     share = 0 if given else task.valid_share
     is_always_trained = splitter.always_trained(rows) if share else np.zeros(len(rows), np.bool_)
     is_valid = splitter.validation(rows, share, is_always_trained)
-    is_rare = is_always_trained & ~splitter.of_stock_texts(rows)
+    is_rare = is_always_trained & ~splitter.in_single_text_class(rows)
     is_seen = is_valid & has_copy_in_another(is_valid.astype(np.int64), rows)
     rows = rows.where(~is_seen)
     is_valid = is_valid[~is_seen]
@@ -54,10 +54,10 @@ def split_rows(
         fresh = without_repeats(given, rows, reporter)
         seen = len(given) - len(fresh)
         warn_of_near_copies(fresh, rows, reporter)
-        given = fresh.where(~splitter.spare(fresh, np.ones(len(fresh), np.bool_), task.max_valid_rows))
+        given = fresh.where(~splitter.surplus(fresh, np.ones(len(fresh), np.bool_), task.max_valid_rows))
 
-    is_kept = ~splitter.spare(rows, ~is_valid, task.max_rows)
-    is_kept &= ~splitter.spare(rows, is_valid, task.max_valid_rows)
+    is_kept = ~splitter.surplus(rows, ~is_valid, task.max_rows)
+    is_kept &= ~splitter.surplus(rows, is_valid, task.max_valid_rows)
     rare_rows = np.flatnonzero(is_rare[is_kept & ~is_valid])
     valid_rows = int((is_valid & is_kept).sum())
     rare_weight = 1.0

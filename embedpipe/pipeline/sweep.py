@@ -20,7 +20,7 @@ from embedpipe.pipeline.runner import Run
 from embedpipe.reporting import Code, Muted
 from embedpipe.runtime import Runtime
 from embedpipe.tables.earlier_output import OutputKind
-from embedpipe.tables.formulas import guarded
+from embedpipe.tables.formulas import escape_formula
 
 MAX_RUNS = 10_000
 _SWEEP_TABLE = OutputKind("sweep", r"\A\|run\|.*\|seconds\|encoded")
@@ -151,7 +151,7 @@ def check_replaceable(table: Path, plot: Path) -> None:
 
 def write_csv(results: Sequence[SweepResult], path: Path) -> None:
     with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(guarded, row) for row in as_rows(results))
+        csv.writer(file).writerows(map(escape_formula, row) for row in as_rows(results))
 
 
 def write_plot(results: Sequence[SweepResult], path: Path) -> None:

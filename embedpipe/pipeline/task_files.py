@@ -11,7 +11,7 @@ from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import ExtraColumn
 from embedpipe.tables.folder import in_memory
 from embedpipe.tables.label_reader import LabelReader
-from embedpipe.tables.labelled import LabelledRows, read_labelled, weighted, with_texts, with_times
+from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts, with_times, with_weights
 from embedpipe.tables.labels import check_relabelled, label_key
 from embedpipe.tables.reading import open_tables
 from embedpipe.tables.table import Conventions, ReadOptions, Table
@@ -53,9 +53,7 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     spellings = reader.spellings(cells) if task.relabel else []
     rows = reader.read(cells, (), reporter)
     extras = zip(task.extra, rows.extras, strict=True)
-    rows = replace(
-        rows, extra_columns=[ExtraColumn.settle(table, name, some, given) for name, some in extras]
-    )
+    rows = replace(rows, extra_columns=[ExtraColumn.infer(table, name, some, given) for name, some in extras])
     valid = None
     if "valid" in tables:
         valid_table, valid = _cells(task, tables["valid"])
@@ -66,7 +64,7 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
         valid = valid.with_extra_columns(rows.extra_columns, valid_table, given)
     check_relabelled(spellings, task.relabel, rows.place)
     if task.weight:
-        rows = weighted(rows, table, task.weight, given)
+        rows = with_weights(rows, table, task.weight, given)
     if task.time:
         rows = with_times(rows, table, task.time, given)
     return TaskRows(kind, task.classes or reader.names, reader, rows, valid)
@@ -74,13 +72,13 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
 
 def _label_reader(task: Task, cells: LabelledRows, table: Table) -> LabelReader:
     if task.kind == "auto":
-        return LabelReader.settle(cells, table, task.kind, task.classes, task.relabel, task.decimal)
+        return LabelReader.infer(cells, table, task.kind, task.classes, task.relabel, task.decimal)
     kind = TARGETS[task.kind]
     names = task.classes
     stored_names = table.class_names.get(cells.label_column, ())
     if kind.is_ordered and set(map(label_key, names)) == set(map(label_key, stored_names)):
         names = []  # they put the file's own classes in order, and do not rename its codes
-    return LabelReader.settle(cells, table, kind.cell_kind, names, task.relabel, task.decimal)
+    return LabelReader.infer(cells, table, kind.cell_kind, names, task.relabel, task.decimal)
 
 
 def _cells(task: Task, table: Table, split_column: str = "", weight: str = "") -> tuple[Table, LabelledRows]:

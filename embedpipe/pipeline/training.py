@@ -9,7 +9,7 @@ import torch
 from embedpipe.config.training import EncoderLoop, Loop
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.encoder.hardware import can_run, choose_device, fastest_float
-from embedpipe.encoder.memory import needing_memory
+from embedpipe.encoder.memory import reporting_out_of_memory
 from embedpipe.files import link_or_copy, write_json
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.results import ENCODER, TRAINING_HISTORY, TRAINING_STEPS
@@ -33,7 +33,7 @@ def begin(job: Job, seed: int) -> torch.device:
     return choose_device(job.runtime)
 
 
-@needing_memory("train")
+@reporting_out_of_memory("train")
 def train(
     job: Job,
     stage: str,
@@ -73,7 +73,7 @@ def train(
     link_or_copy(steps_file, job.out / TRAINING_STEPS)
 
 
-@needing_memory("load the encoder")
+@reporting_out_of_memory("load the encoder")
 def load_backbone(
     job: Job, encoder: TextOptions, settings: Settings, device: torch.device
 ) -> tuple["Backbone", Settings]:

@@ -16,7 +16,7 @@ from embedpipe.errors import InputError, counted
 from embedpipe.model.manifest import StoredTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Code, Reporter
-from embedpipe.scoring.work import Columns, Values
+from embedpipe.scoring.processor import Columns, Values
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.numbers import is_number
 from embedpipe.tables.table import Table, cells

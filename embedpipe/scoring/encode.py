@@ -15,8 +15,8 @@ from embedpipe.runtime import Runtime
 from embedpipe.scoring.engines import RayOptions, engine_factory
 from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
+from embedpipe.scoring.processor import ChunkProcessor, Columns, InputBatch, ModelBundle, Values
 from embedpipe.scoring.stream import StreamStats, stream
-from embedpipe.scoring.work import Cells, Columns, ModelBundle, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.table import ReadOptions
@@ -25,11 +25,11 @@ from embedpipe.tables.writing import format_of
 _ENCODED = OutputKind("encode", r"\|embedding(_\d+)?")
 
 
-class Encoding(Work):
+class Encoding(ChunkProcessor):
     """Adds the column `embedding`."""
 
     label = "Encoding"
-    empty_rows_get = "the embedding of the empty text"
+    empty_row_result = "the embedding of the empty text"
 
     def __init__(self, embedder: CachedEmbedder) -> None:
         self._embedder = embedder
@@ -42,12 +42,12 @@ class Encoding(Work):
     def fields(self) -> list[pa.Field]:
         return [pa.field("embedding", pa.list_(pa.float32()))]
 
-    def prepare(self, cells: Cells) -> Pending:
+    def prepare(self, cells: InputBatch) -> Pending:
         return self._embedder.prepare(cells.sides[0])
 
     def finish(self, pending: Pending, advance: Advance) -> Values:
         entries = self._embedder.finish(pending, advance)
-        return {"values": entries.vectors, "cut": entries.cut}
+        return {"values": entries.vectors, "truncated": entries.is_truncated}
 
     def columns(self, values: Values) -> Columns:
         vectors = values["values"]
@@ -74,9 +74,9 @@ def encode_file(
     ):
         umask = checked.umask(runtime.artifacts)
         embedder = CachedEmbedder.from_settings(encoder, replace(runtime, umask=umask))
-        work = Encoding(embedder)
-        engine = start_engine(input_file.source, work, _bundle(embedder))
-        return stream(input_file, checked, work, engine, runtime)
+        processor = Encoding(embedder)
+        engine = start_engine(input_file.source, processor, _bundle(embedder))
+        return stream(input_file, checked, processor, engine, runtime)
 
 
 def _bundle(embedder: CachedEmbedder) -> ModelBundle:

@@ -10,7 +10,7 @@ from embedpipe.embedding import chunks_at_once
 from embedpipe.errors import require_extra
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.work import Cells, InputColumns, ModelBundle, Values, Work
+from embedpipe.scoring.processor import ChunkProcessor, InputBatch, InputColumns, ModelBundle, Values
 
 
 class Engine(Protocol):
@@ -28,7 +28,7 @@ class Engine(Protocol):
     def started(self) -> float:
         """The value of `time.perf_counter` when the model was ready."""
 
-    def prepare(self, chunk_index: int, cells: Cells) -> Any: ...
+    def prepare(self, chunk_index: int, cells: InputBatch) -> Any: ...
 
     def finish(self, pending: Any, advance: Advance) -> Values: ...
 
@@ -36,20 +36,20 @@ class Engine(Protocol):
 class LocalEngine:
     """Runs a `Work` in this process."""
 
-    def __init__(self, work: Work) -> None:
-        self._work = work
+    def __init__(self, processor: ChunkProcessor) -> None:
+        self._processor = processor
         self.started = time.perf_counter()
-        self.chunks_at_once = chunks_at_once(work.embedders)
+        self.chunks_at_once = chunks_at_once(processor.embedders)
 
     @property
     def encoded(self) -> int:
-        return self._work.encoded
+        return self._processor.encoded
 
-    def prepare(self, chunk_index: int, cells: Cells) -> Any:
-        return self._work.prepare(cells)
+    def prepare(self, chunk_index: int, cells: InputBatch) -> Any:
+        return self._processor.prepare(cells)
 
     def finish(self, pending: Any, advance: Advance) -> Values:
-        return self._work.finish(pending, advance)
+        return self._processor.finish(pending, advance)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class RayOptions:
     address: str | None  # of a cluster to join; None starts one on this machine
 
 
-EngineFactory = Callable[[InputColumns, Work, ModelBundle], Engine]
+EngineFactory = Callable[[InputColumns, ChunkProcessor, ModelBundle], Engine]
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def engine_factory(ray: RayOptions | None, runtime: Runtime) -> Iterator[EngineF
     Ray is connected first, so that a wrong address fails before a model is loaded.
     """
     if not ray:
-        yield lambda source, work, bundle: LocalEngine(work)
+        yield lambda source, processor, bundle: LocalEngine(processor)
         return
     require_extra("--engine ray", package="ray", extra="ray")
     from embedpipe.scoring.cluster import connect
@@ -75,4 +75,6 @@ def engine_factory(ray: RayOptions | None, runtime: Runtime) -> Iterator[EngineF
     with connect(ray.address, runtime), ExitStack() as stack:
         from embedpipe.scoring.ray_engine import RayEngine
 
-        yield lambda source, work, bundle: stack.enter_context(closing(RayEngine(source, bundle, runtime)))
+        yield lambda source, processor, bundle: stack.enter_context(
+            closing(RayEngine(source, bundle, runtime))
+        )

@@ -17,8 +17,8 @@ from embedpipe.runtime import Runtime
 from embedpipe.scoring.engines import LocalEngine
 from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
+from embedpipe.scoring.processor import ChunkProcessor, Columns, InputBatch, Values
 from embedpipe.scoring.stream import StreamStats, stream
-from embedpipe.scoring.work import Cells, Columns, Values, Work
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.table import ReadOptions
@@ -31,7 +31,7 @@ _GENERATED = OutputKind("generate", r"\|generated(_\d+)?(\|sample_\d+(_\d+)?)*")
 
 
 @dataclass(frozen=True)
-class Request:
+class GenerationRequest:
     """A language model, and how to generate text with it."""
 
     model: str
@@ -52,7 +52,7 @@ class Request:
             folder = hub.locate(self.model, "main", runtime.pins, runtime.reporter)
         return Writer(folder, self.model, choose_device(runtime)), folder
 
-    def answers(
+    def generate(
         self, writer: "Writer", prompts: list[str], advance: Advance = lambda prompts: None
     ) -> list[str]:
         """Return all the samples for the first prompt, then those for the second, and so on."""
@@ -62,13 +62,15 @@ class Request:
         )
 
 
-class Generating(Work):
+class Generating(ChunkProcessor):
     """Adds the column `generated`, and one more for each further sample."""
 
     label = "Generating"
-    empty_rows_get = "an empty cell"
+    empty_row_result = "an empty cell"
 
-    def __init__(self, request: Request, on_texts: Callable[[list[str]], None], runtime: Runtime) -> None:
+    def __init__(
+        self, request: GenerationRequest, on_texts: Callable[[list[str]], None], runtime: Runtime
+    ) -> None:
         self._request = request
         self._on_texts = on_texts
         self._writer, self._folder = request.load(runtime)
@@ -82,31 +84,31 @@ class Generating(Work):
     def fields(self) -> list[pa.Field]:
         return [pa.field(name, pa.string()) for name in self._names]
 
-    def prepare(self, cells: Cells) -> list[str]:
+    def prepare(self, cells: InputBatch) -> list[str]:
         return cells.sides[0]
 
     def finish(self, prompts: list[str], advance: Advance) -> Values:
         has_text = list(map(bool, prompts))
         advance(has_text.count(False))
-        answers = self._request.answers(self._writer, list(compress(prompts, has_text)), advance)
+        generate = self._request.generate(self._writer, list(compress(prompts, has_text)), advance)
         texts = np.full((len(prompts), len(self._names)), "", object)
-        texts[has_text] = np.array(answers, object).reshape(-1, len(self._names))
+        texts[has_text] = np.array(generate, object).reshape(-1, len(self._names))
         is_truncated = np.array(self._writer.lengths(prompts)) > self._max_prompt_tokens
-        return {"texts": texts.astype(str), "cut": is_truncated}
+        return {"texts": texts.astype(str), "truncated": is_truncated}
 
     def columns(self, values: Values) -> Columns:
         samples = (pa.array(sample.tolist(), pa.string()) for sample in values["texts"].T)
         return dict(zip(self._names, samples, strict=True))
 
-    def cut_message(self, truncated_rows: int, rows: int) -> str:
+    def truncation_message(self, truncated_rows: int, rows: int) -> str:
         return f"{truncated_rows:,} of {rows:,} prompts were truncated to {self._max_prompt_tokens:,} tokens."
 
-    def watch(self, cells: Cells, values: Values) -> None:
+    def observe(self, cells: InputBatch, values: Values) -> None:
         self._on_texts(values["texts"].ravel().tolist())
 
 
 def generate_file(
-    request: Request,
+    request: GenerationRequest,
     file: Path,
     read_options: ReadOptions,
     prompts: TextColumns,
@@ -117,5 +119,5 @@ def generate_file(
     """Write the rows of `file` to `output` with their answers. `on_texts` receives each chunk's answers."""
     checked = output.checked(_GENERATED, file)
     with open_input(file, read_options, prompts, output, runtime.reporter) as input_file:
-        work = Generating(request, on_texts, runtime)
-        return stream(input_file, checked, work, LocalEngine(work), runtime)
+        processor = Generating(request, on_texts, runtime)
+        return stream(input_file, checked, processor, LocalEngine(processor), runtime)

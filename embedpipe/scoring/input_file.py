@@ -8,7 +8,7 @@ from pathlib import Path
 from embedpipe.errors import counted, listing
 from embedpipe.reporting import Reporter
 from embedpipe.scoring.output_file import OutputFile
-from embedpipe.scoring.work import InputColumns
+from embedpipe.scoring.processor import InputColumns
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.folder import digest_of
 from embedpipe.tables.reading import open_table, rereadable_file

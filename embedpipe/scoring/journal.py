@@ -12,7 +12,7 @@ import numpy as np
 from embedpipe.errors import counted
 from embedpipe.files import atomic_file
 from embedpipe.reporting import Reporter
-from embedpipe.scoring.work import Values
+from embedpipe.scoring.processor import Values
 
 
 class Journal:

@@ -64,7 +64,7 @@ class OutputFile:
     def schema(self, table: Table, added: Sequence[pa.Field], reporter: Reporter) -> pa.Schema:
         """Return the output's schema: the kept input columns, then the added ones."""
         kept = [table.schema.field(index) for index in self.kept_columns(table)]
-        names = free_names([field.name for field in added], [field.name for field in kept], reporter)
+        names = unused_names([field.name for field in added], [field.name for field in kept], reporter)
         schema = pa.schema([*kept, *map(pa.Field.with_name, added, names)])
         if not self.keep and b"pandas" in (table.schema.metadata or {}):
             # pandas restores a frame's index and nullable types from this metadata.
@@ -142,7 +142,7 @@ def _is_same_file(out: Path, file: Path) -> bool:
     return False
 
 
-def free_names(added: Sequence[str], kept: Sequence[str], reporter: Reporter) -> list[str]:
+def unused_names(added: Sequence[str], kept: Sequence[str], reporter: Reporter) -> list[str]:
     """Return names for the added columns that differ from those of the kept columns.
 
     If any name is taken, all get the same suffix, so that the columns of one run can be told from another's.

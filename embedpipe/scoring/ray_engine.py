@@ -17,8 +17,8 @@ from embedpipe import __version__
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
+from embedpipe.scoring.processor import InputBatch, InputColumns, ModelBundle, Values
 from embedpipe.scoring.ray_worker import Actor, ActorConfig, BatchResult, BatchSource, RowPosition, from_block
-from embedpipe.scoring.work import Cells, InputColumns, ModelBundle, Values
 from embedpipe.tables.table import ROWS_PER_CHUNK
 
 _BATCHES_PER_ACTOR = 16  # with fewer, most actors would sit idle during the last batch
@@ -71,7 +71,7 @@ class RayEngine:
         self.encoded = 0
         self.started = time.perf_counter()
 
-    def prepare(self, chunk_index: int, cells: Cells) -> tuple[int, int]:
+    def prepare(self, chunk_index: int, cells: InputBatch) -> tuple[int, int]:
         return chunk_index, len(cells)
 
     def finish(self, pending: tuple[int, int], advance: Advance) -> Values:

@@ -22,7 +22,7 @@ from embedpipe.errors import InputError
 from embedpipe.files import unpack
 from embedpipe.reporting import Code, Notice
 from embedpipe.runtime import Runtime
-from embedpipe.scoring.work import BUNDLE_FOLDER, Cells, InputColumns, Values, Work
+from embedpipe.scoring.processor import BUNDLE_FOLDER, ChunkProcessor, InputBatch, InputColumns, Values
 
 
 class RowPosition(NamedTuple):
@@ -41,7 +41,7 @@ class BatchResult:
 
     @property
     def end(self) -> RowPosition:
-        return RowPosition(self.start.chunk, self.start.row + len(self.values["cut"]))
+        return RowPosition(self.start.chunk, self.start.row + len(self.values["truncated"]))
 
 
 def to_block(value: object) -> pa.Table:
@@ -89,7 +89,7 @@ class BatchSource(Datasource):  # type: ignore[misc]
 @dataclass(frozen=True)
 class ActorConfig:
     files: Any  # a reference to the contents of a ModelBundle's files, in the cluster's object store
-    load: Callable[[Path, Runtime], Work]
+    load: Callable[[Path, Runtime], ChunkProcessor]
     version: str  # of embedpipe on the driver
     threads: int
     device: str
@@ -109,7 +109,7 @@ class Actor:
                         f"Its node has embedpipe {__version__}. Install {config.version} on every node."
                     )
                 model_folder = unpack(ray.get(config.files), Path(folder, BUNDLE_FOLDER))
-                self._work = config.load(model_folder, self._runtime)
+                self._processor = config.load(model_folder, self._runtime)
             except InputError as error:
                 self._load_error = str(error)
 
@@ -122,12 +122,12 @@ class Actor:
         except InputError as error:
             return to_block(BatchResult(start, error=str(error)))
 
-    def _compute(self, start: RowPosition, cells: Cells) -> BatchResult:
-        work = self._work
+    def _compute(self, start: RowPosition, cells: InputBatch) -> BatchResult:
+        processor = self._processor
         started = time.perf_counter()
-        encoded_before = work.encoded
-        values = work.finish(work.prepare(cells), lambda rows: None)
+        encoded_before = processor.encoded
+        values = processor.finish(processor.prepare(cells), lambda rows: None)
         seconds = time.perf_counter() - started
         # The driver has already warned of an unreachable level, and with the model's real path.
         warnings = [notice for notice in self._runtime.reporter.warnings if notice.code != Code.UNREACHABLE]
-        return BatchResult(start, values, work.encoded - encoded_before, seconds, warnings)
+        return BatchResult(start, values, processor.encoded - encoded_before, seconds, warnings)

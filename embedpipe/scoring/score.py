@@ -13,11 +13,11 @@ from embedpipe.scoring.columns import SCORED, ScoreOptions
 from embedpipe.scoring.engines import RayOptions, engine_factory
 from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
+from embedpipe.scoring.processor import BUNDLE_FOLDER, ModelBundle
 from embedpipe.scoring.scorer import Scorer, how_to_read
 from embedpipe.scoring.stream import StreamStats, stream
-from embedpipe.scoring.work import BUNDLE_FOLDER, ModelBundle
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import for_stream
+from embedpipe.tables.extras import adapt_columns
 from embedpipe.tables.folder import files_of
 from embedpipe.tables.table import Conventions, ReadOptions
 
@@ -45,7 +45,7 @@ def score_file(
         model_files[f"../{BUNDLE_FOLDER}{REVIEW_SUFFIX}/{training_rows_file(saved.name)}"] = training_rows
 
     with open_input(file, read_options, texts, output, runtime.reporter, saved.extra_columns) as input_file:
-        extras = for_stream(saved.task.extras, input_file.source.table, conventions or Conventions())
+        extras = adapt_columns(saved.task.extras, input_file.source.table, conventions or Conventions())
 
         def load(folder: Path, runtime: Runtime) -> Scorer:
             return Scorer(Predictor(saved.moved_to(folder), runtime), extras, options, runtime.reporter)

@@ -12,9 +12,9 @@ from embedpipe.model.manifest import StoredTask
 from embedpipe.model.predictor import PendingRows, Predictor
 from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.scoring.columns import PredictionColumns, ScoreOptions, explanation_columns
-from embedpipe.scoring.work import Cells, Columns, Values, Work
+from embedpipe.scoring.processor import ChunkProcessor, Columns, InputBatch, Values
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import ExtraColumn, Features, UnreadableCells, extra_features
+from embedpipe.tables.extras import ExtraColumn, FeatureMatrix, UnreadableCells, extra_features
 from embedpipe.tables.table import FLAG, ReadOptions, Table
 from embedpipe.trust.novelty import FALSE_ALARM_RATE, has_drifted
 
@@ -35,15 +35,15 @@ def how_to_read(
 @dataclass(frozen=True)
 class _Chunk:
     sides: list[list[str]]
-    extras: Features | None
+    extras: FeatureMatrix | None
     pending: PendingRows
 
 
-class Scorer(Work):
+class Scorer(ChunkProcessor):
     """It scores one table. Any number of scorers may share a predictor."""
 
     label = "Scoring"
-    empty_rows_get = "an empty prediction"
+    empty_row_result = "an empty prediction"
 
     def __init__(
         self, predictor: Predictor, extras: Sequence[ExtraColumn], options: ScoreOptions, reporter: Reporter
@@ -78,14 +78,14 @@ class Scorer(Work):
     def fields(self) -> list[pa.Field]:
         task = self._predictor.task
         sides = 2 if task.columns.is_pair else 1
-        empty_row = Cells([[""]] * sides, [[""]] * len(task.extras))
+        empty_row = InputBatch([[""]] * sides, [[""]] * len(task.extras))
         columns = self.columns(self.finish(self.prepare(empty_row), lambda rows: None))
         return [
             pa.field(name, column.type, metadata=FLAG if column.type == pa.bool_() else None)
             for name, column in columns.items()
         ]
 
-    def prepare(self, cells: Cells) -> _Chunk:
+    def prepare(self, cells: InputBatch) -> _Chunk:
         extras = extra_features(self._extras, cells.extras)
         return _Chunk(cells.sides, extras, self._predictor.prepare(cells.sides, extras))
 
@@ -96,7 +96,11 @@ class Scorer(Work):
         for encoder, detector in predictor.novelty_detectors.items():
             if encoder in predicted.vectors:
                 is_novel[predicted.has_text] = detector.is_novel(predicted.vectors[encoder])
-        values: Values = {"outputs": predicted.outputs, "cut": predicted.is_truncated, "unusual": is_novel}
+        values: Values = {
+            "outputs": predicted.outputs,
+            "truncated": predicted.is_truncated,
+            "novel": is_novel,
+        }
         if self._neighbours:
             values["nearest"], values["cosines"] = self._neighbours.find(
                 predicted.vectors, predicted.has_text
@@ -112,14 +116,14 @@ class Scorer(Work):
             columns |= explanation_columns(values, self._neighbours.examples if self._neighbours else None)
         return columns
 
-    def watch(self, cells: Cells, values: Values) -> None:
+    def observe(self, cells: InputBatch, values: Values) -> None:
         self._unreadable.count(cells.extras)
         self._rows += int((~np.isnan(values["outputs"][:, 0])).sum())
-        self._novel_rows += int(values["unusual"].sum())
+        self._novel_rows += int(values["novel"].sum())
         if self._predictions.confidence_threshold is not None:
             self._rows_for_review += int(self._predictions.needs_review(values["outputs"]).sum())
 
-    def conclude(self, table: Table) -> None:
+    def finalize(self, table: Table) -> None:
         self._unreadable.warn(table.name, self._reporter)
         if self._predictions.confidence_threshold is not None:
             self._reporter.note(f"{self._rows_for_review:,} of {counted(table.rows, 'row')} need review")

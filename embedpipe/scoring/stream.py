@@ -18,7 +18,7 @@ from embedpipe.scoring.engines import Engine
 from embedpipe.scoring.input_file import InputFile
 from embedpipe.scoring.journal import Journal
 from embedpipe.scoring.output_file import CheckedOutputFile
-from embedpipe.scoring.work import Cells, InputColumns, Values, Work
+from embedpipe.scoring.processor import ChunkProcessor, InputBatch, InputColumns, Values
 from embedpipe.tables.writing import table_writer
 from embedpipe.threads import overlapped
 
@@ -33,7 +33,7 @@ class StreamStats:
 
 
 def stream(
-    file: InputFile, checked: CheckedOutputFile, work: Work, engine: Engine, runtime: Runtime
+    file: InputFile, checked: CheckedOutputFile, processor: ChunkProcessor, engine: Engine, runtime: Runtime
 ) -> StreamStats:
     """Write the input's rows with the columns that `work` adds.
 
@@ -43,18 +43,18 @@ def stream(
     output = checked.output
     reporter = runtime.reporter
     kept_columns = output.kept_columns(table)
-    schema = output.schema(table, work.fields(), reporter)
+    schema = output.schema(table, processor.fields(), reporter)
     with checked.draft(runtime) as draft:
-        job_digest = digest_value([__version__, file.digest, file.read_settings, work.identity])
+        job_digest = digest_value([__version__, file.digest, file.read_settings, processor.identity])
         journal = Journal(draft.parent, job_digest, reporter)
         with (
             table_writer(output.path, draft, schema, table.rows, output.escape_formulas) as write,
             ThreadPoolExecutor(1) as writer,
-            closing(compute_chunks(file.source, work, engine, reporter, journal)) as chunks,
+            closing(compute_chunks(file.source, processor, engine, reporter, journal)) as chunks,
         ):
 
             def write_chunk(chunk: pa.Table, values: Values) -> None:
-                columns = [*map(chunk.column, kept_columns), *work.columns(values).values()]
+                columns = [*map(chunk.column, kept_columns), *processor.columns(values).values()]
                 write(pa.Table.from_arrays(columns, schema=schema))
 
             last_write: Future[None] = writer.submit(lambda: None)
@@ -69,46 +69,52 @@ def stream(
 
 
 def compute_chunks(
-    source: InputColumns, work: Work, engine: Engine, reporter: Reporter, journal: Journal | None = None
+    source: InputColumns,
+    processor: ChunkProcessor,
+    engine: Engine,
+    reporter: Reporter,
+    journal: Journal | None = None,
 ) -> Generator[tuple[pa.Table, Values], None, None]:
     """Yield each chunk with its values, and then report the warnings about the whole table."""
     table = source.table
     empty_rows = 0
     truncated_rows = 0
     with (
-        reporter.progress(work.label, table.rows) as advance,
-        closing(_run_engine(source, work, engine, reporter, journal, advance)) as chunks,
+        reporter.progress(processor.label, table.rows) as advance,
+        closing(_run_engine(source, processor, engine, reporter, journal, advance)) as chunks,
     ):
         for chunk, cells, values in chunks:
-            work.watch(cells, values)
+            processor.observe(cells, values)
             empty_rows += sum(not all(texts) for texts in zip(*cells.sides, strict=True))
-            truncated_rows += int(values["cut"].sum())
+            truncated_rows += int(values["truncated"].sum())
             yield chunk, values
     if empty_rows:
-        message = f"{counted(empty_rows, 'row')} with no text got {work.empty_rows_get}."
+        message = f"{counted(empty_rows, 'row')} with no text got {processor.empty_row_result}."
         reporter.warn(Code.EMPTY_TEXTS, f"{table.name}: {message}")
     if truncated_rows:
-        reporter.warn(Code.CUT_TEXTS, f"{table.name}: {work.cut_message(truncated_rows, table.rows)}")
-    work.conclude(table)
+        reporter.warn(
+            Code.CUT_TEXTS, f"{table.name}: {processor.truncation_message(truncated_rows, table.rows)}"
+        )
+    processor.finalize(table)
 
 
 @dataclass(frozen=True)
 class _PreparedChunk:
     index: int
     chunk: pa.Table
-    cells: Cells
+    cells: InputBatch
     saved_values: Values | None  # from the journal of an interrupted run
     pending: Any  # from `Engine.prepare`, if there are no saved values
 
 
 def _run_engine(
     source: InputColumns,
-    work: Work,
+    processor: ChunkProcessor,
     engine: Engine,
     reporter: Reporter,
     journal: Journal | None,
     advance: Advance,
-) -> Generator[tuple[pa.Table, Cells, Values], None, None]:
+) -> Generator[tuple[pa.Table, InputBatch, Values], None, None]:
     """Yield each chunk with its cells and values. Values that the journal has are not computed again."""
     table = source.table
 
@@ -119,9 +125,9 @@ def _run_engine(
         pending = None if saved_values else engine.prepare(index, cells)
         return _PreparedChunk(index, chunk, cells, saved_values, pending)
 
-    def finish(prepared: _PreparedChunk) -> tuple[pa.Table, Cells, Values]:
+    def finish(prepared: _PreparedChunk) -> tuple[pa.Table, InputBatch, Values]:
         if prepared.index == 0:
-            for embedder in work.embedders:
+            for embedder in processor.embedders:
                 embedder.check_language(prepared.cells.sides[0], table.name, reporter)
         if prepared.saved_values:
             advance(len(prepared.chunk))

@@ -9,7 +9,7 @@ from pathlib import Path
 from embedpipe.errors import InputError, suggest
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables import multilabel
-from embedpipe.tables.formulas import unguarded
+from embedpipe.tables.formulas import unescape_formula
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.labels import label_key
@@ -113,7 +113,7 @@ def _read_edits(table: Table, task: str, file_rows: int) -> Iterator[_Edit]:
     for chunk in table.chunks():
         for values in zip(*map(cells, chunk.columns), strict=True):
             # A list that was saved as a workbook still has the apostrophes that escaped formulas in the CSV.
-            line = {name: unguarded(cell.strip()) for name, cell in zip(names, values, strict=True)}
+            line = {name: unescape_formula(cell.strip()) for name, cell in zip(names, values, strict=True)}
             is_explicit = bool(line.get("correct_label"))
             label = line.get("correct_label") or line.get("label")
             listed_label = line.get(AS_LISTED, "")
@@ -231,7 +231,7 @@ class _ClassEditor:
         return "\n".join(classes) or multilabel.NO_LABELS
 
     def _split(self, label: str) -> list[str]:
-        return multilabel.every_label([label]) if self._reader.is_multilabel else [label]
+        return multilabel.split_labels([label]) if self._reader.is_multilabel else [label]
 
 
 class _NumberEditor:

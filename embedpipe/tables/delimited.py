@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
-from embedpipe.tables.formulas import unguarded, unguarded_column
+from embedpipe.tables.formulas import unescape_column, unescape_formula
 from embedpipe.tables.grid import Grid, RaggedRowError, scan_rows
 from embedpipe.tables.header import Row, count_named, header_candidates, top_rows
 from embedpipe.tables.lines import Lines, too_large_error
@@ -108,11 +108,11 @@ def open_delimited(lines: Lines, options: ReadOptions, required: Sequence[str], 
 
 def _unescape_formulas(table: Table) -> Table:
     """Remove the apostrophes that escape formulas, so that embedpipe's output reads as its input did."""
-    schema = text_schema(map(unguarded, table.schema.names))
+    schema = text_schema(map(unescape_formula, table.schema.names))
 
     def chunks() -> Iterator[pa.Table]:
         for chunk in table.chunks():
-            yield pa.Table.from_arrays(list(map(unguarded_column, chunk.columns)), schema=schema)
+            yield pa.Table.from_arrays(list(map(unescape_column, chunk.columns)), schema=schema)
 
     return replace(table, schema=schema, chunks=chunks)
 

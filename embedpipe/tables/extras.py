@@ -29,7 +29,7 @@ _MIN_READABLE_SHARE = 0.9  # of those cells, for the column to be read as number
 _MIN_IDENTIFIER = 1e6  # a number this large may identify a person
 _PERIODS = SECONDS_PER_DAY, 7 * SECONDS_PER_DAY, 365.2425 * SECONDS_PER_DAY  # a day, a week and a year
 
-Features = NDArray[np.float32]
+FeatureMatrix = NDArray[np.float32]
 
 
 class ExtraColumn(Stored):
@@ -44,7 +44,7 @@ class ExtraColumn(Stored):
     codes_by_spelling: bool = False  # in a model of format 3 or earlier, $5 and 5 were two categories
 
     @classmethod
-    def settle(cls, table: Table, name: str, cells: Sequence[str], conventions: Conventions) -> Self:
+    def infer(cls, table: Table, name: str, cells: Sequence[str], conventions: Conventions) -> Self:
         """Infer how to read a column of a training file. `cells` come from the rows in use."""
         if table.name_of(name) in table.class_names:
             return cls(name=name, kind="category")
@@ -106,7 +106,7 @@ class ExtraColumn(Stored):
             }
         )
 
-    def features(self, cells: Sequence[str]) -> Features:
+    def features(self, cells: Sequence[str]) -> FeatureMatrix:
         """Return one row of features for each cell."""
         values = self._values(cells)
         one_hot = self._one_hot(cells, values)
@@ -137,7 +137,7 @@ class ExtraColumn(Stored):
         amounts = filter(None, map(self.numbers.amount, cells[:_SAMPLE_SIZE]))
         return any(amount.is_after_words for amount in amounts) and not (values % 1).any()
 
-    def _one_hot(self, cells: Sequence[str], values: NDArray[np.float64]) -> Features:
+    def _one_hot(self, cells: Sequence[str], values: NDArray[np.float64]) -> FeatureMatrix:
         """Return a column for each category, and a last one for rare and unseen values."""
         if not self.categories:
             return np.ones((len(cells), 1), np.float32)
@@ -176,7 +176,9 @@ class ExtraColumn(Stored):
         return "categories" if self.kind == "category" else str(self.reader)
 
 
-def for_stream(columns: Sequence[ExtraColumn], table: Table, conventions: Conventions) -> list[ExtraColumn]:
+def adapt_columns(
+    columns: Sequence[ExtraColumn], table: Table, conventions: Conventions
+) -> list[ExtraColumn]:
     """Adapt the columns to `table` as `ExtraColumn.for_table` does, in one pass and in bounded memory."""
     factories: dict[str, Callable[[ColumnSource], Any]] = {
         column.name: column.reader.evidence for column in columns if column.kind != "category"
@@ -214,7 +216,7 @@ def _refuse_mixed_units(numbers: NumberReader, cells: Sequence[str], place: str)
     are_amounts = sum(cell in amounts for cell in cells) >= _MIN_READABLE_SHARE * len(cells)
     if are_amounts and len(examples) > 1 and len(amounts) > _MAX_NUMERIC_CATEGORIES:
         raise InputError(
-            f"{place} holds amounts in several units, such as {listing(examples.values(), most=3)}. Convert "
+            f"{place} holds amounts in several units, such as {listing(examples.values(), limit=3)}. Convert "
             "them to one, or put the unit in a column of its own."
         )
 
@@ -235,7 +237,7 @@ def category_hash(key: str) -> str:
     return blake2b(key.encode(), digest_size=8).hexdigest()
 
 
-def extra_features(columns: Sequence[ExtraColumn], cells: Sequence[Sequence[str]]) -> Features | None:
+def extra_features(columns: Sequence[ExtraColumn], cells: Sequence[Sequence[str]]) -> FeatureMatrix | None:
     """Return the features of all the columns side by side, or None if there are no columns."""
     features = [column.features(column_cells) for column, column_cells in zip(columns, cells, strict=True)]
     return np.hstack(features) if features else None

@@ -17,18 +17,18 @@ def _needs_escape(text: str) -> bool:
     return bool(_FORMULA.match(bare)) and not _SIGNED_NUMBER.fullmatch(bare)
 
 
-def guarded(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Escape a text that a spreadsheet would run as a formula."""
     return f"'{text}" if _needs_escape(text) else text
 
 
-def unguarded(text: str) -> str:
+def unescape_formula(text: str) -> str:
     """Undo `guarded`."""
     return text[1:] if text.startswith("'") and _needs_escape(text) else text
 
 
-def unguarded_column(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+def unescape_column(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     """Undo `guarded` for a column. Most columns have no leading apostrophe, and are returned as they are."""
     if not pc.any(pc.starts_with(column, "'")).as_py():
         return column
-    return pa.array(map(unguarded, column.to_pylist()), pa.string())
+    return pa.array(map(unescape_formula, column.to_pylist()), pa.string())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 
-from embedpipe.tables.formulas import unguarded
+from embedpipe.tables.formulas import unescape_formula
 from embedpipe.tables.table import name_key
 
 Row = tuple[int, list[str]]  # the number of the line that the row starts on, and its cells
@@ -111,7 +111,7 @@ def _is_second_header(names: Sequence[str], row: Sequence[str]) -> bool:
 
 def count_named(row: Sequence[str], columns: Sequence[str]) -> int:
     """Count how many of these columns a row names."""
-    keys = {name_key(unguarded(cell)) for cell in row if len(cell) < 1000}
+    keys = {name_key(unescape_formula(cell)) for cell in row if len(cell) < 1000}
     return len(keys & set(map(name_key, columns)))
 
 

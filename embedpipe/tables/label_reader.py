@@ -68,7 +68,7 @@ class LabelReader(Stored):
         return description
 
     @classmethod
-    def settle(
+    def infer(
         cls,
         rows: LabelledRows,
         table: Table,

@@ -10,7 +10,7 @@ from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.dates import LOOKS_LIKE_DATE, DateReader
 from embedpipe.tables.documents import TextColumns, read_cells, read_sides
-from embedpipe.tables.extras import ExtraColumn, Features, extra_features
+from embedpipe.tables.extras import ExtraColumn, FeatureMatrix, extra_features
 from embedpipe.tables.gaps import is_gap
 from embedpipe.tables.label_cells import as_flag
 from embedpipe.tables.label_layout import UNLABELLED_CODE
@@ -49,7 +49,7 @@ class LabelledRows:
         """Return the place of the first row with this label, for messages."""
         return f"{self.place}, data row {self.numbers[self.labels.index(label)]:,}"
 
-    def extra_features(self) -> Features | None:
+    def extra_features(self) -> FeatureMatrix | None:
         return extra_features(self.extra_columns, self.extras)
 
     def with_extra_columns(
@@ -66,7 +66,7 @@ class LabelledRows:
         """Return the rows that a mask selects."""
         return self.take(list(compress(range(len(self)), is_kept)))
 
-    def then(self, other: "LabelledRows") -> "LabelledRows":
+    def concat(self, other: "LabelledRows") -> "LabelledRows":
         """Return these rows followed by those of `other`. Neither may have weights."""
 
         def joined(ours: list[list[str]], theirs: list[list[str]]) -> list[list[str]]:
@@ -237,7 +237,7 @@ def warn_of_skipped(rows: LabelledRows, reporter: Reporter) -> None:
         )
 
 
-def weighted(rows: LabelledRows, table: Table, column: str, conventions: Conventions) -> LabelledRows:
+def with_weights(rows: LabelledRows, table: Table, column: str, conventions: Conventions) -> LabelledRows:
     """Return the rows with the weights in a column of their table. Rows of weight 0 are dropped."""
     position = table.find(column)
     place = table.place(column)

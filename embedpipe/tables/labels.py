@@ -70,7 +70,7 @@ def positive_class(classes: Sequence[str], counts: Sequence[int]) -> int:
     return 1 if counts[1] <= counts[0] else 0
 
 
-def numbered(labels: Sequence[str], keys: Sequence[str]) -> NDArray[np.int64]:
+def class_indices(labels: Sequence[str], keys: Sequence[str]) -> NDArray[np.int64]:
     """Return each label's index among the classes with these `keys`. Other labels get the next indices."""
     index_by_key = {key: index for index, key in enumerate(keys)}
     index_by_label = {}

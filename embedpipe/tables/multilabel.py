@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.tables.labels import numbered
+from embedpipe.tables.labels import class_indices
 
 NO_LABELS = "\n"  # not an empty string, which would mark a row to skip
 
@@ -31,7 +31,7 @@ def from_cell(cell: str) -> str:
     return joined(cell.split("|"))
 
 
-def every_label(rows: Sequence[str]) -> list[str]:
+def split_labels(rows: Sequence[str]) -> list[str]:
     """Return the single labels of rows of joined labels, with repeats."""
     return [label for row in rows for label in row.split("\n") if label]
 
@@ -41,8 +41,8 @@ def flags(rows: Sequence[str], keys: Sequence[str]) -> NDArray[np.bool_]:
 
     Its columns are the classes with these `keys`, followed by any other labels.
     """
-    column_indices = numbered(every_label(rows), keys)
-    row_indices = np.repeat(np.arange(len(rows)), [len(every_label([row])) for row in rows])
+    column_indices = class_indices(split_labels(rows), keys)
+    row_indices = np.repeat(np.arange(len(rows)), [len(split_labels([row])) for row in rows])
     width = max(len(keys), column_indices.max(initial=0) + 1)
     matrix = np.zeros((len(rows), width), np.bool_)
     matrix[row_indices, column_indices] = True

@@ -59,7 +59,7 @@ _TEMPLATE_SHARE = 0.1
 Indices = NDArray[np.int64]
 
 
-def originals(texts: Sequence[str], links_edits: bool = True) -> dict[str, str]:
+def originals(texts: Sequence[str], link_edits: bool = True) -> dict[str, str]:
     """Map each text to the shortest of its near copies, which may be itself, as `name_key` spells it.
 
     The order of `texts` makes no difference. Without `links_edits`, a copy may only add to a text or mistype
@@ -71,11 +71,11 @@ def originals(texts: Sequence[str], links_edits: bool = True) -> dict[str, str]:
     for key in sorted(words, key=lambda key: (len(key), key)):
         shortest.setdefault(words[key], key)
     distinct = list(shortest)
-    first_of_cluster = dict(zip(distinct, _clusters(distinct, links_edits).tolist(), strict=True))
+    first_of_cluster = dict(zip(distinct, _clusters(distinct, link_edits).tolist(), strict=True))
     return {text: shortest[distinct[first_of_cluster[words[key]]]] for text, key in keys.items()}
 
 
-def _clusters(texts: Sequence[str], links_edits: bool) -> Indices:
+def _clusters(texts: Sequence[str], link_edits: bool) -> Indices:
     """Return, for each text, the index of the first text in its cluster."""
     firsts = np.arange(len(texts))
     if len(texts) < 2:
@@ -85,7 +85,7 @@ def _clusters(texts: Sequence[str], links_edits: bool) -> Indices:
     is_edit = np.hstack(edit_batches)
     # Strict copies are clustered first, so that they stay linked where edits would connect a template.
     rounds = [pairs[:, ~is_edit]]
-    if links_edits:
+    if link_edits:
         rounds.append(pairs)
     for lefts, rights in rounds:
         graph = csr_array((np.ones(len(lefts)), (lefts, rights)), shape=(len(texts), len(texts)))

@@ -13,7 +13,7 @@ from embedpipe.errors import counted
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.labelled import LabelledRows, data_rows
 from embedpipe.tables.labels import label_key
-from embedpipe.tables.splits import near_copy_keys, unit_of
+from embedpipe.tables.splits import near_copy_keys, text_key
 from embedpipe.tables.table import name_key
 
 _MAX_NEAR_COPY_SHARE = 0.3  # new data has some near copies of training rows too, and those should count
@@ -21,7 +21,9 @@ _MAX_NEAR_COPY_SHARE = 0.3  # new data has some near copies of training rows too
 
 def row_hashes(sides: Sequence[Sequence[str]]) -> NDArray[np.uint64]:
     """Hash each row's texts, ignoring case, spacing and the order of a pair. Stored models depend on this."""
-    digests = (blake2b(unit_of(texts).encode(), digest_size=8).digest() for texts in zip(*sides, strict=True))
+    digests = (
+        blake2b(text_key(texts).encode(), digest_size=8).digest() for texts in zip(*sides, strict=True)
+    )
     return np.frombuffer(b"".join(digests), "<u8")
 
 
@@ -49,7 +51,7 @@ def without_repeats(valid: LabelledRows, train: LabelledRows, reporter: Reporter
 
 def warn_of_near_copies(valid: LabelledRows, train: LabelledRows, reporter: Reporter) -> None:
     """Warn if many validation rows are near copies of training rows, as when augmented data was split."""
-    keys = near_copy_keys(train.then(valid).sides, links_edits=False)
+    keys = near_copy_keys(train.concat(valid).sides, link_edits=False)
     train_keys = set(keys[: len(train)])
     copies = valid.where(key in train_keys for key in keys[len(train) :]).numbers
     if len(copies) > _MAX_NEAR_COPY_SHARE * len(valid):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.tables.labelled import LabelledRows
-from embedpipe.tables.labels import numbered
+from embedpipe.tables.labels import class_indices
 from embedpipe.tables.table import name_key
 
 RARE_CLASS_ROWS = 5  # a class with fewer rows than this needs them all for training
@@ -27,13 +27,13 @@ class Splitter:
     by_time: bool  # hold out the latest rows; otherwise a hash of its unit decides for each row
     by_class: bool  # stratify by label, and protect rare classes
 
-    def with_originals(self, rows: LabelledRows) -> LabelledRows:
+    def with_near_copies(self, rows: LabelledRows) -> LabelledRows:
         """Return the rows with their near copies identified. Every other method needs this first."""
-        rows = replace(rows, originals=near_copy_keys(rows.sides, links_edits=True))
+        rows = replace(rows, originals=near_copy_keys(rows.sides, link_edits=True))
         classes = self._classes(rows)
         if classes is None:
             return rows
-        exact_keys = [unit_of(texts) for texts in zip(*rows.sides, strict=True)]
+        exact_keys = [text_key(texts) for texts in zip(*rows.sides, strict=True)]
         distinct_texts = _units_by_class(exact_keys, classes)
         is_collapsed = (_units_by_class(rows.originals, classes) == 1) & (distinct_texts > 1)
         # A large class, or most classes, may each follow one template, and new rows will follow it too.
@@ -41,7 +41,7 @@ class Splitter:
         is_template = is_collapsed & ((distinct_texts >= RARE_CLASS_ROWS) | (is_collapsed.mean() > 0.5))
         if not is_template.any():
             return rows
-        strict_keys = near_copy_keys(rows.sides, links_edits=False)
+        strict_keys = near_copy_keys(rows.sides, link_edits=False)
         originals = [
             strict_key if is_strict else key
             for strict_key, key, is_strict in zip(
@@ -50,7 +50,7 @@ class Splitter:
         ]
         return replace(rows, originals=originals)
 
-    def of_stock_texts(self, rows: LabelledRows) -> NDArray[np.bool_]:
+    def in_single_text_class(self, rows: LabelledRows) -> NDArray[np.bool_]:
         """Select the classes that repeat one text many times, such as "STOP". They do not suggest errors."""
         classes = self._classes(rows)
         if classes is None:
@@ -63,7 +63,7 @@ class Splitter:
         classes = None if self.by_time else self._classes(rows)
         if classes is None:
             return np.zeros(len(rows), np.bool_)
-        return of_rare_classes(_units(rows), classes)
+        return in_rare_class(_units(rows), classes)
 
     def validation(self, rows: LabelledRows, share: float, is_kept: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Select the validation set: about `share` of the rows, and none of those in `is_kept`."""
@@ -81,10 +81,10 @@ class Splitter:
         """Return each row's fold, or -1 for a row that is never held out."""
         classes = self._classes(rows)
         if self.by_time:
-            return fittable(folds_by_time(_times(rows), count), classes)
-        return fittable(folds_by_hash(_units(rows), classes, count, f"folds {self.seed}"), classes)
+            return renumber_folds(folds_by_time(_times(rows), count), classes)
+        return renumber_folds(folds_by_hash(_units(rows), classes, count, f"folds {self.seed}"), classes)
 
-    def spare(self, rows: LabelledRows, is_drawn: NDArray[np.bool_], size: int | str) -> NDArray[np.bool_]:
+    def surplus(self, rows: LabelledRows, is_drawn: NDArray[np.bool_], size: int | str) -> NDArray[np.bool_]:
         """Select the rows to drop so that only `size` of those in `is_drawn` remain.
 
         A few rows of each class always remain. A `size` that is a string means no limit.
@@ -112,19 +112,19 @@ class Splitter:
         return hold_out_by_hash(_units(rows), self._classes(rows), share, f"{purpose} {self.seed}", is_kept)
 
     def _classes(self, rows: LabelledRows) -> NDArray[np.int64] | None:
-        return numbered(rows.labels, []) if self.by_class else None
+        return class_indices(rows.labels, []) if self.by_class else None
 
 
 def _times(rows: LabelledRows) -> NDArray[np.float64]:
     return np.array(rows.split_cells, np.float64)
 
 
-def near_copy_keys(sides: Sequence[Sequence[str]], links_edits: bool) -> list[str]:
+def near_copy_keys(sides: Sequence[Sequence[str]], link_edits: bool) -> list[str]:
     """Return a key for each row, which its near copies share."""
     from embedpipe.tables.near_copies import originals  # imported late, so that a cached run skips SciPy
 
-    original_of = originals([text for side in sides for text in side], links_edits)
-    return [unit_of([original_of[text] for text in texts]) for texts in zip(*sides, strict=True)]
+    original_of = originals([text for side in sides for text in side], link_edits)
+    return [text_key([original_of[text] for text in texts]) for texts in zip(*sides, strict=True)]
 
 
 def _units(rows: LabelledRows) -> list[str]:
@@ -152,26 +152,26 @@ def _units(rows: LabelledRows) -> list[str]:
     return [names[node] for node in np.where(is_too_large, group_nodes, first_nodes[row_components])]
 
 
-def unit_of(texts: Sequence[str]) -> str:
+def text_key(texts: Sequence[str]) -> str:
     """Return a key that is equal for the repeats of a text, or of a pair in either order."""
     return "\0".join(["text", *sorted(map(name_key, texts))])
 
 
-def cluster_numbers(units: Sequence[str]) -> NDArray[np.int64]:
+def unit_indices(units: Sequence[str]) -> NDArray[np.int64]:
     """Number the units from 0 in order of first appearance, and return each row's number."""
     numbers: dict[str, int] = {}
     return np.array([numbers.setdefault(unit, len(numbers)) for unit in units], np.int64)
 
 
-def one_of_each(units: Sequence[str]) -> NDArray[np.int64]:
+def one_row_per_unit(units: Sequence[str]) -> NDArray[np.int64]:
     """Return the index of one random row of each unit."""
     order = np.random.default_rng(0).permutation(len(units))
-    _, first_of_unit = np.unique(cluster_numbers(units)[order], return_index=True)
+    _, first_of_unit = np.unique(unit_indices(units)[order], return_index=True)
     return np.sort(order[first_of_unit])
 
 
 def _units_by_class(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray[np.int64]:
-    return _count_distinct(cluster_numbers(units), by=classes)
+    return _count_distinct(unit_indices(units), by=classes)
 
 
 def _count_distinct(values: NDArray[np.int64], by: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -179,16 +179,16 @@ def _count_distinct(values: NDArray[np.int64], by: NDArray[np.int64]) -> NDArray
     return np.bincount(np.unique([by, values], axis=1)[0])
 
 
-def of_rare_classes(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray[np.bool_]:
+def in_rare_class(units: Sequence[str], classes: NDArray[np.int64]) -> NDArray[np.bool_]:
     """Select the rows of each unit that holds a row of a rare class, or all the rows of a class."""
     is_rare = (np.bincount(classes) < RARE_CLASS_ROWS) | (_units_by_class(units, classes) == 1)
-    numbers = cluster_numbers(units)
+    numbers = unit_indices(units)
     return np.isin(numbers, numbers[is_rare[classes]])
 
 
 def has_copy_in_another(parts: NDArray[np.int64], rows: LabelledRows) -> NDArray[np.bool_]:
     """Select the rows whose near copies are in several `parts`, as a split by time or by group allows."""
-    clusters = cluster_numbers(rows.originals)
+    clusters = unit_indices(rows.originals)
     return _count_distinct(parts, by=clusters)[clusters] > 1
 
 
@@ -252,7 +252,7 @@ def folds_by_time(times: NDArray[np.float64], count: int) -> NDArray[np.int64]:
     return np.searchsorted(np.sort(times), times) * count // len(times)
 
 
-def fittable(folds: NDArray[np.int64], classes: NDArray[np.int64] | None) -> NDArray[np.int64]:
+def renumber_folds(folds: NDArray[np.int64], classes: NDArray[np.int64] | None) -> NDArray[np.int64]:
     """Renumber the folds from 0. A class that lies entirely in one fold gets -1, and is never held out."""
     if classes is None:
         classes = np.zeros(len(folds), np.int64)

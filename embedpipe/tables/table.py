@@ -100,7 +100,7 @@ def find_column(names: list[str], column: str, table: str) -> int:
         raise InputError(f"{table} has {len(matches)} columns named {column!r}. Rename all but one.")
     if not matches:
         hint = suggest(column, names)
-        known = f"Its columns are {listing(names, most=20)}."
+        known = f"Its columns are {listing(names, limit=20)}."
         advice = f"{hint} {known}" if hint.endswith("?") else known
         looks_like_data = any(len(name.split()) > 6 for name in names)
         if (column.strip().isdigit() or looks_like_data) and names != positions(len(names)):

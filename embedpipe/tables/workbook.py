@@ -180,7 +180,7 @@ def _choose_sheet(book: CalamineWorkbook, name: str, options: ReadOptions, requi
     best = [title for title in matches if matches[title] == max_matches]
     if len(best) > 1 and (options.no_header or max_matches):
         raise InputError(
-            f"{name} has several sheets that fit: {listing(best, most=20)}. Choose with --sheet."
+            f"{name} has several sheets that fit: {listing(best, limit=20)}. Choose with --sheet."
         )
     return best[0]
 

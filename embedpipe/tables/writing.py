@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from embedpipe import s3
 from embedpipe.errors import InputError
-from embedpipe.tables.formulas import guarded
+from embedpipe.tables.formulas import escape_formula
 from embedpipe.tables.json_records import JSON_SOURCE
 from embedpipe.tables.table import FLAG, as_text, cells, name_key, values
 
@@ -56,7 +56,7 @@ def table_writer(
     return _delimited_writer(file, schema, "\t" if file_format == "tsv" else ",", escape_formulas)
 
 
-def write_for_people(table: pa.Table, path: Path) -> None:
+def write_spreadsheet_csv(table: pa.Table, path: Path) -> None:
     """Write a CSV file for a spreadsheet: with formulas escaped, and the byte order mark that Excel needs."""
     file = path.open("w", encoding="utf-8-sig", newline="")
     with _delimited_writer(file, table.schema, ",", escape_formulas=True) as write:
@@ -132,7 +132,7 @@ def _delimited_writer(
     writer = csv.writer(with_lf_endings, delimiter=separator)
 
     def escaped(texts: list[str]) -> list[str]:
-        return list(map(guarded, texts)) if escape_formulas else texts
+        return list(map(escape_formula, texts)) if escape_formulas else texts
 
     def column_texts(field: pa.Field, column: pa.ChunkedArray) -> Sequence[str]:
         if field.metadata == FLAG:

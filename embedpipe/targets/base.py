@@ -144,7 +144,7 @@ class Target(ABC):
         if name not in self.available_metrics:
             raise InputError(
                 f"{place} ({self.description}) has no metric {name}. "
-                f"Choose from {listing(self.available_metrics, most=10)}."
+                f"Choose from {listing(self.available_metrics, limit=10)}."
             )
         return self.available_metrics[name]
 

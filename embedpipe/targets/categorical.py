@@ -57,7 +57,7 @@ class Categorical(Target):
                 f"{rows.place}: the training rows have {found}. "
                 "A classifier needs rows of two classes or more."
             )
-        sizes = np.bincount(labels.numbered(in_file, target.keys))
+        sizes = np.bincount(labels.class_indices(in_file, target.keys))
         rare = [name for name, size in zip(target.classes, sizes, strict=False) if size < RARE_CLASS_ROWS]
         if rare:
             reporter.warn(

@@ -47,7 +47,7 @@ class Classification(Categorical):
         return replace(target, positive=labels.positive_class(target.classes, target.class_counts(y)))
 
     def encode(self, rows: LabelledRows) -> tuple[Self, Array]:
-        return self._with_unseen(rows), labels.numbered(rows.labels, self.keys)
+        return self._with_unseen(rows), labels.class_indices(rows.labels, self.keys)
 
     def decode(self, y: Array, digits: int = 12) -> list[str]:
         names = self.classes + self.unseen

@@ -55,7 +55,7 @@ class Multilabel(Categorical):
         return multilabel.from_cell(cell)
 
     def class_names_in(self, labels: Sequence[str]) -> list[str]:
-        return multilabel.every_label(labels)
+        return multilabel.split_labels(labels)
 
     def class_counts(self, y: Array) -> list[int]:
         return self.indicators(y).sum(axis=0).tolist()
@@ -118,7 +118,7 @@ class Multilabel(Categorical):
         yield prior, frequencies[:size] > 0
 
     def describe_prediction(self, prediction: Array) -> str:
-        return listing(compress(self.classes, prediction), most=2) or "no label"
+        return listing(compress(self.classes, prediction), limit=2) or "no label"
 
     def is_correct(self, y: Array, predictions: Array) -> NDArray[np.bool_]:
         """A row is correct only if all of its labels are."""

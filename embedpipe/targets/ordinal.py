@@ -58,7 +58,7 @@ class Ordinal(Classification):
             )
         if len(set(target.positions)) < len(levels):
             raise InputError(
-                f"{rows.place}: some of the levels {listing(levels, most=12)} are the same number, written "
+                f"{rows.place}: some of the levels {listing(levels, limit=12)} are the same number, written "
                 "in different ways. Write each level in one way, or merge them with --relabel."
             )
         return target, y
@@ -75,7 +75,7 @@ class Ordinal(Classification):
 
     @property
     def description(self) -> str:
-        return f"{super().description} in the order {listing(self.classes, most=12)}"
+        return f"{super().description} in the order {listing(self.classes, limit=12)}"
 
     def default_decision(self, y: Array) -> Decision:
         return Decision(kind="median")

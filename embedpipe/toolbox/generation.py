@@ -19,8 +19,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 
 from embedpipe.digests import digest_value
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.memory import needing_memory
-from embedpipe.encoder.pretrained import hushed, load_tokenizer, load_whole
+from embedpipe.encoder.memory import reporting_out_of_memory
+from embedpipe.encoder.pretrained import load_pretrained, load_tokenizer, quiet_transformers
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 from embedpipe.toolbox.strategies import Strategy
@@ -64,7 +64,7 @@ def check_can_write(config: dict[str, Any], name: str) -> None:
 class Writer:
     """A loaded language model, either decoder-only or encoder-decoder."""
 
-    @needing_memory("load the language model")
+    @reporting_out_of_memory("load the language model")
     def __init__(self, folder: Path, name: str, device: torch.device) -> None:
         checkpoint = Checkpoint(folder)
         check_can_write(checkpoint.config, name)
@@ -73,12 +73,12 @@ class Writer:
             "is_encoder_decoder", "t5" in checkpoint.config["model_type"]
         )
         model_class = AutoModelForSeq2SeqLM if self._has_encoder else AutoModelForCausalLM
-        self._model = load_whole(model_class, checkpoint).to(device)
+        self._model = load_pretrained(model_class, checkpoint).to(device)
         self._tokenizer = load_tokenizer(checkpoint.transformer)
         self._tokenizer.padding_side = "right" if self._has_encoder else "left"
         self._tokenizer.truncation_side = self._tokenizer.padding_side  # a decoder continues the end
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-        self._context_length = checkpoint.most_tokens
+        self._context_length = checkpoint.max_tokens
         # A checkpoint's own settings, such as a repetition penalty, would change what a strategy does.
         ids = {key: getattr(self._model.generation_config, key) for key in _SPECIAL_TOKEN_KEYS}
         self._model.generation_config = GenerationConfig(**ids, pad_token_id=self._tokenizer.pad_token_id)
@@ -87,7 +87,7 @@ class Writer:
         """Return the number of tokens in each prompt."""
         if not prompts:
             return []
-        with hushed():
+        with quiet_transformers():
             return [len(ids) for ids in self._tokenizer(list(prompts))["input_ids"]]
 
     def room(self, max_tokens: int) -> int:
@@ -100,7 +100,7 @@ class Writer:
             )
         return room
 
-    @needing_memory("write with this model")
+    @reporting_out_of_memory("write with this model")
     def write(
         self,
         prompts: Sequence[str],
@@ -117,7 +117,7 @@ class Writer:
             settings["do_sample"] = True
             settings["top_k"] = 0  # transformers would otherwise keep only the 50 most likely tokens
             settings["logits_processor"] = [lambda _, logits: apply_strategy(strategy, logits)]
-        with hushed(), torch.random.fork_rng(devices=[]), torch.inference_mode():
+        with quiet_transformers(), torch.random.fork_rng(devices=[]), torch.inference_mode():
             torch.manual_seed(int(digest_value([seed, list(prompts)])[:15], 16))
             for rows in _batches(self.lengths(prompts), max_tokens, beams):
                 batch = self._tokenize([prompts[row] for row in rows], max_tokens)
@@ -129,10 +129,10 @@ class Writer:
                 advance(len(rows))
         return texts
 
-    @needing_memory("write with this model")
+    @reporting_out_of_memory("write with this model")
     def next_tokens(self, prompt: str, strategy: Strategy) -> tuple[list[NextToken], int]:
         """Return the most likely next tokens, and the number of tokens that the strategy keeps."""
-        with hushed(), torch.inference_mode():
+        with quiet_transformers(), torch.inference_mode():
             step = self._model.generate(
                 **self._tokenize([prompt], 1),
                 max_new_tokens=1,

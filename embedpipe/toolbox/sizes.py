@@ -33,11 +33,11 @@ class Size:
         """Count exactly, by building the model on torch's meta device, where weights take no memory."""
         from transformers import AutoConfig, AutoModel
 
-        from embedpipe.encoder.pretrained import hushed
+        from embedpipe.encoder.pretrained import quiet_transformers
 
         checkpoint = Checkpoint(folder)
         try:
-            with hushed(), torch.device("meta"):
+            with quiet_transformers(), torch.device("meta"):
                 config = AutoConfig.from_pretrained(checkpoint.transformer, trust_remote_code=False)
                 model = AutoModel.from_config(config, trust_remote_code=False)
             embeddings = model.get_input_embeddings().weight

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.encoder.pretrained import hushed, load_tokenizer
+from embedpipe.encoder.pretrained import load_tokenizer, quiet_transformers
 from embedpipe.encoder.vocabulary import BrokenWord, broken_words, words_of
 
 _COMMON_LIMITS = {32, 64, 128, 256, 512}
@@ -40,7 +40,7 @@ def inspect(folder: Path, chunks: Iterable[Sequence[str]]) -> TokenizerFit:
     token_counts: list[int] = []
     words = 0
     unknown_tokens = 0
-    with hushed():  # transformers would warn of every text over the limit
+    with quiet_transformers():  # transformers would warn of every text over the limit
         for texts in filter(None, chunks):
             for ids in tokenizer(texts, add_special_tokens=False, return_attention_mask=False)["input_ids"]:
                 token_counts.append(len(ids))

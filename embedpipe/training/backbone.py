@@ -16,7 +16,7 @@ from embedpipe.encoder.checkpoint import POOLING_FLAGS, Checkpoint, EncoderSpec
 from embedpipe.encoder.forward import PackedTransformer
 from embedpipe.encoder.hardware import DTYPES
 from embedpipe.encoder.pooling import Pooling
-from embedpipe.encoder.pretrained import hushed, load_model, load_tokenizer
+from embedpipe.encoder.pretrained import load_model, load_tokenizer, quiet_transformers
 from embedpipe.encoder.tokens import TextTokenizer, Tokens
 from embedpipe.encoder.vocabulary import BrokenWord
 from embedpipe.encoder.weights import arrange_weights, check_finite, is_bert_family
@@ -63,7 +63,7 @@ class Backbone(nn.Module):
         tokens = [AddedToken(word.word, single_word=True, lstrip=True, normalized=True) for word in words]
         self.tokenizer.add_tokens(tokens)
         self.tokenize.add_tokens(tokens)
-        with hushed():
+        with quiet_transformers():
             self.model.resize_token_embeddings(max(len(self.tokenizer), len(self.words)), mean_resizing=False)
         for word, mean in zip(words, means, strict=True):
             self.words[to_ids(word.word)] = mean
@@ -92,10 +92,10 @@ class Backbone(nn.Module):
 
     def save(self, folder: Path) -> None:
         """Save the encoder. Dense modules and `truncate_dim` are dropped, as they fit the old weights."""
-        truncation_side = "left" if self.tokenize.cuts_left else "right"
+        truncation_side = "left" if self.tokenize.truncates_left else "right"
         self.tokenizer.truncation_side = truncation_side
         self.tokenizer.init_kwargs["truncation_side"] = truncation_side  # transformers saves this copy
-        with hushed(), raising_os_errors():
+        with quiet_transformers(), raising_os_errors():
             self.model.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
         self._save_sentence_transformers_config(folder)

@@ -27,7 +27,7 @@ def is_contrastive(setting: bool | str, tasks: int, rows: int, output: OutputSha
     return bool(setting)
 
 
-def texts_an_epoch(rows: int) -> int:
+def texts_per_epoch(rows: int) -> int:
     return 2 * max(rows, _MIN_PAIRS)
 
 
@@ -61,7 +61,7 @@ class Contrastive(CrossEntropy):
 
 def _paired(rows: Examples, seed: int) -> Examples:
     rng = np.random.default_rng(seed)
-    first = np.resize(rng.permutation(len(rows)), texts_an_epoch(len(rows)) // 2)
+    first = np.resize(rng.permutation(len(rows)), texts_per_epoch(len(rows)) // 2)
     second = first.copy()
     for target in np.unique(rows.targets):
         indices = rng.permutation(np.flatnonzero(rows.targets[first] == target))

@@ -23,14 +23,14 @@ class Dropout:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
 
-    def of_states(self, states: Tensor, rate: float) -> Tensor:
+    def on_states(self, states: Tensor, rate: float) -> Tensor:
         """Apply dropout to hidden states of shape (tokens, width)."""
         if not states.is_cpu or not rate:
             return functional.dropout(states, rate)
         noise = [_random_uint16(rng, length, states.shape[1]) for rng, length in self._rngs_and_lengths]
         return _apply_mask(states, np.concatenate(noise), rate)
 
-    def of_attention(self, weights: Tensor, rate: float) -> Tensor:
+    def on_attention(self, weights: Tensor, rate: float) -> Tensor:
         """Apply dropout to attention weights of shape (texts, heads, queries, keys), on a CPU."""
         heads = weights.shape[1]
         noise = np.zeros(weights.shape, np.uint16)

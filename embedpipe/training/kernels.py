@@ -29,16 +29,16 @@ class TrainingKernels(Kernels):
     def embed(self, weights: ModelWeights, ids: Tensor, position_embeddings: Tensor) -> Tensor:
         embeddings = functional.embedding(ids, weights.word_embeddings, sparse=ids.is_cpu)
         states = super().add_norm(embeddings, position_embeddings, weights.embedding_norm, weights.epsilon)
-        return self._dropout.of_states(states, self._hidden_rate)
+        return self._dropout.on_states(states, self._hidden_rate)
 
     def attention(self, qkv: Tensor, batch: Batch, heads: int, bias: Tensor | None) -> Tensor:
         return padded_attention(qkv.float() if qkv.is_cpu else qkv, batch, heads, bias, self._attend)
 
     def add_norm(self, update: Tensor, residual: Tensor, norm: LinearWeights, epsilon: float) -> Tensor:
-        return super().add_norm(self._dropout.of_states(update, self._hidden_rate), residual, norm, epsilon)
+        return super().add_norm(self._dropout.on_states(update, self._hidden_rate), residual, norm, epsilon)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
         if query.is_cpu and self._attention_rate:  # fused attention has no dropout on a CPU
             scores = torch.add(bias, query @ key.mT, alpha=query.shape[-1] ** -0.5)
-            return self._dropout.of_attention(scores.softmax(-1), self._attention_rate) @ value
+            return self._dropout.on_attention(scores.softmax(-1), self._attention_rate) @ value
         return functional.scaled_dot_product_attention(query, key, value, bias, self._attention_rate)

@@ -234,7 +234,7 @@ class Trainer:
         """Let each objective set the parameters that need no gradients. The network is left in eval mode."""
         self.state.network.eval()
         for objective in self._objectives.values():
-            objective.settle(self._backbone)
+            objective.fit_closed_form(self._backbone)
             self._group.broadcast(objective.parameters())
 
     @torch.no_grad()
@@ -248,7 +248,7 @@ class Trainer:
                 row_counts[name] += len(rows)
         losses = {name: fmean(state.losses[name]) for name in self._objectives}
         tuning = {
-            name: self._assess(objective)
+            name: self._evaluate(objective)
             for name, objective in self._objectives.items()
             if len(objective.tuning)
         }
@@ -267,7 +267,7 @@ class Trainer:
                 state.best_weights |= state.copy_weights(prefix)
         return record
 
-    def _assess(self, objective: Objective) -> TuningResult:
+    def _evaluate(self, objective: Objective) -> TuningResult:
         """Evaluate one objective on its tuning rows."""
 
         def predict() -> list[_PassOutput]:

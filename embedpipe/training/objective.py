@@ -37,7 +37,7 @@ class Examples:
     def take(self, rows: NDArray[np.int64]) -> "Examples":
         return Examples([side.take(rows) for side in self.sides], self.targets[rows], self.weights[rows])
 
-    def spread(self, count: int) -> "Examples":
+    def sample_evenly(self, count: int) -> "Examples":
         """Return at most `count` rows, evenly spaced in the order of their targets."""
         ranks = np.linspace(0, len(self) - 1, min(len(self), count)).astype(np.int64)
         return self.take(np.argsort(self.targets, kind="stable")[ranks])
@@ -70,7 +70,7 @@ class Objective(nn.Module):
         """
         raise NotImplementedError
 
-    def settle(self, backbone: Any) -> None:
+    def fit_closed_form(self, backbone: Any) -> None:
         """Set the parameters that have a closed form. This runs before training and after each epoch."""
 
     def score(self, predictions: NDArray[np.float64], examples: Examples) -> float:

@@ -75,7 +75,7 @@ class TextReader(Reader):
 
 
 @dataclass(frozen=True)
-class Cached:
+class CachedRows:
     """A selection of rows from a matrix of features, without a copy of the matrix."""
 
     matrix: NDArray[np.float32]
@@ -86,8 +86,8 @@ class Cached:
         """Each row counts as one token."""
         return np.ones(len(self.rows), np.int64)
 
-    def take(self, rows: NDArray[np.int64]) -> "Cached":
-        return Cached(self.matrix, self.rows[rows])
+    def take(self, rows: NDArray[np.int64]) -> "CachedRows":
+        return CachedRows(self.matrix, self.rows[rows])
 
 
 class CacheReader(Reader):
@@ -100,5 +100,5 @@ class CacheReader(Reader):
         else:
             super().__init__(torch.zeros_like(mean), torch.ones_like(mean))
 
-    def vectors(self, backbone: None, sides: Sequence[Cached]) -> Sequence[Tensor]:
+    def vectors(self, backbone: None, sides: Sequence[CachedRows]) -> Sequence[Tensor]:
         return [to_device(side.matrix[side.rows], self.scale.device) for side in sides]

@@ -80,7 +80,7 @@ class Supervised(Objective):
             loss = loss + len(examples) * ranking_loss(vectors[0], vectors[1], self.ranking * targets)
         return loss, predictions
 
-    def settle(self, backbone: Any) -> None:
+    def fit_closed_form(self, backbone: Any) -> None:
         """Fit the slope and offset of a head on a cosine, which are out of reach at an encoder's rate."""
         last: Any = self.head[-1]
         if not (self.is_linear and last.out_features == 1 and (self.ranking or last.in_features == 1)):
@@ -88,7 +88,7 @@ class Supervised(Objective):
         weight, bias = last.parameters()
         if not weight.any() and self.reader.cosine_column is not None:
             weight[0, self.reader.cosine_column] = 1
-        sample = self.fit.spread(_ROWS_FOR_RESCALING)
+        sample = self.fit.sample_evenly(_ROWS_FOR_RESCALING)
         batches = np.array_split(np.arange(len(sample)), -(-len(sample) // _ROWS_PER_PASS))
         batch_outputs = [
             self.head(self.reader(self.reader.vectors(backbone, sample.take(rows).sides)))[:, 0]

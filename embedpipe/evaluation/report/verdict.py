@@ -86,10 +86,10 @@ def _unlearnt_classes(target: Categorical, scores: Scores) -> Iterator[str]:
     always_wrong = [row.label for row in unlearnt if row.precision is not None]
     if never_predicted:
         total = counted(len(target.classes), target.noun)
-        names = listing(never_predicted, most=12)
+        names = listing(never_predicted, limit=12)
         yield f"It never predicted {len(never_predicted):,} of its {total}: {names}."
     if always_wrong:
-        yield f"It was wrong whenever it predicted {listing(always_wrong, most=12)}."
+        yield f"It was wrong whenever it predicted {listing(always_wrong, limit=12)}."
 
 
 def _missed_promises(diagnosis: Diagnosis) -> Iterator[str]:

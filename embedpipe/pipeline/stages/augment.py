@@ -25,7 +25,7 @@ from embedpipe.pipeline.stages.prepare import balanced_weights
 from embedpipe.pipeline.store import RECORD
 from embedpipe.reporting import Code
 from embedpipe.tables.table import name_key
-from embedpipe.tables.writing import write_for_people
+from embedpipe.tables.writing import write_spreadsheet_csv
 from embedpipe.toolbox.generation import Writer
 from embedpipe.toolbox.strategies import Strategy
 
@@ -107,4 +107,6 @@ def _write_list(sources: QuotedRows, paraphrases: list[str], model: str, path: P
         "text": paraphrases,
         "origin": [f"model-written by {model}"] * len(paraphrases),
     }
-    write_for_people(pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()}), path)
+    write_spreadsheet_csv(
+        pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()}), path
+    )

@@ -85,7 +85,7 @@ def _importances(inputs: Inputs, evaluation: Evaluation) -> list[Importance]:
         features = sources[block] if block in sources else blocks.assemble([block], sources)[0]
         outputs = ensemble.predict(sources | {block: features[rng.permutation(len(rows))]})
         drop = (evaluation.score or 0) - (evaluation.with_outputs(outputs).score or 0)
-        importances.append(Importance(blocks.described(block), evaluation.metric.sign * drop))
+        importances.append(Importance(blocks.title_of(block), evaluation.metric.sign * drop))
     return sorted(importances, key=lambda importance: -importance.loss)
 
 

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from embedpipe.digests import digest_files
-from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, cut_message, distinct_texts
+from embedpipe.embedding import AUTO_WINDOWS, CachedEmbedder, distinct_texts, truncation_message
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec
 from embedpipe.encoder.hardware import choose_device
 from embedpipe.encoder.precision import load_encoder
@@ -58,9 +58,10 @@ def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str
 
     # The tuning rows are among the training rows, and must not be counted twice.
     rows = np.hstack([by_split[TRAIN if TRAIN in by_split else TUNING], by_split[VALID]])
-    if truncated := int(entries.cut[rows].any(axis=0).sum()):
+    if truncated := int(entries.is_truncated[rows].any(axis=0).sum()):
         job.warn(
-            Code.CUT_TEXTS, f"{task}: {cut_message(truncated, rows.shape[1], embedder.spec.tokens_read)}"
+            Code.CUT_TEXTS,
+            f"{task}: {truncation_message(truncated, rows.shape[1], embedder.spec.tokens_read)}",
         )
 
 
@@ -71,5 +72,5 @@ def with_windows(
     if isinstance(windows, int):
         return replace(spec, windows=windows)
     sample = texts[:: len(texts) // _TEXTS_SAMPLED + 1]
-    truncated_share = TextTokenizer(checkpoint, spec)(sample).cut.mean()
+    truncated_share = TextTokenizer(checkpoint, spec)(sample).is_truncated.mean()
     return replace(spec, windows=AUTO_WINDOWS if truncated_share >= _TRUNCATED_SHARE_FOR_WINDOWS else 1)

@@ -27,7 +27,7 @@ from embedpipe.pipeline.results import HEAD, TRAIN
 from embedpipe.reporting import Notice
 from embedpipe.review import SUSPECTS, Review, review_folder, training_rows_file
 from embedpipe.tables.corrections import AS_LISTED
-from embedpipe.tables.writing import write_for_people
+from embedpipe.tables.writing import write_spreadsheet_csv
 
 _MAX_CHARACTERS_LISTED = 30_000  # a spreadsheet's cell holds little more
 
@@ -196,7 +196,7 @@ def _write_suspects(pipeline: Pipeline, task_inputs: Mapping[str, Inputs], path:
         names.remove("text_2")
     lines = suspects + corrections
     columns = {name: pa.array([cells.get(name, "") for cells in lines], pa.string()) for name in names}
-    write_for_people(pa.table(columns), path)
+    write_spreadsheet_csv(pa.table(columns), path)
 
 
 def _task_report(name: str, pipeline: Pipeline, stored: StoredTask, inputs: Inputs) -> TaskReport:

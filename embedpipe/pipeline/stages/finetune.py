@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional
 
 from embedpipe.config.training import Finetune
-from embedpipe.encoder.memory import needing_memory
+from embedpipe.encoder.memory import reporting_out_of_memory
 from embedpipe.errors import InputError
 from embedpipe.features.blocks import encoder_inputs, feature_names
 from embedpipe.pipeline.blend import FittedHead
@@ -72,11 +72,11 @@ def _objective(
     return objective, features
 
 
-@needing_memory("train")
+@reporting_out_of_memory("train")
 @torch.no_grad()
 def _direction(backbone: Backbone, pairs: Examples) -> int:
     """1 if a higher label means more similar texts, as with a score. -1 if less, as with a distance."""
-    sample = pairs.spread(_ROWS_FOR_DIRECTION)
+    sample = pairs.sample_evenly(_ROWS_FOR_DIRECTION)
     u, v = (backbone.eval()(side) for side in sample.sides)
     cosines = functional.cosine_similarity(u, v).numpy(force=True)
     return -1 if correlation(cosines, sample.targets) < 0 else 1

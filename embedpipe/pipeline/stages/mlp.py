@@ -16,7 +16,7 @@ from embedpipe.pipeline.stages.fit import load_problem, with_out_of_fold
 from embedpipe.pipeline.training import begin, train
 from embedpipe.reporting import Advance, Reporter
 from embedpipe.training.objective import Examples
-from embedpipe.training.readers import Cached, CacheReader
+from embedpipe.training.readers import CachedRows, CacheReader
 from embedpipe.training.supervised import HeadShape, Supervised, objective_for
 
 
@@ -41,7 +41,7 @@ def mlp(job: Job, *, mlp: Mlp, blocks: Mapping[str, list[str]], seed: int) -> No
 
 
 def _networks(task: str, problem: Problem, settings: Mlp) -> list[Supervised]:
-    rows = Examples([Cached(problem.features, np.arange(len(problem)))], problem.y, problem.weights)
+    rows = Examples([CachedRows(problem.features, np.arange(len(problem)))], problem.y, problem.weights)
     reader = CacheReader(problem.features, settings.standardize)
     shape = HeadShape(settings.hidden, settings.dropout, settings.init)
     folds = problem.folds.max() + 1

@@ -24,7 +24,7 @@ from embedpipe.tables.extras import UnreadableCells
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.repeats import row_hashes, warn_of_conflicts
-from embedpipe.tables.splits import Splitter, has_copy_in_another, one_of_each
+from embedpipe.tables.splits import Splitter, has_copy_in_another, one_row_per_unit
 from embedpipe.tables.table import Table
 from embedpipe.targets import Categorical, Metric, Target
 from embedpipe.targets.classification import F1
@@ -93,7 +93,7 @@ def prepare_task(
     if not (valid or is_usable[split.rare_rows].any()):
         split = replace(split, rare_rows=split.rare_rows[:0])
         _warn_of_no_validation(split, reporter)
-    is_unfoldable = (audit_folds < 0) & ~splitter.of_stock_texts(train)
+    is_unfoldable = (audit_folds < 0) & ~splitter.in_single_text_class(train)
     if task.time or not target.one_class_per_row:  # a class of one period need not come again
         is_unfoldable[:] = False
 
@@ -214,8 +214,8 @@ def _save(prepared: Prepared, job: Job) -> None:
     train = prepared.train.rows
     tuning = train.where(prepared.train.labels.is_tuning)
     job.save(TUNING.texts, tuning.sides)
-    job.save(TRAIN.distinct, one_of_each(train.originals))
-    job.save(TUNING.distinct, one_of_each(tuning.originals))
+    job.save(TRAIN.distinct, one_row_per_unit(train.originals))
+    job.save(TUNING.distinct, one_row_per_unit(tuning.originals))
 
     job.save(results.GOAL, Goal.of(replace(target, unseen=[]), prepared.metric))
     job.save(results.VALID_GOAL, Goal.of(target, prepared.metric))
@@ -224,7 +224,7 @@ def _save(prepared: Prepared, job: Job) -> None:
     job.save(results.FOLDS, prepared.folds)
     job.save(results.AUDIT_FOLDS, prepared.audit_folds)
     job.save(results.HELD_OUT_ROWS, prepared.held_out)
-    job.save(results.MEASURABLE_ROWS, quoted[VALID].concatenate(quoted[TRAIN].take(prepared.held_out.rare)))
+    job.save(results.MEASURABLE_ROWS, quoted[VALID].concat(quoted[TRAIN].take(prepared.held_out.rare)))
     job.save(results.CLUSTERS, prepared.clusters)
     job.save(results.ROW_HASHES, row_hashes(train.sides))
     job.save(results.LABEL_READER, prepared.reader)

@@ -9,20 +9,20 @@ from typing import Any
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedpipe.embedding import CachedEmbedder, cut_message
+from embedpipe.embedding import CachedEmbedder, truncation_message
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.tables.documents import read_cells, read_sides
 from embedpipe.tables.table import Table
 
-# What is computed for a chunk, in arrays with one entry for each row. "cut" marks the truncated texts.
+# What is computed for a chunk, in arrays with one entry for each row. "truncated" marks the truncated texts.
 Values = dict[str, NDArray[Any]]
 Columns = dict[str, pa.Array]
 BUNDLE_FOLDER = "model"  # the folder into which another machine unpacks a ModelBundle
 
 
 @dataclass(frozen=True)
-class Cells:
+class InputBatch:
     """The inputs of a batch of rows."""
 
     sides: list[list[str]]  # one list of texts, or two for pairs
@@ -40,11 +40,11 @@ class InputColumns:
     sides: list[list[int]]
     extras: Sequence[int] = ()
 
-    def cells(self, chunk: pa.Table) -> Cells:
-        return Cells(read_sides(chunk, self.sides), read_cells(chunk, self.extras))
+    def cells(self, chunk: pa.Table) -> InputBatch:
+        return InputBatch(read_sides(chunk, self.sides), read_cells(chunk, self.extras))
 
 
-class Work(ABC):
+class ChunkProcessor(ABC):
     """What a command computes for each chunk of a table, and the columns that it adds.
 
     `prepare` and `finish` may run on another machine than the other methods, so they must keep no state that
@@ -52,7 +52,7 @@ class Work(ABC):
     """
 
     label: str  # of the progress bar
-    empty_rows_get: str  # completes the warning "3 rows with no text got ..."
+    empty_row_result: str  # completes the warning "3 rows with no text got ..."
     embedders: Sequence[CachedEmbedder] = ()
 
     @property
@@ -65,7 +65,7 @@ class Work(ABC):
         """Return the names and types of the new columns."""
 
     @abstractmethod
-    def prepare(self, cells: Cells) -> Any:
+    def prepare(self, cells: InputBatch) -> Any:
         """Do the steps, such as tokenising, that can run while `finish` handles the previous chunk."""
 
     @abstractmethod
@@ -81,15 +81,15 @@ class Work(ABC):
         """The number of texts that have gone through an encoder."""
         return sum(embedder.encoded for embedder in self.embedders)
 
-    def cut_message(self, truncated_rows: int, rows: int) -> str:
+    def truncation_message(self, truncated_rows: int, rows: int) -> str:
         """Return the warning about truncated texts."""
         max_tokens = min(embedder.spec.tokens_read for embedder in self.embedders)
-        return cut_message(truncated_rows, rows, max_tokens)
+        return truncation_message(truncated_rows, rows, max_tokens)
 
-    def watch(self, cells: Cells, values: Values) -> None:  # noqa: B027 (optional)
+    def observe(self, cells: InputBatch, values: Values) -> None:  # noqa: B027 (optional)
         """Called with every chunk, including those that an interrupted run or another machine computed."""
 
-    def conclude(self, table: Table) -> None:  # noqa: B027 (optional)
+    def finalize(self, table: Table) -> None:  # noqa: B027 (optional)
         """Called once, after the last chunk."""
 
 
@@ -98,4 +98,4 @@ class ModelBundle:
     """What another machine needs to load a `Work`."""
 
     files: Mapping[str, Path]  # keyed by their paths relative to BUNDLE_FOLDER
-    load: Callable[[Path, Runtime], Work]  # called with the unpacked folder
+    load: Callable[[Path, Runtime], ChunkProcessor]  # called with the unpacked folder
