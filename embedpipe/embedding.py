@@ -195,6 +195,6 @@ def distinct_texts(texts: Sequence[Text]) -> tuple[list[Text], NDArray[np.int64]
 
 def truncation_message(truncated: int, rows: int, max_length: int) -> str:
     return (
-        f"{truncated:,} of {counted(rows, 'row')} had a text over the encoder's limit of {max_length} tokens. "
-        "Such a text is truncated."
+        f"{truncated:,} of {counted(rows, 'row')} had a text over the encoder's limit of {max_length} "
+        "tokens. Such a text is truncated."
     )

@@ -1,133 +1,140 @@
-"""Files at `s3://` URLs. A `Path` holds such a URL with one slash, which marks it."""
+"""Files and folders at `s3://` URLs. boto3 is imported only when one is used."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from embedpipe.errors import InputError
 
-_SCHEME = re.compile(r"\w\w+:")
-# A key may hold "//" or "/./", which a Path would drop. This private-use character keeps such a part.
-_KEEP = "\ue000"
+_SCHEME = re.compile(r"\w\w+://")
 
 
-def path_or_url(typed: str | Path) -> Path:
-    if isinstance(typed, Path) or not typed.startswith("s3://"):
-        return Path(typed)
-    return Path("s3:") / _as_path(typed.removeprefix("s3://").removesuffix("/"))
+@dataclass(frozen=True)
+class Url:
+    """An object, or a folder of objects. A `Path` could not hold it, because a key may contain `//`."""
+
+    bucket: str
+    key: str
+
+    def __str__(self) -> str:
+        return f"s3://{self.bucket}/{self.key}".removesuffix("/")
+
+    @property
+    def name(self) -> str:
+        """The last part of the key, as with a path."""
+        return self.key.rpartition("/")[2] or self.bucket
+
+    def contains(self, other: "Url") -> bool:
+        return str(other).startswith(f"{self}/")
 
 
-def _as_path(key: str) -> Path:
-    return Path(*(_KEEP + part if part in ("", ".") else part for part in key.split("/")))
+Location = Path | Url
 
 
-def is_url(path: Path) -> bool:
-    return path.parts[:1] == ("s3:",)
+def parse_location(text: str) -> Location:
+    if not _SCHEME.match(text):
+        return Path(text)
+    if not text.startswith("s3://"):
+        raise InputError(f"{text}: only s3:// URLs are supported. Use a local path, and copy the file.")
+    bucket, _, key = text.removeprefix("s3://").removesuffix("/").partition("/")
+    if not bucket:
+        raise InputError("s3:// names no bucket. Write it like s3://bucket/file.csv.")
+    return Url(bucket, key)
 
 
-def _has_scheme(path: Path) -> bool:
-    return bool(path.parts and _SCHEME.fullmatch(path.parts[0]))
-
-
-def shown(path: Path) -> str:
-    """As it was typed."""
-    if not _has_scheme(path):
-        return str(path)
-    scheme, *parts = path.parts
-    return f"{scheme}//{'/'.join(part.removeprefix(_KEEP) for part in parts)}"
-
-
-def refuse_url(path: Path, option: str = "--out") -> None:
-    """Of any scheme, or it would become a folder with a name like `gs:`."""
-    if _has_scheme(path):
-        raise InputError(
-            f"{option} {shown(path)}: this is written only to a disk. Name a local path, then copy it."
-        )
+def parse_local_path(text: str, option: str) -> Path:
+    """Refuse a URL of any scheme, which would otherwise become a folder with a name like `gs:`."""
+    if _SCHEME.match(text):
+        raise InputError(f"{option} {text}: this must be on a disk. Use a local path, and copy it.")
+    return Path(text)
 
 
 @contextmanager
-def local_copy(path: Path) -> Iterator[Path]:
-    """`path` itself, or a temporary copy of the object at that URL, or of all those under it."""
-    if not is_url(path):
-        yield path
+def local_copy(location: Location) -> Iterator[Path]:
+    """Yield a path as it is. For a URL, yield a temporary copy of its object, or of all those under it."""
+    if isinstance(location, Path):
+        yield location
         return
-    bucket, root = _locate(path)
+    url = location
     with TemporaryDirectory(prefix="embedpipe-") as folder:
-        copy = Path(folder, path.name)
-        with _connected(path) as client:
-            if not (versions := dict(_objects(client, path))):
-                raise InputError(f"{shown(path)} does not exist. Check the URL.")
+        copy = Path(folder, _file_name(url.name))
+        with _client(url) as client:
+            versions = dict(_objects(client, url))
+            if not versions:
+                raise InputError(f"{url} does not exist. Check the URL.")
             for key in versions:
-                file = copy if key == root else copy / _as_path(key.removeprefix(root).removeprefix("/"))
-                if ".." not in file.relative_to(folder).parts:  # a key may be any text
+                parts = key.removeprefix(url.key).removeprefix("/").split("/") if key != url.key else []
+                file = copy.joinpath(*map(_file_name, parts))
+                if ".." not in file.relative_to(folder).parts:  # on Windows, a backslash could bring one in
                     file.parent.mkdir(parents=True, exist_ok=True)
-                    client.download_file(bucket, key, str(file))
-            if dict(_objects(client, path)) != versions:
-                raise InputError(f"{shown(path)} changed while it was being read. Run the command again.")
+                    client.download_file(url.bucket, key, str(file))
+            if dict(_objects(client, url)) != versions:
+                raise _changed(url)
         yield copy
 
 
-def exists(path: Path) -> bool:
-    """An object, or any under that prefix."""
-    with _connected(path) as client:
-        return any(_objects(client, path))
+def _file_name(part: str) -> str:
+    """A part of a key may be any text, including the names that a file system reserves."""
+    return f"%{part}" if part in ("", ".", "..") else part
 
 
-def check_writable(path: Path) -> None:
-    """Before any work is done for an upload. It starts one and gives it up, which changes no object."""
-    bucket, key = _locate(path)
-    with _connected(path) as client:
-        no_bucket = InputError(f"{shown(path)} is not in a bucket that exists. Check the URL.")
-        if not key:
-            raise no_bucket
+def exists(url: Url) -> bool:
+    """Whether there is an object at the URL, or any under it."""
+    with _client(url) as client:
+        return any(_objects(client, url))
+
+
+def check_writable(url: Url) -> None:
+    """Start an upload and abort it. That shows a missing permission early, and changes no object."""
+    no_bucket = InputError(f"{url} is not in a bucket that exists. Check the URL.")
+    if not url.key:
+        raise no_bucket
+    with _client(url) as client:
         try:
-            started = client.create_multipart_upload(Bucket=bucket, Key=key)
+            upload = client.create_multipart_upload(Bucket=url.bucket, Key=url.key)
         except client.exceptions.NoSuchBucket:
             raise no_bucket from None
-        with suppress(client.exceptions.ClientError):  # giving up is a right of its own
-            client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=started["UploadId"])
+        with suppress(client.exceptions.ClientError):  # aborting needs a permission of its own
+            client.abort_multipart_upload(Bucket=url.bucket, Key=url.key, UploadId=upload["UploadId"])
 
 
-def upload(file: Path, path: Path) -> None:
-    """In parts that are read from the disk as they go, and grow with the file."""
-    with _connected(path) as client:
-        client.upload_file(str(file), *_locate(path))
+def upload(file: Path, url: Url) -> None:
+    """The parts are read from the disk as they are sent, and their size grows with the file's."""
+    with _client(url) as client:
+        client.upload_file(str(file), url.bucket, url.key)
 
 
-def _locate(path: Path) -> tuple[str, str]:
-    bucket, _, key = shown(path).removeprefix("s3://").partition("/")
-    if not bucket:
-        raise InputError("s3:// names no bucket. Write it like s3://bucket/file.csv.")
-    return bucket, key
-
-
-def _objects(client: Any, path: Path) -> Iterator[tuple[str, str]]:
-    """The key and the ETag of the object at `path`, or else of each one under it."""
-    bucket, key = _locate(path)
+def _objects(client: Any, url: Url) -> Iterator[tuple[str, str]]:
+    """The key and the ETag of the object at the URL, or else of each object under it."""
     denial = None
     try:
-        if key:
-            yield key, client.head_object(Bucket=bucket, Key=key)["ETag"]
+        if url.key:
+            yield url.key, client.head_object(Bucket=url.bucket, Key=url.key)["ETag"]
             return
     except client.exceptions.ClientError as error:
-        if (code := error.response["Error"]["Code"]) not in ("403", "404"):
+        code = error.response["Error"]["Code"]
+        if code not in ("403", "404"):
             raise
-        denial = error if code == "403" else None  # a right to "folder/*" does not cover "folder"
-    for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key and f"{key}/"):
-        for each in page.get("Contents", ()):
-            if not each["Key"].endswith("/"):  # some tools mark a folder with an empty object
+        if code == "403":  # permission to read "folder/*" does not cover "folder", so try the listing
+            denial = error
+    prefix = f"{url.key}/" if url.key else ""
+    for page in client.get_paginator("list_objects_v2").paginate(Bucket=url.bucket, Prefix=prefix):
+        for entry in page.get("Contents", ()):
+            if not entry["Key"].endswith("/"):  # some tools mark a folder with an empty object
                 denial = None
-                yield each["Key"], each["ETag"]
+                yield entry["Key"], entry["ETag"]
     if denial:
         raise denial
 
 
 @contextmanager
-def _connected(path: Path) -> Iterator[Any]:
+def _client(url: Url) -> Iterator[Any]:
+    """Yield a boto3 client, and turn its errors into messages about `url`."""
     import boto3
     from boto3.exceptions import Boto3Error
     from botocore import UNSIGNED
@@ -146,9 +153,13 @@ def _connected(path: Path) -> Iterator[Any]:
         )
         yield session.client("s3", config=config)
     except S3DownloadFailedError:
-        raise InputError(f"{shown(path)} changed while it was being read. Run the command again.") from None
+        raise _changed(url) from None
     except (Boto3Error, BotoCoreError, ClientError, ValueError) as error:
         raise InputError(
-            f"{shown(path)}: {str(error).rstrip('.')}. Check the URL, your AWS credentials and rights and, "
-            "for a store other than Amazon's, AWS_ENDPOINT_URL."
+            f"{url}: {str(error).rstrip('.')}. Check the URL, and your AWS credentials and permissions. "
+            "For a store other than Amazon's, also check AWS_ENDPOINT_URL."
         ) from None
+
+
+def _changed(url: Url) -> InputError:
+    return InputError(f"{url} changed while it was being read. Run the command again.")

@@ -162,7 +162,7 @@ def test_explanations_quote_rows_once_the_review_folder_is_uploaded_too(store, m
 def test_a_failed_upload_loses_no_work(store, model, data, monkeypatch):
     upload = s3.upload
     with monkeypatch.context() as patch:
-        patch.setattr(s3, "upload", lambda file, url: upload(file, Path("s3://gone/out.csv")))
+        patch.setattr(s3, "upload", lambda file, url: upload(file, s3.Url("gone", "out.csv")))
         assert "s3://gone/out.csv" in embedpipe("score", model, data, "--out", "s3://bucket/out.csv", code=2)
     assert embedpipe("score", model, data, "--out", "s3://bucket/out.csv")["encoded"] == 0
     fs.copy_files("bucket/out.csv", str(Path("out.csv").absolute()), store)
@@ -231,7 +231,7 @@ def test_an_upload_is_read_from_the_disk_in_parts_that_grow_with_the_file(store,
     sizes = []
     on_request("UploadPart", stop)
     with pytest.raises(EnoughError):
-        s3.upload(Path("large"), Path("s3://bucket/large"))
+        s3.upload(Path("large"), s3.Url("bucket", "large"))
     assert size / 10_000 < max(sizes) < size / 4_000
     assert "Uploads" not in boto3.Session().client("s3").list_multipart_uploads(Bucket="bucket")
 

@@ -1,5 +1,8 @@
 """`score` and `encode`, which add columns to a file."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -27,6 +30,8 @@ from embedpipe.cli.options import (
 )
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import InputError, counted
+from embedpipe.review import REVIEW_SUFFIX, review_folder
+from embedpipe.s3 import Location
 
 if TYPE_CHECKING:
     from embedpipe.scoring.engines import RayOptions
@@ -71,7 +76,7 @@ class EngineOptions:
 
 
 def score(
-    model: Annotated[Path, Argument(metavar="MODEL_DIR", help="A model folder from `train`.")],
+    model: Annotated[Location, Argument(metavar="MODEL_DIR", help="A model folder from `train`.")],
     file: DataFile,
     out: OutFile,
     texts: Texts,
@@ -114,7 +119,6 @@ def score(
     Example: embedpipe score model new.csv --out scored.csv
     """
     with machine.runtime(terminal, no_cache) as runtime:
-        from embedpipe.model.fetching import local_model
         from embedpipe.model.manifest import SavedTask
         from embedpipe.scoring.columns import ScoreOptions
         from embedpipe.scoring.output_file import OutputFile
@@ -123,7 +127,7 @@ def score(
         read_options = reading.options()
         options = ScoreOptions(top_k, coverage, target_accuracy, explain)
         output = OutputFile(out, keep or (), escape_formulas, overwrite)
-        with local_model(model, with_review=explain) as folder:
+        with _local_model(model, with_review=explain) as folder:
             stats = score_file(
                 SavedTask.open(folder, task),
                 file,
@@ -142,7 +146,8 @@ def encode(
     file: DataFile,
     text: Text,
     out: Annotated[
-        Path, Option(metavar="FILE.parquet", help="The file to write: the input's columns, then `embedding`.")
+        Location,
+        Option(metavar="FILE.parquet", help="The file to write: the input's columns, then `embedding`."),
     ],
     reading: Reading,
     engine_options: EngineOptions,
@@ -179,6 +184,18 @@ def encode(
     _show_result("Encoded", stats, out, terminal)
 
 
-def _show_result(verb: str, stats: "StreamStats", out: Path, terminal: Terminal) -> None:
-    line = f"{verb} {counted(stats.rows, 'row')} in {stats.seconds:.1f} s: {s3.shown(out)}"
-    terminal.result({"out": s3.shown(out), **asdict(stats)}, [] if terminal.quiet else [line])
+@contextmanager
+def _local_model(model: Location, with_review: bool) -> Iterator[Path]:
+    """Yield a local model folder as it is, or a temporary copy of one on S3."""
+    with s3.local_copy(model) as folder:
+        if with_review and isinstance(model, s3.Url):
+            review = s3.Url(model.bucket, model.key + REVIEW_SUFFIX)
+            if s3.exists(review):
+                with s3.local_copy(review) as copy:
+                    shutil.move(copy, review_folder(folder))
+        yield folder
+
+
+def _show_result(verb: str, stats: "StreamStats", out: Location, terminal: Terminal) -> None:
+    line = f"{verb} {counted(stats.rows, 'row')} in {stats.seconds:.1f} s: {out}"
+    terminal.result({"out": str(out), **asdict(stats)}, [] if terminal.quiet else [line])

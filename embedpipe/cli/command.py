@@ -14,10 +14,13 @@ import typer
 from embedpipe import s3
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import GateError, InputError
+from embedpipe.s3 import Location
 
 EXIT_INPUT_ERROR = 2
 EXIT_GATE_FAILED = 3
 EXIT_INTERRUPTED = 130
+_PATH_TYPES = Path, Path | None, list[Path]
+_LOCATION_TYPES = Location, Location | None, list[Location]
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -33,17 +36,23 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             options += inspect.signature(parameter.annotation).parameters.values()
         else:
             options.append(parameter)
-    options = [
-        option.replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=_keeping_urls(option.annotation))
+    typer_options = [
+        option.replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=_as_text(option.annotation))
         for option in options
     ]
 
     @functools.wraps(function)
     def callback(**arguments: Any) -> None:
-        for name, group in groups.items():
-            arguments[name] = group(**{field.name: arguments.pop(field.name) for field in fields(group)})
-        terminal = arguments["terminal"]
+        def take_group(group: type) -> Any:
+            return group(**{field.name: arguments.pop(field.name) for field in fields(group)})
+
+        terminal = take_group(Terminal)
         try:
+            for option in options:
+                if option.name in arguments:
+                    arguments[option.name] = _parse_paths(option, arguments[option.name])
+            for name, group in groups.items():
+                arguments[name] = terminal if group is Terminal else take_group(group)
             function(**arguments)
         except InputError as error:
             _fail(terminal, str(error), EXIT_INPUT_ERROR)
@@ -56,21 +65,41 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         except KeyboardInterrupt:
             _fail(terminal, "Interrupted. Run the same command to resume.", EXIT_INTERRUPTED)
 
-    callback.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-    callback.__annotations__ = {option.name: option.annotation for option in options}
+    callback.__signature__ = inspect.Signature(typer_options)  # type: ignore[attr-defined]
+    callback.__annotations__ = {option.name: option.annotation for option in typer_options}
     return callback
 
 
-def _keeping_urls(annotation: Any) -> Any:
-    """Give a path option a parser that keeps URLs intact. Typer's plain `Path` would change an S3 key."""
-    if get_origin(annotation) is not Annotated:
+def _as_text(annotation: Any) -> Any:
+    """Have Typer pass a path on as it was typed. It would turn a URL into a `Path`, and change its key."""
+    if _value_type(annotation) not in _PATH_TYPES + _LOCATION_TYPES:
         return annotation
     value_type, option = get_args(annotation)
-    if value_type not in (Path, Path | None, list[Path]):
-        return annotation
     option = copy(option)
-    option.parser = s3.path_or_url
-    return Annotated[value_type, option]
+    option.parser = str
+    return Annotated[list[Path] if get_origin(value_type) is list else Path | None, option]
+
+
+def _parse_paths(parameter: inspect.Parameter, value: Any) -> Any:
+    """Convert what `_as_text` left as text. Only a `Location` may be a URL."""
+    value_type = _value_type(parameter.annotation)
+    if value is None or value_type not in _PATH_TYPES + _LOCATION_TYPES:
+        return value
+
+    def parse(text: str) -> Location:
+        if value_type in _LOCATION_TYPES:
+            return s3.parse_location(text)
+        option = get_args(parameter.annotation)[1]
+        is_option = isinstance(option, typer.models.OptionInfo)
+        return s3.parse_local_path(
+            text, f"--{parameter.name.replace('_', '-')}" if is_option else option.metavar
+        )
+
+    return list(map(parse, value)) if get_origin(value_type) is list else parse(value)
+
+
+def _value_type(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else None
 
 
 def _fail(

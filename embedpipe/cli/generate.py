@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -11,10 +10,12 @@ from embedpipe import s3
 from embedpipe.cli.options import EscapeFormulas, Machine, Overwrite, Reading
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
+from embedpipe.s3 import Location
 from embedpipe.toolbox.strategies import Strategy
 
 if TYPE_CHECKING:
     from embedpipe.runtime import Runtime
+    from embedpipe.scoring.generate import GenerationRequest
 
 _STRATEGY_PANEL = "Strategy"
 _FILE_PANEL = "A column of prompts"
@@ -74,7 +75,7 @@ def generate(
         list[str] | None, Option(metavar="COL", help="The column of prompts.", rich_help_panel=_FILE_PANEL)
     ] = None,
     out: Annotated[
-        Path | None,
+        Location | None,
         Option(
             metavar="FILE",
             help="The file to write: the input's columns, then `generated`.",
@@ -109,10 +110,16 @@ def generate(
         read_options = reading.options()
         output = OutputFile(out, (), escape_formulas, overwrite)
         result = generate_file(
-            request, s3.path_or_url(prompt), read_options, TextColumns(text, False), output, collect, runtime
+            request,
+            s3.parse_location(prompt),
+            read_options,
+            TextColumns(text, False),
+            output,
+            collect,
+            runtime,
         )
-        data = {"texts": texts, "out": s3.shown(out), "rows": result.rows, "seconds": result.seconds}
-        line = f"Generated text for {counted(result.rows, 'row')} in {result.seconds:.1f} s: {s3.shown(out)}"
+        data = {"texts": texts, "out": str(out), "rows": result.rows, "seconds": result.seconds}
+        line = f"Generated text for {counted(result.rows, 'row')} in {result.seconds:.1f} s: {out}"
         terminal.result(data, [line])
 
 

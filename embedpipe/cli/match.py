@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -23,6 +22,7 @@ from embedpipe.cli.options import (
 )
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import InputError, counted
+from embedpipe.s3 import Location
 
 if TYPE_CHECKING:
     from embedpipe.matching.matcher import MatchResult
@@ -36,7 +36,7 @@ def match(
     machine: Machine,
     terminal: Terminal,
     file2: Annotated[
-        Path | None, Argument(help="The table in which to look for matches.", show_default="FILE itself")
+        Location | None, Argument(help="The table in which to look for matches.", show_default="FILE itself")
     ] = None,
     id_column: Annotated[
         str | None,
@@ -46,7 +46,7 @@ def match(
     ] = None,
     top_k: Annotated[int, Option(metavar="N", help="The number of nearest rows to find for each row.")] = 10,
     model: Annotated[
-        Path | None,
+        Location | None,
         Option(metavar="MODEL_DIR", help="A model trained with --pair, to rerank the candidates."),
     ] = None,
     task: TaskName = None,
@@ -102,7 +102,7 @@ def match(
     _show_result(result, out, terminal)
 
 
-def _show_result(result: "MatchResult", out: Path, terminal: Terminal) -> None:
+def _show_result(result: "MatchResult", out: Location, terminal: Terminal) -> None:
     pairs = result.pairs
     rows = len(pairs.left.ids)
     found = counted(len(pairs), "pair")
@@ -110,16 +110,16 @@ def _show_result(result: "MatchResult", out: Path, terminal: Terminal) -> None:
     if pairs.groups is not None:
         groups = len(set(pairs.groups.tolist()) - {0})
         found += f" in {counted(groups, 'group')}"
-    lines = [f"Matched {counted(rows, 'row')} in {result.seconds:.1f} s, and wrote {found}: {s3.shown(out)}"]
+    lines = [f"Matched {counted(rows, 'row')} in {result.seconds:.1f} s, and wrote {found}: {out}"]
     if result.recall is not None:
         lines.append(f"On a sample, the index found {result.recall:.1%} of the rows that exact search finds")
     if pairs.is_sample:
         lines.append(
-            f"Fill in its label column, then: embedpipe train {s3.shown(out)} --pair left_text right_text "
+            f"Fill in its label column, then: embedpipe train {out} --pair left_text right_text "
             "--label label --out pair-model"
         )
     data = {
-        "out": s3.shown(out),
+        "out": str(out),
         "rows": rows,
         "pairs": len(pairs),
         "groups": groups,

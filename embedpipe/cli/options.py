@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from embedpipe import s3
 from embedpipe.config import Kind
 from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import ARTIFACTS, ARTIFACTS_VARIABLE, Runtime
+from embedpipe.s3 import Location
 from embedpipe.threads import usable_cores
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ _FORMATS = "CSV, TSV, Parquet, JSON, fastText or .xlsx"
 _TEXT_HELP = "The text column. Repeat the option to join several columns into one text."
 
 DataFile = Annotated[
-    Path, Argument(help=f"A {_FORMATS} file, a folder of such files, or - for standard input.")
+    Location, Argument(help=f"A {_FORMATS} file, a folder of such files, or - for standard input.")
 ]
 DataFiles = Annotated[
-    list[Path],
+    list[Location],
     Argument(metavar="DATA...", help=f"{_FORMATS} files. Several files, or a folder, are read as one table."),
 ]
 Artifacts = Annotated[
@@ -72,7 +72,7 @@ EncoderOverrides = Annotated[
 ]
 Text = Annotated[list[str], Option(metavar="COL", help=_TEXT_HELP)]
 OutFile = Annotated[
-    Path, Option(metavar="FILE", help="A .csv, .tsv, .jsonl, .parquet or .xlsx file to write.")
+    Location, Option(metavar="FILE", help="A .csv, .tsv, .jsonl, .parquet or .xlsx file to write.")
 ]
 EscapeFormulas = Annotated[
     bool,
@@ -122,7 +122,6 @@ class Machine:
     @contextmanager
     def runtime(self, reporter: Reporter, no_cache: bool = False) -> Iterator[Runtime]:
         """Yield the runtime. With `no_cache`, its artifacts folder is a temporary one."""
-        s3.refuse_url(self.artifacts, "--artifacts")
         threads = self.threads or usable_cores()
         if self.threads:  # native libraries size their thread pools from these variables when imported
             for library in ("OMP", "OPENBLAS", "RAYON"):
@@ -234,7 +233,7 @@ class Labelling:
         ),
     ]
     valid: Annotated[
-        Path | None,
+        Location | None,
         Option(
             metavar="FILE",
             help="The validation set, on which the model is evaluated.",
@@ -297,7 +296,7 @@ class Labelling:
         ),
     ] = None
     corrections: Annotated[
-        Path | None,
+        Location | None,
         Option(
             metavar="FILE",
             help="Apply the label corrections that you made in the review folder's suspect-labels.csv.",
@@ -305,7 +304,7 @@ class Labelling:
         ),
     ] = None
 
-    def files(self, data: list[Path]) -> dict[str, list[Path]]:
+    def files(self, data: list[Location]) -> dict[str, list[Location]]:
         """Return the task's files, by their pipeline keys."""
         files = {"train": data}
         if self.valid:

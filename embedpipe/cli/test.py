@@ -22,6 +22,7 @@ from embedpipe.cli.options import (
 from embedpipe.cli.summaries import with_intervals
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import counted
+from embedpipe.s3 import Location
 
 if TYPE_CHECKING:
     from embedpipe.evaluation.comparison import Comparison
@@ -32,7 +33,7 @@ def test(
     models: Annotated[
         list[Path], Argument(metavar="MODEL_DIR...", help="Model folders. Each is compared with the first.")
     ],
-    on: Annotated[Path, Option(metavar="FILE", help="The labelled file to test on.")],
+    on: Annotated[Location, Option(metavar="FILE", help="The labelled file to test on.")],
     texts: Texts,
     reading: Reading,
     notation: Notation,

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from embedpipe import s3
 from embedpipe.cli.options import DataFile, EncoderName, Machine, Overwrite, Reading, Text
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import InputError, counted
 from embedpipe.reporting import Code
+from embedpipe.s3 import Location
 
 if TYPE_CHECKING:
     from embedpipe.toolbox.tokenizer_fit import TokenizerFit
@@ -46,7 +46,6 @@ def train(
 
     Example: embedpipe tokenizer train posts.csv --text body --algorithm wordpiece --vocab-size 8000 --out tok
     """
-    s3.refuse_url(out)
     if out.exists() and (not out.is_dir() or {path.name for path in out.glob("[!.]*")} - _TOKENIZER_FILES):
         raise InputError(f"--out {out} holds more than a tokenizer, so it is left as it is. Choose another.")
     if not overwrite and any(out.glob("[!.]*")) and not _is_trained_here(out):
@@ -103,7 +102,7 @@ def inspect(
 
 @contextmanager
 def _texts(
-    file: Path, names: list[str], reading: Reading, terminal: Terminal
+    file: Location, names: list[str], reading: Reading, terminal: Terminal
 ) -> Iterator[Iterator[list[str]]]:
     """Open the file, and give its non-empty texts in chunks. There is at least one text."""
     from embedpipe.tables.documents import TextColumns, read_sides

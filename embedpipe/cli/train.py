@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from embedpipe import s3
 from embedpipe.budget.clock import Clock
 from embedpipe.cli.options import (
     DataFiles,
@@ -30,6 +29,7 @@ from embedpipe.cli.quantities import parse_duration
 from embedpipe.cli.summaries import preview_lines, show_run, status_lines
 from embedpipe.cli.terminal import Terminal
 from embedpipe.errors import InputError
+from embedpipe.s3 import Location
 
 if TYPE_CHECKING:
     from embedpipe.pipeline.runner import Run
@@ -152,11 +152,10 @@ def init(
     from embedpipe.pipeline.runner import Run
     from embedpipe.runtime import Runtime
 
-    s3.refuse_url(out)
     if out.exists():
         raise InputError(f"{out} already exists, and was not changed. Name another file with --out.")
 
-    files = labelling.files(data)
+    files = {role: list(map(_refuse_url, paths)) for role, paths in labelling.files(data).items()}
     document = _document(files, texts, labelling, reading, notation, encoder, finetune)
     run = Run(validate(document, Path(), "The options"), Runtime(reporter=terminal))
     ((name, task),) = document["tasks"].items()
@@ -168,6 +167,12 @@ def init(
     with atomic_file(out) as draft:
         draft.write_text(commented(Pipeline.model_validate(document)), encoding="utf-8")
     terminal.result({"pipeline": str(out)}, [f"Wrote {out}. Run it with: embedpipe run {out}"])
+
+
+def _refuse_url(location: Location) -> Path:
+    if not isinstance(location, Path):
+        raise InputError(f"{location}: a pipeline file can name only local files. Download it first.")
+    return location
 
 
 def _relative_to_file(path: Path, pipeline_file: Path) -> str:
@@ -200,7 +205,7 @@ def _document(
 
 
 @contextmanager
-def _local_files(files: dict[str, list[Path]], artifacts: Path | None) -> Iterator[dict[str, list[Path]]]:
+def _local_files(files: dict[str, list[Location]], artifacts: Path | None) -> Iterator[dict[str, list[Path]]]:
     """Replace pipes and URLs with local copies.
 
     The copies are kept in `artifacts`, if it is given, so that the saved pipeline can run again.
@@ -210,7 +215,7 @@ def _local_files(files: dict[str, list[Path]], artifacts: Path | None) -> Iterat
 
     with ExitStack() as copies:
 
-        def local(path: Path) -> Path:
+        def local(path: Location) -> Path:
             copy = copies.enter_context(rereadable(path))
             return keep_input(copy, artifacts) if artifacts and copy != path else copy
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from embedpipe.errors import counted, listing
 from embedpipe.matching.corpus import Corpus
@@ -10,6 +9,7 @@ from embedpipe.matching.matcher import MatchOptions, MatchResult, match_corpora
 from embedpipe.matching.pairs import LABEL
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import Runtime
+from embedpipe.s3 import Location
 from embedpipe.scoring.output_file import OutputFile
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.reading import open_table, rereadable_file
@@ -21,7 +21,7 @@ from embedpipe.tables.writing import table_writer
 class CorpusFile:
     """A file to match, and how to read it."""
 
-    path: Path
+    path: Location
     read_options: ReadOptions
     text_columns: Sequence[str]
     id_column: str | None

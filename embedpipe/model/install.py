@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from embedpipe import s3
 from embedpipe.config.local_paths import make_relative
 from embedpipe.digests import digest_bytes, digest_file, digest_files
 from embedpipe.errors import InputError
@@ -26,7 +25,6 @@ _EDITED_PARAPHRASES = "edited-paraphrases-{}.csv"
 
 def check_destination(out: Path) -> set[str]:
     """Refuse a place that holds anything but a model. Return the files of the model that is there."""
-    s3.refuse_url(out)
     nearest = next(path for path in out.resolve().parents or [out] if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"--out {out} cannot be made: {nearest} is not a writable folder. Choose another.")

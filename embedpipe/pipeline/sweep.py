@@ -9,7 +9,6 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from embedpipe import s3
 from embedpipe.config.pipeline_file import parse_value
 from embedpipe.config.settings import Pipeline
 from embedpipe.errors import InputError
@@ -139,7 +138,6 @@ def as_rows(results: Sequence[SweepResult], score_format: str = "") -> list[list
 
 def check_replaceable(table: Path, plot: Path) -> None:
     """Refuse to replace a file that an earlier sweep did not write."""
-    s3.refuse_url(table)
     if table.exists():
         _SWEEP_TABLE.check_replaceable(table, str(table))
     if plot.exists() and not is_sweep_plot(plot.read_bytes()):

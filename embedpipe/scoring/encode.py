@@ -12,6 +12,7 @@ from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
+from embedpipe.s3 import Location
 from embedpipe.scoring.engines import RayOptions, engine_factory
 from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
@@ -56,7 +57,7 @@ class Encoding(ChunkProcessor):
 
 
 def encode_file(
-    file: Path,
+    file: Location,
     read_options: ReadOptions,
     texts: TextColumns,
     encoder: EncoderSettings,

@@ -14,6 +14,7 @@ from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
+from embedpipe.s3 import Location
 from embedpipe.scoring.engines import LocalEngine
 from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
@@ -109,7 +110,7 @@ class Generating(ChunkProcessor):
 
 def generate_file(
     request: GenerationRequest,
-    file: Path,
+    file: Location,
     read_options: ReadOptions,
     prompts: TextColumns,
     output: OutputFile,

@@ -18,6 +18,7 @@ from embedpipe.model.predictor import Predictor
 from embedpipe.model.upgrades import recover_row_hashes
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
+from embedpipe.s3 import Location
 from embedpipe.scoring.scorer import how_to_read
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.folder import in_memory
@@ -86,7 +87,7 @@ def _with_positive_class(target: Target, reference: Target) -> Target:
 class HoldoutFile:
     """A labelled file, and how to read it. Whatever is left empty is as in training."""
 
-    file: Path
+    file: Location
     options: ReadOptions
     texts: TextColumns | None
     label: Sequence[str]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from embedpipe.errors import counted, listing
 from embedpipe.reporting import Reporter
+from embedpipe.s3 import Location
 from embedpipe.scoring.output_file import OutputFile
 from embedpipe.scoring.processor import InputColumns
 from embedpipe.tables.documents import TextColumns
@@ -28,7 +29,7 @@ class InputFile:
 
 @contextmanager
 def open_input(
-    file: Path,
+    file: Location,
     read_options: ReadOptions,
     texts: TextColumns,
     output: OutputFile,

@@ -14,6 +14,8 @@ from embedpipe.files import atomic_file
 from embedpipe.reporting import Reporter
 from embedpipe.scoring.processor import Values
 
+FORMAT = 2  # raise it when the names or meanings of the stored arrays change
+
 
 class Journal:
     def __init__(self, folder: Path, job_digest: str, reporter: Reporter) -> None:

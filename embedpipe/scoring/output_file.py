@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import TypeGuard
 
 import pyarrow as pa
 
@@ -17,6 +18,7 @@ from embedpipe.files import atomic_file, workspace
 from embedpipe.privacy import PRIVATE, artifact_folder, restrict, umask_for
 from embedpipe.reporting import Code, Reporter
 from embedpipe.runtime import Runtime
+from embedpipe.s3 import Location
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.folder import files_of
 from embedpipe.tables.reading import is_stream
@@ -28,29 +30,27 @@ from embedpipe.tables.writing import format_of
 class OutputFile:
     """Where and how to write an output."""
 
-    path: Path
+    path: Location
     keep: Sequence[str] = ()  # the input columns to copy; empty means all
     escape_formulas: bool = True
     overwrite: bool = False
 
-    def checked(self, kind: OutputKind, *inputs: Path) -> "CheckedOutputFile":
+    def checked(self, kind: OutputKind, *inputs: Location) -> "CheckedOutputFile":
         """Check, before any work starts, that writing the output would destroy nothing."""
         format_of(self.path)
-        out = s3.shown(self.path)
-        if self.path.exists() and not self.path.is_file():
+        out = self.path
+        if isinstance(out, Path) and out.exists() and not out.is_file():
             raise InputError(f"--out {out} exists, and is not a regular file. Choose another name.")
         for file in inputs:
-            if _is_same_file(self.path, file):
+            if _is_same_file(out, file):
                 raise InputError(f"--out {out} is the input file. Choose another name.")
-            if self.path.resolve().is_relative_to(file.resolve()) and s3.is_url(self.path) == s3.is_url(file):
+            if _is_inside(out, file):
                 raise InputError(
                     f"--out {out} is in the input folder, so a later run would read it as input. "
                     "Choose a path outside that folder."
                 )
-        if s3.is_url(self.path):
-            s3.check_writable(self.path)
-        else:
-            s3.refuse_url(self.path)
+        if isinstance(out, s3.Url):
+            s3.check_writable(out)
         checked = CheckedOutputFile(self, kind, inputs)
         checked.check_replaceable()
         return checked
@@ -78,7 +78,7 @@ class CheckedOutputFile:
 
     output: OutputFile
     kind: OutputKind
-    sources: Sequence[Path]  # the files whose texts it will hold, as the user named them
+    sources: Sequence[Location]  # the files whose texts it will hold, as the user named them
     # The size and modification time of the existing file, when it was last found to be replaceable.
     _checked_version: tuple[int, int] | None = field(default=None, init=False)
 
@@ -87,10 +87,10 @@ class CheckedOutputFile:
         path = self.output.path
         if self.output.overwrite:
             return
-        if s3.is_url(path):
+        if isinstance(path, s3.Url):
             if s3.exists(path):
                 with s3.local_copy(path) as copy:
-                    self.kind.check_replaceable(copy, s3.shown(path))
+                    self.kind.check_replaceable(copy, str(path))
         elif path.exists():
             status = path.stat()
             version = status.st_size, status.st_mtime_ns
@@ -103,11 +103,10 @@ class CheckedOutputFile:
 
         A pipe or a URL does not show who may read it, so a file that is made from one is private.
         """
-        is_unknown = any(is_stream(source) or s3.is_url(source) for source in self.sources)
-        return PRIVATE if is_unknown else self._umask_of_files(destination)
+        return self._umask_of_files(destination) if all(map(_is_on_disk, self.sources)) else PRIVATE
 
     def _umask_of_files(self, destination: Path) -> int:
-        files = (source for source in self.sources if not (is_stream(source) or s3.is_url(source)))
+        files = filter(_is_on_disk, self.sources)
         return umask_for((part for file in files for part in files_of(file)), destination)
 
     @contextmanager
@@ -118,7 +117,7 @@ class CheckedOutputFile:
         is in place.
         """
         path = self.output.path
-        if s3.is_url(path):
+        if isinstance(path, s3.Url):
             upload = artifact_folder(runtime.artifacts, "uploads") / digest_value(str(path))
             with workspace(upload, runtime.reporter) as folder:
                 restrict(folder, PRIVATE)
@@ -134,7 +133,19 @@ class CheckedOutputFile:
                 self.check_replaceable()  # someone may have saved a file there meanwhile
 
 
-def _is_same_file(out: Path, file: Path) -> bool:
+def _is_on_disk(source: Location) -> TypeGuard[Path]:
+    return isinstance(source, Path) and not is_stream(source)
+
+
+def _is_inside(out: Location, folder: Location) -> bool:
+    if isinstance(out, Path) and isinstance(folder, Path):
+        return out.resolve().is_relative_to(folder.resolve())
+    return isinstance(out, s3.Url) and isinstance(folder, s3.Url) and folder.contains(out)
+
+
+def _is_same_file(out: Location, file: Location) -> bool:
+    if not (isinstance(out, Path) and isinstance(file, Path)):
+        return out == file
     if str(file) != "-":
         return out == file or (out.exists() and file.exists() and out.samefile(file))
     with suppress(OSError):  # `out` does not exist, or standard input is not a file

@@ -9,6 +9,7 @@ from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.review import REVIEW_SUFFIX, training_rows_file
 from embedpipe.runtime import Runtime
+from embedpipe.s3 import Location
 from embedpipe.scoring.columns import SCORED, ScoreOptions
 from embedpipe.scoring.engines import RayOptions, engine_factory
 from embedpipe.scoring.input_file import open_input
@@ -24,7 +25,7 @@ from embedpipe.tables.table import Conventions, ReadOptions
 
 def score_file(
     saved: SavedTask,
-    file: Path,
+    file: Location,
     read_options: ReadOptions,
     texts: TextColumns | None,
     output: OutputFile,
@@ -36,7 +37,7 @@ def score_file(
     """Write the rows of `file` to `output` with their predictions. `texts` defaults to those of training."""
     options.check(saved.task, saved.place)
     texts, read_options = how_to_read(saved.task, texts, read_options, saved.place)
-    if output.path.exists() and not output.overwrite:
+    if isinstance(output.path, Path) and output.path.exists() and not output.overwrite:
         _refuse_training_file(saved, output.path)
     checked = output.checked(SCORED, file)
     model_files = {name: saved.folder / name for name in (MANIFEST, *saved.manifest.files)}

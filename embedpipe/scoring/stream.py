@@ -16,6 +16,7 @@ from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.engines import Engine
 from embedpipe.scoring.input_file import InputFile
+from embedpipe.scoring.journal import FORMAT as JOURNAL_FORMAT
 from embedpipe.scoring.journal import Journal
 from embedpipe.scoring.output_file import CheckedOutputFile
 from embedpipe.scoring.processor import ChunkProcessor, InputBatch, InputColumns, Values
@@ -45,7 +46,9 @@ def stream(
     kept_columns = output.kept_columns(table)
     schema = output.schema(table, processor.fields(), reporter)
     with checked.draft(runtime) as draft:
-        job_digest = digest_value([__version__, file.digest, file.read_settings, processor.identity])
+        job_digest = digest_value(
+            [JOURNAL_FORMAT, __version__, file.digest, file.read_settings, processor.identity]
+        )
         journal = Journal(draft.parent, job_digest, reporter)
         with (
             table_writer(output.path, draft, schema, table.rows, output.escape_formulas) as write,

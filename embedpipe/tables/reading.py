@@ -12,6 +12,7 @@ from embedpipe import s3
 from embedpipe.errors import InputError
 from embedpipe.privacy import PRIVATE
 from embedpipe.reporting import Reporter
+from embedpipe.s3 import Location
 from embedpipe.tables.delimited import open_delimited
 from embedpipe.tables.fasttext import is_fasttext, open_fasttext
 from embedpipe.tables.folder import as_one_table, table_files
@@ -87,9 +88,9 @@ def is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def rereadable(path: Path) -> Iterator[Path]:
+def rereadable(path: Location) -> Iterator[Path]:
     """Yield `path` itself, or a temporary copy if it is standard input, a pipe or a URL."""
-    if not is_stream(path):
+    if not (isinstance(path, Path) and is_stream(path)):
         with s3.local_copy(path) as copy:
             yield copy
         return
@@ -103,9 +104,9 @@ def rereadable(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def rereadable_file(file: Path) -> Iterator[tuple[Path, str]]:
+def rereadable_file(file: Location) -> Iterator[tuple[Path, str]]:
     """Yield a path from which `file` can be read repeatedly, and its name for messages."""
     with rereadable(file) as path:
         if not path.exists():
-            raise InputError(f"{s3.shown(file)} does not exist. Check the path.")
-        yield path, "standard input" if str(file) == "-" else s3.shown(file)
+            raise InputError(f"{file} does not exist. Check the path.")
+        yield path, "standard input" if str(file) == "-" else str(file)

@@ -13,8 +13,8 @@ from typing import Any, TextIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from embedpipe import s3
 from embedpipe.errors import InputError
+from embedpipe.s3 import Location
 from embedpipe.tables.formulas import escape_formula
 from embedpipe.tables.json_records import JSON_SOURCE
 from embedpipe.tables.table import FLAG, as_text, cells, name_key, values
@@ -27,16 +27,16 @@ _FORMATS = {
 }  # fmt: skip
 
 
-def format_of(out: Path) -> str:
+def format_of(out: Location) -> str:
     """Return the format that a file's extension names."""
     for ending, name in _FORMATS.items():
         if out.name.lower().endswith(ending):
             return name
-    raise InputError(f"--out {s3.shown(out)} names no format. End it with one of {', '.join(_FORMATS)}.")
+    raise InputError(f"--out {out} names no format. End it with one of {', '.join(_FORMATS)}.")
 
 
 def table_writer(
-    out: Path, draft: Path, schema: pa.Schema, rows: int, escape_formulas: bool
+    out: Location, draft: Path, schema: pa.Schema, rows: int, escape_formulas: bool
 ) -> AbstractContextManager[WriteChunk]:
     """Return a context manager that yields a function for writing chunks.
 
