@@ -87,7 +87,7 @@ def test_the_deadline_stops_work():
 
 @pytest.mark.parametrize("end", [OutOfTime(), InputError("It diverged."), MemoryError()])
 def test_a_trial_that_ends_badly_leaves_the_best_so_far_in_place(train, data, monkeypatch, end):
-    def fail(job):
+    def fail(job, **settings):
         assert Path("model/model.json").exists()
         raise end
 

@@ -50,7 +50,7 @@ def test_a_docstring_has_every_parameter_the_result_and_an_example(name):
 
 
 def test_every_example_runs(encoder, monkeypatch):
-    monkeypatch.setattr(hub, "_fetch", lambda *_: encoder)
+    monkeypatch.setattr(hub, "_download_model", lambda *_: encoder)
     monkeypatch.setattr("embedpipe.api.context.usable_cores", lambda: 1)
     shutil.copytree(ROOT / "embedpipe/samples", ".", dirs_exist_ok=True)
     docstrings = {inspect.getdoc(public): name for name, public in PUBLIC.items()}  # an inherited one, once

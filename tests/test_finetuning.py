@@ -58,7 +58,7 @@ def test_the_epoch_that_is_best_on_the_tuning_rows_is_the_one_saved(train, data,
         weights.append(trainer._backbone.model.embeddings.LayerNorm.bias.detach().clone())
         return assess(trainer, task) | {"score": next(scores)}
 
-    monkeypatch.setattr(loop.Trainer, "_assess", scripted)
+    monkeypatch.setattr(loop.Trainer, "_evaluate", scripted)
     train(data, *finetune(), "--set", "tasks.label.heads=linear")
     saved = SentenceTransformer("model/encoders/main", device="cpu")[0].auto_model.embeddings.LayerNorm.bias
     assert [torch.equal(saved, epoch) for epoch in weights] == [False, True, False]

@@ -58,7 +58,7 @@ def test_a_column_that_differs_between_files_loses_no_value(model):
 
 def test_a_fault_in_a_folder_names_its_file(model, parts):
     assert "in the input folder" in embedpipe("score", model, parts, "--out", parts / "out.csv", code=2)
-    assert "gs://bucket/o.csv: this is" in embedpipe(
+    assert "gs://bucket/o.csv: only s3" in embedpipe(
         "score", model, parts, "--out", "gs://bucket/o.csv", code=2
     )
     (packed := parts / "more.csv.bz2").write_bytes(bz2.compress(b"text\npie\n"))

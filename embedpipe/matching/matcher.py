@@ -46,7 +46,7 @@ class MatchOptions:
             raise InputError(f"--seed is {self.seed}. Give 0 or more.")
         if self.model:
             check_can_rerank(self.model)
-        max_score = math.inf if self.model and self.model.task.kind == "regress" else 1
+        max_score = math.inf if self.model and self.model.task.target.link == "identity" else 1
         if self.threshold is not None and not self.threshold <= max_score:  # this also refuses NaN
             raise InputError(
                 f"--threshold is {self.threshold:g}, which no score can reach. Give a value such as 0.8."

@@ -49,7 +49,7 @@ def table_writer(
         from embedpipe.tables.workbook_writing import workbook_writer
 
         return workbook_writer(draft, schema, rows)
-    opener = gzip.open if out.suffix.lower() == ".gz" else open
+    opener = gzip.open if out.name.lower().endswith(".gz") else open
     file: TextIO = opener(draft, "wt", encoding="utf-8", newline="")
     if file_format == "jsonl":
         return _jsonl_writer(file, schema)
