@@ -53,7 +53,9 @@ def example_of(command):
 def readers_folder(encoder, monkeypatch):
     """Tiny models under every Hub name, and the files that the pages leave to the reader."""
     writer = make_writer("writer").absolute()
-    monkeypatch.setattr(hub, "_download_model", lambda name, *_: writer if re.search("gpt|t5", name) else encoder)
+    monkeypatch.setattr(
+        hub, "_download_model", lambda name, *_: writer if re.search("gpt|t5", name) else encoder
+    )
     for module in "cli.options", "api.context":
         monkeypatch.setattr(f"embedpipe.{module}.usable_cores", lambda: 1)
     shutil.copytree(ROOT / "embedpipe/samples", "embedpipe/samples")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from embedpipe.evaluation.findings import CurvePoint, EmbeddingMap, SuspectLabel
@@ -129,8 +130,10 @@ def embedding_map(target: Target, vectors: NDArray[np.float32], y: NDArray[Any])
 
 
 def _t_sne(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    from sklearn.manifold import TSNE
-
-    t_sne = TSNE(perplexity=min(20, len(vectors) / 4), init="random", max_iter=300, angle=0.8, random_state=0)
+    """A few hundred points settle in the fewest iterations allowed, if the early exaggeration is mild."""
+    perplexity = min(20, len(vectors) / 4)
+    t_sne = TSNE(
+        perplexity=perplexity, early_exaggeration=1.5, max_iter=250, angle=1, init="random", random_state=0
+    )
     with threadpool_limits(1):
         return t_sne.fit_transform(vectors)

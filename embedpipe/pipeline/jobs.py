@@ -5,7 +5,7 @@ import shutil
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -98,8 +98,10 @@ def _check_unchanged(request: BuildRequest, scratch: Path) -> None:
             raise InputError(f"{path} changed while it was being read. Run the command again.")
 
 
-def build_in_parallel(requests: Sequence[BuildRequest], runtime: Runtime) -> Iterator[tuple[int, Outcome]]:
-    """Yield each request's index and outcome, as they finish.
+def build_in_parallel(
+    requests: Sequence[BuildRequest], runtime: Runtime, meanwhile: Callable[[], None]
+) -> Iterator[tuple[int, Outcome]]:
+    """Yield each request's index and outcome, as they finish. `meanwhile` runs while the workers are busy.
 
     The workers never load torch: on macOS, it and LightGBM can share a process only with one thread.
     """
@@ -126,7 +128,9 @@ def build_in_parallel(requests: Sequence[BuildRequest], runtime: Runtime) -> Ite
             attempts = [
                 delayed(_attempt)(index, request, worker_runtime) for index, request in waiting.items()
             ]
-            for index, outcome in workers(attempts):
+            outcomes = workers(attempts)
+            meanwhile()
+            for index, outcome in outcomes:
                 if outcome:
                     del waiting[index]
                     yield index, outcome

@@ -16,7 +16,7 @@ from embedpipe.pipeline import results
 from embedpipe.pipeline.files import File, Inputs, Value
 from embedpipe.pipeline.graph import Graph
 from embedpipe.pipeline.jobs import BuildRequest, Outcome, build, build_in_parallel
-from embedpipe.pipeline.nodes import STAGES, Node, Output
+from embedpipe.pipeline.nodes import STAGES, Node, Output, step_function
 from embedpipe.pipeline.results import DataSummary, TaskScores
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source
 from embedpipe.pipeline.store import Recipe, Store
@@ -69,7 +69,7 @@ class Run:
                     request = self.request(node, download=True)
                     if request and not self.reuse(node, request):
                         missing[node] = request
-            for node, outcome in self._build(missing):
+            for node, outcome in self._build(missing, last_stage):
                 self._record(node, outcome)
         return self
 
@@ -137,15 +137,24 @@ class Run:
             self._record(node, Outcome(result, ran=False))
         return bool(result)
 
-    def _build(self, requests: dict[Node, BuildRequest]) -> Iterator[tuple[Node, Outcome]]:
+    def _build(self, requests: dict[Node, BuildRequest], last_stage: str) -> Iterator[tuple[Node, Outcome]]:
         nodes = list(requests)
         if not (nodes and nodes[0].step == "fit"):
             for node, request in requests.items():
                 yield node, build(request, self.runtime)
             return
+
+        def import_export_steps() -> None:
+            """scikit-learn and Matplotlib take over a second to import, and this process would be idle."""
+            if last_stage == "export":
+                step_function("audit")
+                step_function("export")
+
         names = ", ".join(node.name for node in nodes)
         with self.runtime.reporter.progress(f"Fitting {names}", len(nodes)) as advance:
-            for index, outcome in build_in_parallel(list(requests.values()), self.runtime):
+            for index, outcome in build_in_parallel(
+                list(requests.values()), self.runtime, import_export_steps
+            ):
                 advance(1)
                 yield nodes[index], outcome
 
