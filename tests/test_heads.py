@@ -97,6 +97,22 @@ def test_heads_learn_and_follow_sample_weights(name):
 
 
 @pytest.mark.parametrize("name", FITS)
+def test_heads_learn_a_number(name):
+    unseen = make_problem(0, seed=1)
+    predictions = FITS[name](make_problem(0)).predict(unseen.features)[:, 0]
+    assert np.mean((predictions - unseen.y) ** 2) < 0.5 * unseen.y.var()
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_heads_learn_independent_labels(name):
+    problem, unseen = make_problem(0), make_problem(0, seed=1)
+    problem = replace(problem, y=problem.features[:, :3] > 0, output=OutputShape("sigmoid", 3))
+    probabilities = FITS[name](problem).predict(unseen.features)
+    assert probabilities.min() >= 0 and probabilities.max() <= 1
+    assert np.mean((probabilities > 0.5) == (unseen.features[:, :3] > 0)) > 0.8
+
+
+@pytest.mark.parametrize("name", FITS)
 @pytest.mark.parametrize("classes", [0, 2, 3])
 def test_heads_cope_with_few_rows_and_constant_features(name, classes):
     problem = make_problem(classes, rows=3)
