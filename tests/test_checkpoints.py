@@ -16,7 +16,18 @@ import torch
 from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from support import LONG, TEXTS, embeddings, embedpipe, encode, finish, make_encoder, start, write_csv
+from support import (
+    LONG,
+    TEXTS,
+    embeddings,
+    embedpipe,
+    encode,
+    finish,
+    labelled_rows,
+    make_encoder,
+    start,
+    write_csv,
+)
 from tokenizers import Tokenizer
 from transformers import AutoModel, BertTokenizer, ByT5Tokenizer
 
@@ -219,6 +230,11 @@ def test_a_dense_modules_pickle_is_fetched_beside_safetensors(hub):
     encode_file("maker/tiny")
     expected = SentenceTransformer(str(hub), device="cpu").encode(MIXED[1:])
     np.testing.assert_allclose(embeddings("out.parquet"), expected, atol=2e-5)
+
+
+def test_status_finds_the_encoder_of_a_saved_pipeline_by_its_commit(hub, train):
+    train(write_csv("data.csv", ["text", "label"], labelled_rows(60)), "--encoder", "maker/tiny")
+    assert embedpipe("status", "model/pipeline.toml")["stages"]["embed"] == "cached"
 
 
 @pytest.mark.parametrize("content", ["", "{}", "null"])

@@ -73,7 +73,11 @@ def locate_offline(model: str, revision: str, pins: Path) -> Path | None:
     """Return the folder of `model` if it is a path, or a pinned name whose download is still there."""
     if _is_folder(model):
         return Path(model)
+    # A saved model's pipeline file names the commit that "main" was pinned to.
     pin = _Pin.read(_pin_file(pins, model, revision))
+    latest = _Pin.read(_pin_file(pins, model, "main"))
+    if not pin and latest and latest.commit == revision:
+        pin = latest
     return Path(pin.folder) if pin and pin.is_usable() else None
 
 
