@@ -4,12 +4,16 @@ import json
 import random
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import cohen_kappa_score, mean_absolute_error
 from support import FILLERS, TOPICS, codes, embedpipe, read_csv, write_csv
+
+from embedpipe.targets import Decision
+from embedpipe.targets.ordinal import Ordinal
 
 LINEAR = "--set", "tasks.label.heads=linear", "--threads", "1"
 ORDINAL = "--kind", "ordinal"
@@ -133,6 +137,39 @@ def test_classes_put_the_names_that_a_file_stores_in_order_and_do_not_rename_its
 )
 def test_levels_with_no_order_are_refused(train, levels):
     assert "--classes" in train(write("data.csv", rated_rows(90, levels)), *ORDINAL, code=2)
+
+
+def test_a_stray_cell_does_not_turn_numbered_levels_into_codes(train):
+    rows = rated_rows(400)
+    options = *ORDINAL, "--classes", "1,2,3,4,5"
+    train(write("data.csv", [*rows[:300], ["pie pie", "NA"]]), *options, heads=LINEAR)
+    assert stored_classes() == ["1", "2", "3", "4", "5"]
+    clean = embedpipe("test", "model", "--on", write("clean.csv", rows[300:]))
+    with_gap = embedpipe("test", "model", "--on", write("gap.csv", [*rows[300:], ["core pie", "NA"]]))
+    assert with_gap["models"][0]["metrics"] == clean["models"][0]["metrics"]
+    with_zero = write("zero.csv", [*rows, ["core pie", 0]])
+    assert "'0'" in embedpipe("test", "model", "--on", with_zero, code=2)
+    assert "'0' is not in --classes" in train(with_zero, *options, "--out", "other", code=2)
+
+
+def test_merging_the_top_level_leaves_the_others_in_place(train):
+    options = *ORDINAL, "--classes", "1,2,3,4", "--relabel", "5=4"
+    train(write("data.csv", rated_rows(200)), *options, heads=LINEAR)
+    assert stored_classes() == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize("kind", ["ordinal", "classify"])
+def test_levels_follow_the_decimal_mark(train, kind):
+    data = write("data.csv", rated_rows(150, ["250", "500", "1.000", "2.000"]))
+    train(data, "--kind", kind, "--decimal", "comma", heads=LINEAR)
+    assert stored_classes() == ["250", "500", "1000", "2000"]
+
+
+def test_a_level_that_the_model_is_sure_of_is_the_prediction():
+    target = Ordinal(["1", "2", "5", "10"])
+    decision = Decision(kind="cut_points", values=[2.1, 3.7, 7.0])
+    outputs = np.array([[0, 1, 0, 0], [0.15, 0.8, 0.05, 0], [0.4, 0.6, 0, 0]])
+    assert list(target.decide(outputs, decision)) == [1, 1, 0]
 
 
 def test_gates_and_metrics_know_the_kind(train):

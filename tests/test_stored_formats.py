@@ -84,6 +84,12 @@ def test_a_model_reads_cells_as_its_training_file_wrote_them():
     assert result["metrics"]["micro_f1"] == 1
 
 
+def test_an_ordinal_model_keeps_its_order_and_its_cut_points():
+    shutil.copytree(STORED / "ordinal-4", ".", dirs_exist_ok=True)
+    embedpipe("score", "model", "later.csv", "--coverage", "0.8", "--out", "now.csv", "--no-cache")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("scored.csv"), atol=1e-3)
+
+
 def test_an_earlier_models_categories_and_amounts_keep_their_meaning():
     """Since then, n.a. has become a gap, and a column has one currency."""
     shutil.copytree(STORED / "extras-3", ".", dirs_exist_ok=True)

@@ -78,7 +78,7 @@ def _label_reader(task: Task, cells: LabelledRows, table: Table) -> LabelReader:
     stored_names = table.class_names.get(cells.label_column, ())
     if kind.is_ordered and set(map(label_key, names)) == set(map(label_key, stored_names)):
         names = []  # they put the file's own classes in order, and do not rename its codes
-    return LabelReader.infer(cells, table, kind.cell_kind, names, task.relabel, task.decimal)
+    return LabelReader.infer(cells, table, kind.cell_kind, names, task.relabel, task.decimal, kind.is_ordered)
 
 
 def _cells(task: Task, table: Table, split_column: str = "", weight: str = "") -> tuple[Table, LabelledRows]:

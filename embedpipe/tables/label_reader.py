@@ -76,6 +76,7 @@ class LabelReader(Stored):
         names: Sequence[str],
         relabel: Mapping[str, str],
         decimal: str,
+        is_ordered: bool = False,
     ) -> Self:
         """Infer the reader from a training file: first from the column's metadata, then from its cells."""
         cells = _parse_cells(rows, known=())
@@ -88,15 +89,19 @@ class LabelReader(Stored):
         )
         reader = reader.model_copy(update={"layout": LabelLayout.infer(cells, reader.is_multilabel)})
         reader._check_width(rows, len(reader.names))
+        reader = reader._detect_codes(cells, has_stored_names=bool(stored_names))
         if names:
             reader._check_all_named(rows, cells)
-        reader = reader._detect_codes(cells, has_stored_names=bool(stored_names))
         labels = reader._labels(rows, cells, known=())
         if kind == "auto":
             return reader._infer_kind(rows, table, cells, labels, decimal)
-        if reader.is_numeric:
-            numbers = reader._infer_numbers(rows, table, _used_labels(rows, labels), decimal)
-            return reader.model_copy(update={"numbers": numbers})
+        if reader.is_multilabel or (reader.names and not reader.is_numeric):
+            return reader
+        used = _used_labels(rows, labels)
+        # Unordered classes such as 1.100 may be codes, so they need no decimal mark unless one is given.
+        needs_decimal_mark = (is_ordered or decimal != "auto") and all(map(is_number, set(used)))
+        if reader.is_numeric or needs_decimal_mark:
+            return reader.model_copy(update={"numbers": reader._infer_numbers(rows, table, used, decimal)})
         return reader
 
     def for_file(self, rows: LabelledRows, table: Table, classes: Collection[str], decimal: str) -> Self:
@@ -256,28 +261,42 @@ class LabelReader(Stored):
         return set(map(label_key, labels)) == {UNLABELLED_CODE} and UNLABELLED_CODE not in self.names
 
     def _detect_codes(self, cells: Mapping[str, ParsedCell], has_stored_names: bool) -> Self:
-        """Set `has_codes`. A column that holds only names has no codes, even if the names are 1 to 5."""
+        """Set `has_codes`. With names such as 1 to 5, most cells could be a name or a code.
+
+        The cells that can be only one of the two decide. Gaps and other stray cells say nothing.
+        """
         if not self.names:
             return self
         keys = {label_key(item) for text, cell in cells.items() for item in self.layout.items(text, cell)}
-        are_names = keys <= {"", *map(label_key, self.names)}
-        if are_names and keys <= {"", *_codes(self.names)}:  # they could be either, so read them as before
-            are_names = not self.has_codes
-        has_codes = has_stored_names or self.layout.form == "vectors" or not are_names
+        names = set(map(label_key, self.names))
+        codes = _codes(self.names)
+        if has_stored_names or self.layout.form == "vectors":
+            has_codes = True
+        elif names.isdisjoint(codes):
+            has_codes = not keys <= {"", *names}
+        elif keys & (names - codes):
+            has_codes = False
+        else:
+            has_codes = self.has_codes or bool(keys & (codes - names))
         return self.model_copy(update={"has_codes": has_codes})
 
     def _check_all_named(self, rows: LabelledRows, cells: Mapping[str, ParsedCell]) -> None:
         """Refuse a label that --classes does not cover."""
         if self.layout.form == "vectors":
             return
-        allowed = {"", UNLABELLED_CODE, *_codes(self.names), *map(label_key, [*self.names, *self.relabel])}
+        allowed = {"", UNLABELLED_CODE, *map(label_key, [*self.names, *self.relabel])}
+        advice = ". Name every class."
+        if self.has_codes:
+            allowed |= _codes(self.names)
+            advice = (
+                f", and is not a code from 0 to {len(self.names) - 1}. Name every class, in the order of "
+                "their codes."
+            )
+        missing = _missing_values(cells, known=allowed)
         for text, labels in self._raw_labels(rows, cells):
             for label in labels or ():
-                if label_key(label) not in allowed:
-                    raise InputError(
-                        f"{rows.place_of(text)}: {label[:40]!r} is not in --classes, and is not a code from "
-                        f"0 to {len(self.names) - 1}. Name every class, in the order of their codes."
-                    )
+                if label_key(label) not in allowed and text not in missing:
+                    raise InputError(f"{rows.place_of(text)}: {label[:40]!r} is not in --classes{advice}")
 
     def _check_width(self, rows: LabelledRows, expected: int) -> None:
         if self.layout.width and expected and self.layout.width != expected:

@@ -25,6 +25,8 @@ from embedpipe.targets.regression import MAE
 QWK = Metric("qwk", "quadratic weighted kappa")
 
 _SCALE_FACTORS = np.geomspace(1, 4, 25)
+# A cut point can move past a level, and must not overrule a model that is sure of that level.
+_DECISIVE_PROBABILITY = 2 / 3
 _RANKED_NAMES = (
     re.compile(r"(?P<prefix>[^\W\d]+)[ -]?(?P<rank>\d+)(?:\s*[-:=]\s*[^\W\d].*)?"),
     re.compile(r"(?P<prefix>)(?P<rank>-?\d+)\s*[-.:=()]\s*[^\W\d].*"),
@@ -103,7 +105,8 @@ class Ordinal(Classification):
         if decision.kind == "median":
             return np.sum(outputs.cumsum(axis=1)[:, :-1] < 0.5, axis=1)
         if decision.kind == "cut_points":
-            return np.searchsorted(decision.values, self._expected(outputs))
+            levels = np.searchsorted(decision.values, self._expected(outputs))
+            return np.where(outputs.max(axis=1) > _DECISIVE_PROBABILITY, outputs.argmax(axis=1), levels)
         return outputs.argmax(axis=1)
 
     def ranking_scores(self, outputs: Array, decision: Decision) -> Array:
