@@ -50,7 +50,9 @@ def parse_location(text: str) -> Location:
 def parse_local_path(text: str, option: str) -> Path:
     """Refuse a URL of any scheme, which would otherwise become a folder with a name like `gs:`."""
     if _SCHEME.match(text):
-        raise InputError(f"{option} {text}: this must be on a disk. Use a local path, and copy it.")
+        raise InputError(
+            f"{option} {text}: this must be a local path, not a URL. Use a folder or file on a disk."
+        )
     return Path(text)
 
 

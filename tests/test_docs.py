@@ -54,7 +54,7 @@ def readers_folder(encoder, monkeypatch):
     """Tiny models under every Hub name, and the files that the pages leave to the reader."""
     writer = make_writer("writer").absolute()
     monkeypatch.setattr(
-        hub, "_download_model", lambda name, *_: writer if re.search("gpt|t5", name) else encoder
+        hub, "_download_files", lambda name, *_: writer if re.search("gpt|t5", name) else encoder
     )
     for module in "cli.options", "api.context":
         monkeypatch.setattr(f"embedpipe.{module}.usable_cores", lambda: 1)

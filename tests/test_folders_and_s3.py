@@ -122,7 +122,7 @@ def test_the_model_the_input_and_the_output_may_all_be_urls(store, model, parts,
     assert store.open_input_file("bucket/out/scored.csv").read() == Path("expected.csv").read_bytes()
     assert not any(Path("artifacts/uploads").iterdir())
     assert sum(train("s3://bucket/whole.csv")["tasks"]["label"]["rows"].values()) == len(ROWS)
-    assert "only to a disk" in train("whole.csv", "--out", "s3://bucket/model", code=2)
+    assert "must be a local path" in train("whole.csv", "--out", "s3://bucket/model", code=2)
     assert not Path("s3:").exists()
 
 

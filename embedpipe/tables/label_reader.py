@@ -285,18 +285,16 @@ class LabelReader(Stored):
         if self.layout.form == "vectors":
             return
         allowed = {"", UNLABELLED_CODE, *map(label_key, [*self.names, *self.relabel])}
-        advice = ". Name every class."
+        advice = "Name every class."
         if self.has_codes:
             allowed |= _codes(self.names)
-            advice = (
-                f", and is not a code from 0 to {len(self.names) - 1}. Name every class, in the order of "
-                "their codes."
-            )
+            last = len(self.names) - 1
+            advice = f"Nor is it a code from 0 to {last}. Name every class, in the order of their codes."
         missing = _missing_values(cells, known=allowed)
         for text, labels in self._raw_labels(rows, cells):
             for label in labels or ():
                 if label_key(label) not in allowed and text not in missing:
-                    raise InputError(f"{rows.place_of(text)}: {label[:40]!r} is not in --classes{advice}")
+                    raise InputError(f"{rows.place_of(text)}: {label[:40]!r} is not in --classes. {advice}")
 
     def _check_width(self, rows: LabelledRows, expected: int) -> None:
         if self.layout.width and expected and self.layout.width != expected:
