@@ -164,6 +164,7 @@ def test_a_plan_counts_only_what_is_left(data, encoder):
     assert (
         embedpipe("plan", "run", *options, "--set", "split_seed=1")["tokens"] == 0
     )  # the cache has them all
+    options += "--set", "encoders.main.finetune.contrastive=false"  # so that an epoch reads each text once
     trained = "--set", "encoders.main.finetune.epochs=5", "--set", "encoders.main.adapt.epochs=1"
     nodes = {node["stage"]: node for node in embedpipe("plan", "run", *options, *trained)["nodes"]}
     assert 3 * tokens < nodes["finetune"]["tokens"] < 5 * tokens
