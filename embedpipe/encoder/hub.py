@@ -48,8 +48,7 @@ def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
     """Return the folder of `model`. A Hub name is downloaded, and pinned to its commit, on first use."""
     if _is_folder(model):
         return Path(model)
-    pin_file = _pin_file(pins, model, revision)
-    pin = _Pin.read(pin_file)
+    pin = _find_pin(pins, model, revision)
     # A download that may be incomplete is used only for as long as the Hub stays unreachable.
     if pin and pin.is_usable() and (pin.is_whole or not _is_hub_reachable(Path(pin.folder))):
         return Path(pin.folder)
@@ -65,7 +64,8 @@ def locate(model: str, revision: str, pins: Path, reporter: Reporter) -> Path:
             raise _incomplete_error(model, folder, "modules.json")
         reporter.note(f"The Hub is unreachable, so the local copy of {model} is assumed to be complete")
     artifact_folder(pins.parent, pins.name)
-    write_json(pin_file, asdict(_Pin(folder.name, str(folder), files_under(folder), is_whole)))
+    pin = _Pin(folder.name, str(folder), files_under(folder), is_whole)
+    write_json(_pin_file(pins, model, revision), asdict(pin))
     return folder
 
 
@@ -73,11 +73,7 @@ def locate_offline(model: str, revision: str, pins: Path) -> Path | None:
     """Return the folder of `model` if it is a path, or a pinned name whose download is still there."""
     if _is_folder(model):
         return Path(model)
-    # A saved model's pipeline file names the commit that "main" was pinned to.
-    pin = _Pin.read(_pin_file(pins, model, revision))
-    latest = _Pin.read(_pin_file(pins, model, "main"))
-    if not pin and latest and latest.commit == revision:
-        pin = latest
+    pin = _find_pin(pins, model, revision)
     return Path(pin.folder) if pin and pin.is_usable() else None
 
 
@@ -103,6 +99,14 @@ def _is_folder(model: str) -> bool:
     if path.is_absolute() or path.exists() or model.startswith(".") or len(path.parts) > 2:
         raise InputError(f"The model {model} is not a folder. Give a model's folder or a Hub name.")
     return False
+
+
+def _find_pin(pins: Path, model: str, revision: str) -> _Pin | None:
+    if pin := _Pin.read(_pin_file(pins, model, revision)):
+        return pin
+    # A saved model's pipeline file names the commit that "main" was pinned to.
+    main = _Pin.read(_pin_file(pins, model, "main"))
+    return main if main and main.commit == revision else None
 
 
 def _pin_file(pins: Path, model: str, revision: str) -> Path:
