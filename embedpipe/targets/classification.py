@@ -72,7 +72,7 @@ class Classification(Categorical):
         if len(self.classes) == 2:
             class_weights = np.exp(np.outer(_LOG_ODDS, [0, 1]))
         else:
-            counts = np.bincount(y, minlength=len(self.classes)) + 1
+            counts = np.array(self.class_counts(y)) + 1
             class_weights = (counts.max() / counts) ** _RARITY_POWERS[:, None]
         rules = [Decision(kind="weighted", values=row) for row in class_weights.tolist()]
         return best_rule(self, metric, [rules], y, outputs)
