@@ -40,6 +40,7 @@ class Code(StrEnum):
     UNREADABLE_EXTRAS = auto()
     UNSEEN_LABELS = auto()
     UNUSABLE_GPU = auto()
+    UNUSED_FIELD = auto()
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,15 @@ Spellings = Mapping[str, str]
 
 # Flags whose twin is an argument of the same name.
 _ARGUMENTS = (
-    "--artifacts", "--coverage", "--device", "--explain", "--id", "--model", "--out", "--right-id",
-    "--right-text", "--sample", "--scope", "--seed", "--target-accuracy", "--task", "--threads",
-    "--threshold", "--top-k",
+    "--artifacts", "--coverage", "--device", "--explain", "--groups", "--id", "--labelled", "--model",
+    "--one-to-one", "--out", "--right-id", "--right-text", "--sample", "--scope", "--seed",
+    "--target-accuracy", "--task", "--threads", "--threshold", "--top-k",
 )  # fmt: skip
 # Flags whose twin is a task's pipeline key of the same name.
 _TASK_KEYS = (
     "--all-rows", "--calibrate-on", "--classes", "--corrections", "--date-order", "--decimal", "--encoding",
-    "--extra", "--group", "--kind", "--label", "--metric", "--none-label", "--pair", "--quote", "--relabel",
-    "--separator", "--sheet", "--text", "--time", "--valid", "--where",
+    "--extra", "--field", "--group", "--kind", "--label", "--metric", "--none-label", "--pair", "--quote",
+    "--relabel", "--separator", "--sheet", "--text", "--time", "--valid", "--where",
 )  # fmt: skip
 # Flags of features that only the command line has. A message keeps them, and says so.
 COMMAND_LINE_ONLY = (
@@ -57,7 +57,7 @@ MODEL_SPELLINGS = {
 }
 MATCH_SPELLINGS = {
     **_FRAME_SPELLINGS,
-    **_same_names("--encoder", "--extra", "--text"),
+    **_same_names("--date-order", "--decimal", "--encoder", "--extra", "--field", "--text"),
     "--pair": "the task key `pair{}`",
 }
 ESTIMATOR_SPELLINGS = {
@@ -87,7 +87,12 @@ _NUMBER = r"-?(?:\d+(?:\.\d+)?(?:e[+-]\d+)?|inf|nan)"
 _CHOICES = "classify|regress|multilabel|ordinal|point|comma|dmy|mdy|cpu|none"
 _IDENTIFIER = r"[\w.-]*[_/][\w./-]*\w"  # such as macro_f1 or a Hub name
 _SETTING = r"[\w.-]+=\S+?|[^\s:]+(?=:)"  # KEY=VALUE, or a key that begins a message
-_ECHOING_FLAGS = ("--artifacts", "--encoding", "--out")  # their messages repeat the caller's own value
+_ECHOING_FLAGS = (
+    "--artifacts",
+    "--encoding",
+    "--groups",
+    "--out",
+)  # their messages repeat the caller's own value
 
 
 def translate_flags(message: str, spellings: Spellings, user_values: Collection[str] = ()) -> str:

@@ -1,7 +1,8 @@
 """`match`: duplicates in one file, or matches between two."""
 
+import shlex
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -14,6 +15,7 @@ from embedpipe.cli.options import (
     EscapeFormulas,
     Machine,
     NoCache,
+    Notation,
     OutFile,
     Overwrite,
     Reading,
@@ -25,6 +27,7 @@ from embedpipe.errors import InputError, counted
 from embedpipe.s3 import Location
 
 if TYPE_CHECKING:
+    from embedpipe.matching.linkage import FieldSummary
     from embedpipe.matching.matcher import MatchResult
 
 
@@ -33,6 +36,7 @@ def match(
     text: Text,
     out: OutFile,
     reading: Reading,
+    notation: Notation,
     machine: Machine,
     terminal: Terminal,
     file2: Annotated[
@@ -44,6 +48,14 @@ def match(
             "--id", metavar="COL", help="The column that identifies a row.", show_default="the row number"
         ),
     ] = None,
+    field: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COL[=RIGHT_COL]",
+            help="A column to compare beside the text, such as a price, a date or a phone number. With fields, "
+            "the score is the probability of a match.",
+        ),
+    ] = None,
     top_k: Annotated[int, Option(metavar="N", help="The number of nearest rows to find for each row.")] = 10,
     model: Annotated[
         Location | None,
@@ -51,15 +63,34 @@ def match(
     ] = None,
     task: TaskName = None,
     threshold: Annotated[
-        float | None,
+        str | None,
         Option(
-            metavar="T",
-            help="Keep the pairs that score at least T. With one file, also group the matching rows.",
+            metavar="T|auto",
+            help="Keep the pairs that score at least T. auto chooses T from the data. With one file, also "
+            "group the matching rows.",
+        ),
+    ] = None,
+    one_to_one: Annotated[
+        bool, Option("--one-to-one", help="Keep at most one partner for each row of either file.")
+    ] = False,
+    groups: Annotated[
+        Location | None,
+        Option(
+            metavar="FILE",
+            help="Also write every input row, with its group. Without --threshold, that is auto.",
         ),
     ] = None,
     sample: Annotated[
         int | None,
         Option(metavar="N", help="Write a sample of N pairs to label, spread over the range of scores."),
+    ] = None,
+    labelled: Annotated[
+        list[Location] | None,
+        Option(
+            metavar="FILE",
+            help="A sample that you have labelled. Its decisions hold in the result, and --sample leaves its "
+            "pairs out.",
+        ),
     ] = None,
     seed: Annotated[int, Option(min=0, help="The random seed of --sample.")] = 0,
     right_text: Annotated[
@@ -83,7 +114,7 @@ def match(
     with machine.runtime(terminal, no_cache) as runtime, ExitStack() as fetched:
         from embedpipe.config.pipeline_file import frozen_encoder
         from embedpipe.matching.files import CorpusFile, match_files
-        from embedpipe.matching.matcher import MatchOptions
+        from embedpipe.matching.options import MatchOptions, parse_threshold
         from embedpipe.model.manifest import SavedTask
         from embedpipe.scoring.output_file import OutputFile
 
@@ -94,37 +125,76 @@ def match(
         keys = {"windows": "auto"}
         if encoder:
             keys["model"] = encoder
-        options = MatchOptions(frozen_encoder(keys, overrides or ()), top_k, saved, threshold, sample, seed)
+        options = MatchOptions(
+            encoder=frozen_encoder(keys, overrides or ()),
+            top_k=top_k,
+            model=saved,
+            threshold=parse_threshold(threshold, is_needed=bool(groups)),
+            sample=sample,
+            seed=seed,
+            fields=field or (),
+            conventions=notation.conventions(),
+            one_to_one=one_to_one,
+            groups_all_rows=bool(groups),
+        )
         output = OutputFile(out, (), escape_formulas, overwrite)
+        groups_output = replace(output, path=groups, flag="--groups") if groups else None
         # A pair model reads each text many times, so it needs a cache. With --no-cache, that is temporary.
         use_cache = bool(model) or not no_cache
-        result = match_files(files, output, options, replace(runtime, use_cache=use_cache))
-    _show_result(result, out, terminal)
+        runtime = replace(runtime, use_cache=use_cache)
+        result = match_files(files, labelled or (), output, groups_output, options, runtime)
+    _show_result(result, options.threshold == "auto", out, groups, labelled or [], terminal)
 
 
-def _show_result(result: "MatchResult", out: Location, terminal: Terminal) -> None:
+def _show_result(
+    result: "MatchResult",
+    is_auto: bool,
+    out: Location,
+    groups_out: Location | None,
+    labelled: list[Location],
+    terminal: Terminal,
+) -> None:
     pairs = result.pairs
     rows = len(pairs.left.ids)
+    lines = _weight_lines(result.weights)
+    if is_auto:
+        lines.append(f"Chose the threshold {result.threshold}")
     found = counted(len(pairs), "pair")
-    groups = None
-    if pairs.groups is not None:
-        groups = len(set(pairs.groups.tolist()) - {0})
-        found += f" in {counted(groups, 'group')}"
-    lines = [f"Matched {counted(rows, 'row')} in {result.seconds:.1f} s, and wrote {found}: {out}"]
+    if pairs.group_count is not None:
+        found += f" in {counted(pairs.group_count, 'group')}"
+    lines.append(f"Matched {counted(rows, 'row')} in {result.seconds:.1f} s, and wrote {found}: {out}")
+    if groups_out:
+        lines.append(f"Wrote every row with its group: {groups_out}")
     if result.recall is not None:
         lines.append(f"On a sample, the index found {result.recall:.1%} of the rows that exact search finds")
     if pairs.is_sample:
-        lines.append(
-            f"Fill in its label column, then: embedpipe train {out} --pair left_text right_text "
-            "--label label --out pair-model"
-        )
+        words = ["embedpipe", "train", *map(str, labelled), str(out), "--pair", "left_text", "right_text"]
+        words += [word for name in result.weights for word in ("--field", name)]
+        words += ["--label", "label", "--out", "pair-model"]
+        lines.append(f"Fill in its label column, then: {shlex.join(words)}")
     data = {
         "out": str(out),
         "rows": rows,
         "pairs": len(pairs),
-        "groups": groups,
+        "groups": pairs.group_count,
+        "threshold": result.threshold,
+        "weights": {name: asdict(summary) for name, summary in result.weights.items()},
         "recall": result.recall,
         "encoded": result.encoded,
         "seconds": result.seconds,
     }
     terminal.result(data, [] if terminal.quiet else lines)
+
+
+def _weight_lines(weights: "dict[str, FieldSummary]") -> list[str]:
+    if not weights:
+        return []
+    lines = ["Weights of the fields, in bits (+1 doubles the odds of a match, and a gap counts 0):"]
+    for name, summary in weights.items():
+        figures = "not compared"
+        if summary.equal is not None:
+            figures = (
+                f"equal {summary.equal:+.1f}, close {summary.close:+.1f}, different {summary.different:+.1f}"
+            )
+        lines.append(f"  {name} ({summary.kind}): {figures}")
+    return lines

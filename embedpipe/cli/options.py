@@ -303,6 +303,13 @@ class Labelling:
             "inferred if you leave it out.",
         ),
     ] = None
+    field: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME|LEFT=RIGHT",
+            help="With --pair, two columns to compare. NAME means left_NAME=right_NAME, as `match` writes them.",
+        ),
+    ] = None
     group: Annotated[
         str,
         Option(
@@ -363,6 +370,7 @@ class Labelling:
             "kind": self.kind or "auto",
             "metric": metric_name(self.metric or "auto"),
             "extra": self.extra or [],
+            "field": self.field or [],
             "group": self.group,
             "time": self.time,
             "where": where_values(self.where),

@@ -86,6 +86,8 @@ class Task(Reading):
     extra: Names = []
     """Columns to use as features beside the text. To state a column's kind, write `COL:number`, `COL:date`,
     `COL:category` or `COL:text`."""
+    field: Names = []
+    """For a pair: columns to compare, each as `LEFT=RIGHT`. A plain `NAME` means `left_NAME=right_NAME`."""
     decimal: Literal["auto", "point", "comma"] = "auto"
     """The decimal mark, `point` or `comma`, for columns in which a number such as 1.785 is ambiguous."""
     date_order: Literal["auto", "dmy", "mdy"] = "auto"
@@ -150,6 +152,8 @@ class Task(Reading):
             raise ValueError("give either text (one column or several) or pair (two columns)")
         if self.pair and len(self.pair) != 2:
             raise ValueError(f"pair takes two columns, not {len(self.pair)}")
+        if self.field and not self.pair:
+            raise ValueError("field compares the two sides of a pair. Give pair, or use extra instead")
         if self.kind == "multilabel" and self.class_weights != "none":
             raise ValueError('class_weights needs exactly one class per row. Set metric = "macro_f1" instead')
         if self.augment and (self.pair or self.kind in ("regress", "multilabel")):

@@ -13,8 +13,9 @@ from scipy.sparse import hstack
 
 from embedpipe.features import blocks
 from embedpipe.features.categories import Matrix, TargetEncoder, one_hot, repeated_categories
+from embedpipe.features.field_similarity import comparison_features
 from embedpipe.features.ngrams import Vocabulary
-from embedpipe.tables.extras import ExtraCells, ExtraColumn
+from embedpipe.tables.extras import ExtraCells, ExtraColumn, field_positions
 
 _MAX_NGRAMS = 20_000  # for each column
 _MAX_CATEGORIES = 1_000_000  # for each column
@@ -49,8 +50,8 @@ class ExtraFeatures:
     def blocks(self, extras: ExtraCells) -> dict[str, Any]:
         """Return the blocks of these rows by name, apart from the vectors. No block has a width of 0."""
         parts: dict[str, list[Any]] = {}
-        for position, (column, cells) in enumerate(extras):
-            for name, matrix in self._column_blocks(position, column, cells):
+        for position in range(len(extras.columns)):
+            for name, matrix in self._column_blocks(position, extras):
                 parts.setdefault(name, []).append(matrix)
         return {
             name: hstack(matrices, format="csr") if name in blocks.SPARSE else np.hstack(matrices)
@@ -61,9 +62,10 @@ class ExtraFeatures:
         """Return where each column lies in the blocks that `blocks` gives."""
         ends: dict[str, int] = {}
         spans: list[dict[str, slice]] = []
-        for position, column in enumerate(columns):
+        no_rows = ExtraCells(columns, [[] for _ in columns])
+        for position in range(len(columns)):
             spans.append({})
-            for name, matrix in self._column_blocks(position, column, []):
+            for name, matrix in self._column_blocks(position, no_rows):
                 start = ends.get(name, 0)
                 ends[name] = start + matrix.shape[1]
                 spans[-1][name] = slice(start, ends[name])
@@ -89,9 +91,16 @@ class ExtraFeatures:
             by_name[blocks.target_encoding_in(fold)] = encoded(folds == fold)
         return by_name
 
-    def _column_blocks(
-        self, position: int, column: ExtraColumn, cells: Sequence[str]
-    ) -> Iterator[tuple[str, Any]]:
+    def _column_blocks(self, position: int, extras: ExtraCells) -> Iterator[tuple[str, Any]]:
+        column, cells = extras.columns[position], extras.cells[position]
+        if column.compared_as:
+            if position in field_positions(extras.columns):
+                rights = extras.columns[position + 1].field_values(extras.cells[position + 1])
+                yield (
+                    blocks.EXTRAS,
+                    comparison_features(column.compared_as, column.field_values(cells), rights),
+                )
+            return
         if column.kind != "text":
             yield blocks.EXTRAS, column.features(cells)
         if encoder := self.encoders.get(position):

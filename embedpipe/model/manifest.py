@@ -23,7 +23,7 @@ from embedpipe.tables.label_reader import LabelReader
 from embedpipe.targets import TARGETS, Decision, Metrics, Target
 from embedpipe.trust.calibration import Calibrator
 
-FORMAT = 6
+FORMAT = 7
 
 
 class StoredEncoder(Stored):

@@ -51,7 +51,7 @@ def blocks_of(pipeline: Pipeline, task: str) -> list[str]:
         names += [blocks.middle_of(name) for name in encoders if not is_pair or pipeline.encoders[name].cross]
     if "lexical" in (pair_features if is_pair else features.text):
         names += blocks.lexical_blocks(is_pair, is_ordered="concat" in pair_features)
-    if pipeline.tasks[task].extra:
+    if pipeline.tasks[task].extra or pipeline.tasks[task].field:
         names += blocks.extra_blocks(pipeline.read_by_heads(task))
     return names
 

@@ -14,6 +14,7 @@ from embedpipe.model.extra_features import ExtraFeatures
 from embedpipe.pipeline import results
 from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.results import HEAD, VALID
+from embedpipe.tables.extras import field_positions
 
 _MAX_ROWS_SHUFFLED = 1500
 Spans = dict[str, slice]  # by block, the columns to shuffle
@@ -43,12 +44,12 @@ def importances(inputs: Inputs, evaluation: Evaluation) -> list[Importance]:
         if not blocks.is_extra(block) and block not in map(blocks.predictions_of, blend.weights)
     ]
     if any(map(blocks.is_extra, blend.all_blocks)):
-        found += [importance(f"Column {name}", spans) for name, spans in _extra_spans(inputs, sources)]
+        found += [importance(title, spans) for title, spans in _extra_spans(inputs, sources)]
     return sorted(found, key=lambda importance: -importance.loss)
 
 
 def _extra_spans(inputs: Inputs, sources: blocks.Sources) -> Iterator[tuple[str, Spans]]:
-    """Each extra column's name, and all the features that come from it."""
+    """The title of each extra column or field, and all the features that come from it."""
     columns = inputs.load(results.EXTRA_COLUMNS)
     path = inputs.path(results.EXTRA_FEATURES)
     spans = (ExtraFeatures.load(path) if path.exists() else ExtraFeatures()).spans(columns)
@@ -57,7 +58,11 @@ def _extra_spans(inputs: Inputs, sources: blocks.Sources) -> Iterator[tuple[str,
         width = sources[block].shape[1] // len(text_spans)
         for index, own in enumerate(text_spans):
             own[block] = slice(index * width, (index + 1) * width)
-    return zip((column.name for column in columns), spans, strict=True)
+    for position, column in enumerate(columns):
+        if not column.compared_as:
+            yield f"Column {column.name}", spans[position]
+    for position in field_positions(columns):
+        yield f"Column {columns[position].name} against {columns[position + 1].name}", spans[position]
 
 
 def _shuffled(block: str, sources: blocks.Sources, span: slice, order: NDArray[np.int64]) -> Any:

@@ -36,7 +36,7 @@ _STEPS = {
     "audit": Step(Stage.EXPORT, "checks", 4),
     "thresholds": Step(Stage.EXPORT, "thresholds", 1),
     "diagnose": Step(Stage.EXPORT, "checks", 5),
-    "export": Step(Stage.EXPORT, "export", 9),
+    "export": Step(Stage.EXPORT, "export", 10),
 }
 
 

@@ -70,7 +70,7 @@ def preview(run: Run, name: str) -> tuple[TaskPreview, Pipeline]:
             {"texts": texts, "label": label.strip().replace("\n", "|")}
             for label, *texts in zip(first.labels, *first.sides, strict=True)
         ],
-        "extras": {column.name: column.kind for column in train.extra_columns},
+        "extras": {column.name: column.compared_as or column.kind for column in train.extra_columns},
         "readings": {
             **dict.fromkeys(task.pair or task.text, "text"),
             train.label_column: prepared.reader.reading,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from embedpipe.config.task import Task
@@ -10,7 +11,8 @@ from embedpipe.reporting import Reporter
 from embedpipe.tables.corrections import open_corrections
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extra_kinds import NamedExtra
-from embedpipe.tables.extras import ExtraColumn
+from embedpipe.tables.extras import ExtraColumn, FieldSide, field_columns
+from embedpipe.tables.fields import NamedField
 from embedpipe.tables.folder import in_memory
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts, with_times, with_weights
@@ -51,15 +53,21 @@ class TaskRows:
 
 def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> TaskRows:
     given = conventions_of(task)
-    named = [NamedExtra.parse(value, tables["train"].schema.names) for value in task.extra]
-    task = task.model_copy(update={"extra": [extra.name for extra in named]})
+    header = tables["train"].schema.names
+    named = [NamedExtra.parse(value, header) for value in task.extra]
+    fields = dict.fromkeys(NamedField.of_pairs(value, header) for value in task.field)
+    task = task.model_copy(update={"extra": [*(extra.name for extra in named), *chain(*fields)]})
     table, cells = _cells(task, tables["train"], task.group or task.time, task.weight)
     reader = _label_reader(task, cells, table)
     kind = TARGETS[reader.kind if task.kind == "auto" else task.kind]
     spellings = reader.spellings(cells) if task.relabel else []
     rows = reader.read(cells, (), reporter)
-    extras = zip(named, rows.extras, strict=True)
-    rows = replace(rows, extra_columns=[ExtraColumn.infer(table, *extra, given) for extra in extras])
+    column_cells = iter(rows.extras)
+    columns = [ExtraColumn.infer(table, extra, next(column_cells), given) for extra in named]
+    for field in fields:
+        left, right = (FieldSide(table, name, next(column_cells)) for name in field)
+        columns += field_columns(left, right, given, reporter)
+    rows = replace(rows, extra_columns=columns)
     classes = kind().class_names_in(list(dict.fromkeys(rows.labels)))
     later: dict[str, LabelledRows] = {}
     for role in filter(tables.__contains__, ("valid", "calibrate_on")):

@@ -34,19 +34,20 @@ class OutputFile:
     keep: Sequence[str] = ()  # the input columns to copy; empty means all
     escape_formulas: bool = True
     overwrite: bool = False
+    flag: str = "--out"  # the option that named it, for messages
 
     def checked(self, kind: OutputKind, *inputs: Location) -> "CheckedOutputFile":
         """Check, before any work starts, that writing the output would destroy nothing."""
-        format_of(self.path)
+        format_of(self.path, self.flag)
         out = self.path
         if isinstance(out, Path) and out.exists() and not out.is_file():
-            raise InputError(f"--out {out} exists, and is not a regular file. Choose another name.")
+            raise InputError(f"{self.flag} {out} exists, and is not a regular file. Choose another name.")
         for file in inputs:
             if _is_same_file(out, file):
-                raise InputError(f"--out {out} is the input file. Choose another name.")
+                raise InputError(f"{self.flag} {out} is the input file. Choose another name.")
             if _is_inside(out, file):
                 raise InputError(
-                    f"--out {out} is in the input folder, so a later run would read it as input. "
+                    f"{self.flag} {out} is in the input folder, so a later run would read it as input. "
                     "Choose a path outside that folder."
                 )
         if isinstance(out, s3.Url):
@@ -90,20 +91,21 @@ class CheckedOutputFile:
         if isinstance(path, s3.Url):
             if s3.exists(path):
                 with s3.local_copy(path) as copy:
-                    self.kind.check_replaceable(copy, str(path))
+                    self.kind.check_replaceable(copy, str(path), self.output.flag)
         elif path.exists():
             status = path.stat()
             version = status.st_size, status.st_mtime_ns
             if version != self._checked_version:
-                self.kind.check_replaceable(path, str(path))
+                self.kind.check_replaceable(path, str(path), self.output.flag)
                 self._checked_version = version
 
     def umask(self, destination: Path) -> int:
         """Return the umask for a new file that is made from the sources' texts.
 
-        A pipe or a URL does not show who may read it, so a file that is made from one is private.
+        A pipe, a URL or a frame does not show who may read it, so a file that is made from one is private.
         """
-        return self._umask_of_files(destination) if all(map(is_on_disk, self.sources)) else PRIVATE
+        are_files = self.sources and all(map(is_on_disk, self.sources))
+        return self._umask_of_files(destination) if are_files else PRIVATE
 
     def _umask_of_files(self, destination: Path) -> int:
         files = filter(is_on_disk, self.sources)

@@ -23,11 +23,11 @@ class OutputKind:
     last_columns: str
     is_untouched: Callable[[Table], bool] = lambda table: True  # a further check of the rows
 
-    def check_replaceable(self, path: Path, name: str) -> None:
+    def check_replaceable(self, path: Path, name: str, flag: str = "--out") -> None:
         """Refuse to replace an existing file, unless it is empty or an earlier output of this command."""
         if path.stat().st_size and not self._is_earlier_output(path):
             raise InputError(
-                f"--out {name} exists, and is not just an earlier output of `{self.command}`, so it is left "
+                f"{flag} {name} exists, and is not just an earlier output of `{self.command}`, so it is left "
                 "as it is. Choose another name, or pass --overwrite to replace it."
             )
 

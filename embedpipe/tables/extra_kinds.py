@@ -21,8 +21,8 @@ _SAMPLE_SIZE = 500  # the cells that decide a column's kind
 _MIN_READABLE_SHARE = 0.9  # of those cells, for the column to be read as numbers or dates
 _MIN_TEXT_WORDS = 3  # in the median cell; a name or a code is shorter
 _MIN_DISTINCT_TEXTS = 10
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
-_WORD = re.compile(rf"[{_UNSPACED}]{{1,3}}|[^\s{_UNSPACED}]+")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
+_WORD = re.compile(rf"[{UNSPACED}]{{1,3}}|[^\s{UNSPACED}]+")
 
 
 class NamedExtra(NamedTuple):
@@ -60,7 +60,7 @@ def infer_kind(table: Table, name: str, cells: Sequence[str], conventions: Conve
     filled = [cell for cell in cells if not gaps.is_gap(cell)]
     sample = sample_of(filled)
     min_readable = _MIN_READABLE_SHARE * max(len(sample), 1)
-    if _has_dates(sample, min_readable):
+    if has_dates(sample, min_readable):
         return "date"
     numbers = NumberReader.with_most_common_unit(sample)
     if sum(map(numbers.can_read, sample)) < min_readable:
@@ -108,7 +108,7 @@ def _is_free_text(filled: Sequence[str], sample: Sequence[str]) -> bool:
     return median(map(count_words, sample)) >= _MIN_TEXT_WORDS
 
 
-def _has_dates(cells: Sequence[str], min_count: float) -> bool:
+def has_dates(cells: Sequence[str], min_count: float) -> bool:
     candidates = [cell for cell in cells if LOOKS_LIKE_DATE.search(cell[:40])]
     if len(candidates) < min_count:  # this check saves importing pandas, which is slow
         return False

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import compress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ from embedpipe.tables.extra_kinds import (
     infer_kind,
     sample_of,
 )
+from embedpipe.tables.fields import FieldKind, code_key, infer_field_kind, words_key
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.number_reader import NumberReader
 from embedpipe.tables.numbers import plain
@@ -52,6 +53,8 @@ class ExtraColumn(Stored):
     has_words: bool = False  # its cells' words are features
     quantiles: list[float] = []
     codes_by_spelling: bool = False  # in a model of format 3 or earlier, $5 and 5 were two categories
+    # Set for the two columns of a field, which follow one another. Only their comparison gives features.
+    compared_as: FieldKind | None = None
 
     @classmethod
     def infer(cls, table: Table, extra: NamedExtra, cells: Sequence[str], conventions: Conventions) -> Self:
@@ -61,6 +64,16 @@ class ExtraColumn(Stored):
         kind = extra.kind or infer_kind(table, extra.name, cells, conventions)
         numbers = NumberReader.with_most_common_unit(sample_of(cells)) if kind == "number" else NumberReader()
         return cls(name=extra.name, kind=kind, numbers=numbers).for_table(table, cells, conventions)
+
+    @classmethod
+    def compared(
+        cls, table: Table, name: str, kind: FieldKind, cells: Sequence[str], conventions: Conventions
+    ) -> Self:
+        """Infer how to read one of the two columns of a field."""
+        numbers = NumberReader.with_most_common_unit(sample_of(cells)) if kind == "number" else NumberReader()
+        read_as = kind if kind in ("number", "date") else "category"
+        column = cls(name=name, kind=read_as, numbers=numbers, compared_as=kind)
+        return column.for_table(table, cells, conventions)
 
     def for_table(self, table: Table, cells: Sequence[str], conventions: Conventions) -> Self:
         """Return a copy with the decimal mark or date order of `table`. `cells` come from the rows in use."""
@@ -74,6 +87,8 @@ class ExtraColumn(Stored):
 
     def fit(self, cells: Sequence[str], place: str, reporter: Reporter) -> Self:
         """Return a copy with the categories and quantiles of the training rows."""
+        if self.compared_as:
+            return self
         if self.kind == "text":
             return self.model_copy(update={"has_words": True})
         values = self._values(cells)
@@ -140,11 +155,22 @@ class ExtraColumn(Stored):
         }
         return np.array([hashes[key] for key in keys], np.uint64)
 
+    def field_values(self, cells: Sequence[str]) -> list[str]:
+        """Return each cell of a field in the form in which it is compared. A gap is an empty string."""
+        filled = [cell for cell in dict.fromkeys(cells) if not gaps.is_placeholder(cell)]
+        if self.is_parsed:  # adding 0 turns -0.0 into 0.0
+            values = {cell: repr(value + 0.0) for cell, value in self.reader.values(filled).items()}
+        else:
+            key_of = code_key if self.compared_as == "code" else words_key
+            values = {cell: key_of(cell) for cell in filled}
+        return [values.get(cell, "") for cell in cells]
+
     def unreadable(self, cells: Sequence[str]) -> list[str]:
         """Return the cells that hold something, but are treated as missing because they cannot be read."""
         if not self.is_parsed:
             return []
-        return [cell for cell in compress(cells, np.isnan(self._values(cells))) if not gaps.is_gap(cell)]
+        is_gap = gaps.is_placeholder if self.compared_as else gaps.is_gap
+        return [cell for cell in compress(cells, np.isnan(self._values(cells))) if not is_gap(cell)]
 
     def _has_named_codes(self, cells: Sequence[str], values: NDArray[np.float64]) -> bool:
         """Return whether the numbers are whole and follow words, as in "store 17"."""
@@ -194,6 +220,8 @@ class ExtraColumn(Stored):
         """How the column is read, in words."""
         if self.is_parsed:
             return str(self.reader)
+        if self.compared_as:
+            return "text" if self.compared_as == "text" else f"{self.compared_as}s"
         return "text" if self.kind == "text" else "categories"
 
 
@@ -217,6 +245,47 @@ class ExtraCells:
 
 
 NO_EXTRAS = ExtraCells()
+
+
+class FieldSide(NamedTuple):
+    """One of the two columns of a field."""
+
+    table: Table
+    name: str
+    cells: Sequence[str]
+
+
+def field_columns(
+    left: FieldSide, right: FieldSide, conventions: Conventions, reporter: Reporter
+) -> tuple[ExtraColumn, ExtraColumn]:
+    """Infer how to read the two columns of a field. Warn if their comparison can tell no pairs apart."""
+    kind = infer_field_kind(left.cells, right.cells)
+    columns = [
+        ExtraColumn.compared(side.table, side.name, kind, side.cells, conventions) for side in (left, right)
+    ]
+    values: set[str] = set()
+    for side, column in zip((left, right), columns, strict=True):
+        own_values = set(column.field_values(side.cells)) - {""}
+        if not own_values:
+            reporter.warn(
+                Code.UNUSED_FIELD,
+                f"{side.table.place(side.name)} is empty, or holds only placeholders, so --field has nothing "
+                "to compare there. Leave it out.",
+            )
+            return columns[0], columns[1]
+        values |= own_values
+    if len(values) == 1:
+        reporter.warn(
+            Code.UNUSED_FIELD,
+            f"{left.table.place(left.name)} has the same value on both sides of every pair, so --field cannot "
+            "tell matches by it. Leave it out.",
+        )
+    return columns[0], columns[1]
+
+
+def field_positions(columns: Sequence[ExtraColumn]) -> list[int]:
+    """Return the position of each field's left column. Its right column is the next."""
+    return [position for position, column in enumerate(columns) if column.compared_as][::2]
 
 
 def adapt_columns(

@@ -45,10 +45,12 @@ def as_frame(data: Any) -> pd.DataFrame:
         ) from None
 
 
-def frame_table(frame: pd.DataFrame, name: str, required: Sequence[str]) -> Table:
-    """Return a frame's required columns as the text that a file would hold. The index is ignored."""
+def frame_table(frame: pd.DataFrame, name: str, required: Sequence[str] | None = None) -> Table:
+    """Return a frame's required columns, or all, as the text that a file would hold. The index is ignored."""
     names = list(map(str, frame.columns))
-    indices = list(dict.fromkeys(find_column(names, column, name) for column in required))
+    indices = list(range(len(names)))
+    if required is not None:
+        indices = list(dict.fromkeys(find_column(names, column, name) for column in required))
     schema = text_schema(names[index] for index in indices)
     columns = [frame.iloc[:, index] for index in indices]
 

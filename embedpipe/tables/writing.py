@@ -27,12 +27,12 @@ _FORMATS = {
 }  # fmt: skip
 
 
-def format_of(out: Location) -> str:
+def format_of(out: Location, flag: str = "--out") -> str:
     """Return the format that a file's extension names."""
     for ending, name in _FORMATS.items():
         if out.name.lower().endswith(ending):
             return name
-    raise InputError(f"--out {out} names no format. End it with one of {', '.join(_FORMATS)}.")
+    raise InputError(f"{flag} {out} names no format. End it with one of {', '.join(_FORMATS)}.")
 
 
 def table_writer(
