@@ -66,6 +66,12 @@ def readers_folder(encoder, monkeypatch):
         for (left, a), (right, b) in zip(labelled_rows(40), sorted(labelled_rows(40, 1)), strict=True)
     ]
     write_csv("pairs.csv", ["left_text", "right_text", "label"], pairs)
+    shop = pd.DataFrame({"title": tickets.text[:40], "price": range(10, 50), "brand": tickets.team[:40]})
+    shop.to_csv("ours.csv", index=False)
+    shop.rename(columns={"price": "cost"}).to_csv("theirs.csv", index=False)
+    rows = list(zip(shop.title, shop.price, strict=True))
+    links = [[*rows[row], *rows[row - shift], 1 - shift] for row in range(40) for shift in (0, 1)]
+    write_csv("round-1.csv", ["left_text", "left_price", "right_text", "right_price", "label"], links)
     more = {"subject": "Help", "plan": "free", "amount": tickets.id, "opened": "2026-01-31"}
     return lambda: tickets.assign(**more, tags=tickets.team + "|open").to_csv("tickets.csv", index=False)
 

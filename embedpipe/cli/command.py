@@ -20,7 +20,7 @@ EXIT_INPUT_ERROR = 2
 EXIT_GATE_FAILED = 3
 EXIT_INTERRUPTED = 130
 _PATH_TYPES = Path, Path | None, list[Path]
-_LOCATION_TYPES = Location, Location | None, list[Location]
+_LOCATION_TYPES = Location, Location | None, list[Location], list[Location] | None
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -77,7 +77,8 @@ def _as_text(annotation: Any) -> Any:
     value_type, option = get_args(annotation)
     option = copy(option)
     option.parser = str
-    return Annotated[list[Path] if get_origin(value_type) is list else Path | None, option]
+    is_list = value_type in (list[Path], list[Location], list[Location] | None)
+    return Annotated[list[Path] | None if is_list else Path | None, option]
 
 
 def _parse_paths(parameter: inspect.Parameter, value: Any) -> Any:
@@ -95,7 +96,7 @@ def _parse_paths(parameter: inspect.Parameter, value: Any) -> Any:
             text, f"--{parameter.name.replace('_', '-')}" if is_option else option.metavar
         )
 
-    return list(map(parse, value)) if get_origin(value_type) is list else parse(value)
+    return list(map(parse, value)) if isinstance(value, list | tuple) else parse(value)
 
 
 def _value_type(annotation: Any) -> Any:

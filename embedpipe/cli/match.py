@@ -52,8 +52,8 @@ def match(
         list[str] | None,
         Option(
             metavar="COL[=RIGHT_COL]",
-            help="A column to compare beside the text, such as a price, a date or a phone number. With fields, "
-            "the score is the probability of a match.",
+            help="A column to compare beside the text, such as a price, a date or a phone number. With "
+            "fields, the score is the probability of a match.",
         ),
     ] = None,
     top_k: Annotated[int, Option(metavar="N", help="The number of nearest rows to find for each row.")] = 10,

@@ -307,7 +307,7 @@ class Labelling:
         list[str] | None,
         Option(
             metavar="NAME|LEFT=RIGHT",
-            help="With --pair, two columns to compare. NAME means left_NAME=right_NAME, as `match` writes them.",
+            help="With --pair, two columns to compare. NAME means left_NAME=right_NAME.",
         ),
     ] = None
     group: Annotated[

@@ -31,7 +31,7 @@ def row_options(pairs: Candidates, left: Corpus, right: Corpus) -> Candidates:
     sources, copies = _repeated(left.rows.sizes[pairs.lefts])
     left_rows = left.rows.members[left.rows.starts[pairs.lefts[sources]] + copies]
     rights = pairs.rights[sources]
-    turns = np.arange(len(rights)) - np.searchsorted(rights, rights)
+    turns: Indices = np.arange(len(rights)) - np.searchsorted(rights, rights)
 
     offers, steps = _repeated(np.minimum(right.rows.sizes[rights], _MAX_COPIES))
     rights = rights[offers]

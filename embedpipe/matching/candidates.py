@@ -35,7 +35,7 @@ class Candidates:
 
     @property
     def ranks(self) -> NDArray[np.int64]:
-        """Each pair's position among those of its left side, from 1. The pairs must be sorted by that side."""
+        """Each pair's position among those of its left side, from 1. They must be sorted by that side."""
         return np.arange(len(self)) - np.searchsorted(self.lefts, self.lefts) + 1
 
     def take(self, selection: Selection) -> Self:
@@ -94,7 +94,7 @@ def split_keys(keys: Indices) -> tuple[Indices, Indices]:
 
 
 def with_similar_texts(left: Corpus, right: Corpus, nearest: SearchResult, count: int) -> Candidates:
-    """Return each left record's `count` nearest right records, best first, given each text's nearest texts."""
+    """Return each left record's `count` nearest right records, best first, from the texts' nearest."""
     texts, columns = np.nonzero(nearest.indices != MISSING)
     pairs = Candidates(texts, nearest.indices[texts, columns], nearest.scores[texts, columns].astype(float))
     if left is right:  # the search leaves out a text itself, which other records may share

@@ -105,8 +105,8 @@ class Corpus:
         if empty_rows := record_of_row.count(MISSING):
             reporter.warn(
                 Code.EMPTY_TEXTS,
-                f"{table.name}: {counted(empty_rows, 'row')} with no text, or only a placeholder such as n/a, "
-                "matched nothing.",
+                f"{table.name}: {counted(empty_rows, 'row')} with no text, or only a placeholder such as "
+                "n/a, matched nothing.",
             )
         if repeated_ids := [row_id for row_id, count in Counter(ids).items() if count > 1]:
             reporter.warn(

@@ -50,7 +50,7 @@ class Decisions:
     ) -> Self:
         """If a pair is labelled twice, the later label holds. Within one table, it holds in both directions.
 
-        Unless `needs_labels`, a file may have labels other than yes and no, such as grades, and decides nothing.
+        Unless `needs_labels`, a file may have other labels than yes and no, and then decides nothing.
         """
         label_of: dict[tuple[int, int], float] = {}
         finders = []
@@ -99,8 +99,8 @@ def _read_labels(table: Table, needs_labels: bool) -> list[float]:
         if not needs_labels:
             return [np.nan] * len(cells)
         raise InputError(
-            f"{table.place(LABEL)}, row {cells.index(unknown[0]) + 1}: {unknown[0][:40]!r} is neither a yes nor "
-            "a no. Write 1 for a match and 0 for any other pair, or leave the cell empty."
+            f"{table.place(LABEL)}, row {cells.index(unknown[0]) + 1}: {unknown[0][:40]!r} is neither "
+            "yes nor no. Write 1 for a match and 0 for any other pair, or leave the cell empty."
         )
     return [np.nan if (meaning := meanings[cell]) is None else meaning for cell in cells]
 
@@ -124,8 +124,8 @@ def _report_unknown(is_unknown: Sequence[bool], table: Table, reporter: Reporter
     if any(is_unknown):
         reporter.warn(
             Code.SKIPPED_ROWS,
-            f"{table.name}: left out {counted(sum(is_unknown), 'pair')} whose rows are no longer in the tables "
-            f"or cannot be told from others, first in row {is_unknown.index(True) + 1}.",
+            f"{table.name}: left out {counted(sum(is_unknown), 'pair')} whose rows are no longer in the "
+            f"tables or cannot be told from others, first in row {is_unknown.index(True) + 1}.",
         )
 
 
@@ -163,8 +163,8 @@ class _RowFinder:
         id_column, text_column = f"{self._side}_id", f"{self._side}_text"
         if not (table.has(id_column) or table.has(text_column)):
             raise InputError(
-                f"{table.name} has neither {id_column!r} nor {text_column!r}. For --labelled, give a file that "
-                "--sample wrote, with its labels filled in."
+                f"{table.name} has neither {id_column!r} nor {text_column!r}. For --labelled, give a file "
+                "that --sample wrote, with its labels filled in."
             )
         absent = [None] * table.rows
         ids = _column(table, id_column) if table.has(id_column) else absent

@@ -1,6 +1,7 @@
 """A field's values in both tables, and how common each is."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -72,6 +73,11 @@ class Field:
                 side_values[:] = GAP
         shares = counts / max(counts.sum(), 1)
         return cls(name, columns, kind, values[0], values[-1], shares, FieldSimilarity(kind, list(index_of)))
+
+    @cached_property
+    def chance_of_equal(self) -> float:
+        """The probability that two records drawn at random have the same value."""
+        return float(self.shares @ self.shares)
 
     def compare(self, lefts: Indices, rights: Indices) -> Similarities:
         """Return the similarity of each pair of records, or NaN if either has a gap."""

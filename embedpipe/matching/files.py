@@ -46,7 +46,7 @@ class CorpusFile:
 
 
 def open_labelled(file: Location, opened: ExitStack, reporter: Reporter) -> Table:
-    """It began as a sample that `match` wrote, so the options for reading the user's own files do not apply."""
+    """It began as a sample that `match` wrote, so the options for reading the tables do not apply."""
     path, name = opened.enter_context(rereadable_file(file))
     try:
         return open_table(path, name, ReadOptions(), [LABEL], reporter)

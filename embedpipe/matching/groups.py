@@ -22,12 +22,15 @@ def group_centres(
     rights: Indices,
     do_match: DoMatch,
     apart: Mapping[int, Sequence[int]] | None = None,
+    best_partners: Indices | None = None,
 ) -> Indices:
     """Return the centre of each record's group. `lefts` and `rights` are the links: pairs known to match.
 
-    The record with the most links becomes a centre first. Its group grows along the links, but only by records
-    that match the centre itself, so any two records of a group are at most two matches apart. `apart` gives,
-    for some records, those that they may not share a group with.
+    The record with the most links becomes a centre first. Its group grows along the links, but only by
+    records that match the centre itself, so any two records of a group are at most two matches apart.
+
+    `apart` gives, for some records, those that they may not share a group with. With `best_partners`, a
+    record does not leave its best partner behind to join a group.
     """
     links = _graph(count, lefts, rights)
     degrees = np.diff(links.indptr)
@@ -40,6 +43,12 @@ def group_centres(
         return neighbours[centre_of[neighbours] == MISSING].astype(np.int64)
 
     def admit(records: Indices, centre: int) -> Indices:
+        if best_partners is not None:
+            partners = best_partners[records]
+            may_join = centre_of[partners] != MISSING
+            if not may_join.all():
+                may_join[~may_join] = do_match(np.full(len(records), centre)[~may_join], partners[~may_join])
+            records = records[may_join]
         for record in records.tolist():
             if not (apart and any(centre_of[other] == centre for other in apart.get(record, ()))):
                 centre_of[record] = centre
@@ -94,7 +103,14 @@ def groups_of_links(
 
     ends = first_of[links.lefts], first_of[links.rights + offset]
     is_between = ends[0] != ends[1]
-    centre_of = group_centres(count, ends[0][is_between], ends[1][is_between], match_centre, apart)[first_of]
+    lefts, rights = ends[0][is_between], ends[1][is_between]
+    best_partners = None
+    if left is right and links.log_odds is not None:
+        best_partners = np.arange(count)
+        order = np.argsort(-links.log_odds[is_between], kind="stable")
+        linked, best = np.unique(lefts[order], return_index=True)
+        best_partners[linked] = rights[order][best]
+    centre_of = group_centres(count, lefts, rights, match_centre, apart, best_partners)[first_of]
 
     records = left.record_of_row
     if left is not right:

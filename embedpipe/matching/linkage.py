@@ -11,13 +11,20 @@ from embedpipe.matching.competition import MAX_LOG_ODDS, Competition
 from embedpipe.matching.corpus import Corpus, Indices
 from embedpipe.matching.fields import Field
 from embedpipe.matching.text_evidence import USUAL_WEIGHTS, TextEvidence
-from embedpipe.matching.weights import FieldWeights, Floats, Levels, levels_of, refit_text_weights
+from embedpipe.matching.weights import (
+    FieldWeights,
+    Floats,
+    Levels,
+    levels_of,
+    refit_text_weights,
+    weights_by_valley,
+)
 from embedpipe.reporting import Reporter
 
 _ROUNDS = 25
 _SWEEPS, _LAST_SWEEPS = 3, 20  # of belief propagation
 _PAIRS_PER_PRIOR = 20_000  # chance agreements grow with the tables, so the priors must grow too
-_MODEL_SHARE = 0.5  # of the log odds, if a pair model has scored the pair too
+_MIN_MODEL_SHARE = 0.25  # of the log odds, where a pair model is unsure
 _CLOSE = 0.9  # the similarity whose weight a summary shows
 
 
@@ -76,14 +83,18 @@ class Linkage:
             tables.append(slice(tables[0].stop, tables[0].stop + self._right.record_count))
         competition = Competition(lefts, rights + tables[-1].start, tables, is_one_to_one)
 
+        # Texts alone give the rounds below little to learn from, so a valley is the better guide.
+        by_valley = None if self.fields else weights_by_valley(text_features)
+        if by_valley is not None:
+            self._text_weights = by_valley
         probabilities = np.zeros(len(text_features))
         with reporter.progress("Weighing the evidence", _ROUNDS) as advance:
             for number in range(1, _ROUNDS + 1):
                 self.field_weights = [
-                    FieldWeights.fit(field_levels, probabilities, field.shares @ field.shares, prior_scale)
+                    FieldWeights.fit(field_levels, probabilities, field.chance_of_equal, prior_scale)
                     for field, field_levels in zip(self.fields, levels, strict=True)
                 ]
-                if number > 1:
+                if number > 1 and by_valley is None:
                     self._text_weights = refit_text_weights(
                         self._text_weights, text_features, probabilities, prior_scale
                     )
@@ -142,8 +153,11 @@ class Linkage:
             self.field_weights, comparisons.levels, comparisons.shares, strict=True
         ):
             log_odds += weights(levels, shares)
-        if comparisons.model_log_odds is None:
+        by_model = comparisons.model_log_odds
+        if by_model is None:
             return log_odds
-        share = _MODEL_SHARE if self.fields else 1
-        blend = share * comparisons.model_log_odds + (1 - share) * log_odds
+        # A model of a few hundred pairs knows less than the weights do, but where it is sure, it decides.
+        sureness = (2 * expit(by_model) - 1) ** 4 if self.fields else 1
+        share = _MIN_MODEL_SHARE + (1 - _MIN_MODEL_SHARE) * sureness
+        blend = share * by_model + (1 - share) * log_odds
         return np.where(np.isnan(blend), log_odds, blend)  # a model cannot score a record with no text

@@ -1,4 +1,4 @@
-"""The score of a pair of records: the texts' similarity, a pair model's score, or the probability of a match."""
+"""The score of two records: their texts' similarity, a pair model's score, or the probability of a match."""
 
 from collections.abc import Sequence
 
@@ -115,7 +115,7 @@ class PairScorer:
         return Candidates(pairs.lefts, pairs.rights, scores)
 
     def _copies(self, reporter: Reporter) -> Candidates:
-        """Within one table, a record that several rows share is a candidate for itself, so that they match."""
+        """Within one table, a record that several rows share is a candidate for itself."""
         records = np.flatnonzero((self._left.rows.sizes > 1) & self._is_one_table)
         copies = Candidates(records, records, np.ones(len(records)))
         scores = copies.scores if self._scores_are_probabilities else self._reranked(copies, reporter).scores

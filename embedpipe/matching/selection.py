@@ -79,7 +79,7 @@ class Selector:
         return best_threshold(pairs.scores, expit(pairs.log_odds))
 
     def _best_others(self, candidates: Candidates) -> Candidates:
-        """Return each record's best other records, for groups and samples. Its copies could fill its top k."""
+        """Return each record's best other records. Its own copies could fill the top k of its rows."""
         if self._is_one_table:
             candidates = candidates.take(candidates.lefts != candidates.rights)
         return candidates.take(candidates.ranks <= self._options.top_k)
@@ -112,7 +112,7 @@ class Selector:
             self._reporter.warn(
                 Code.CONFLICTING_LABELS,
                 f"The labels give some rows several partners, so --one-to-one left out "
-                f"{counted(dropped, 'labelled pair')}. To keep every one, do not use it.",
+                f"{counted(int(dropped), 'labelled pair')}. To keep every one, do not use it.",
             )
         return partners
 

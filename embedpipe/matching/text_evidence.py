@@ -78,7 +78,7 @@ class TextEvidence:
         return np.where((left_texts == MISSING) | (right_texts == MISSING), np.nan, similarities)
 
     def features(self, lefts: Indices, rights: Indices) -> NDArray[np.float32]:
-        """Return a row for each pair of records, in the order of `USUAL_WEIGHTS`. Without texts, it has NaN."""
+        """Return a row for each pair of records, ordered as `USUAL_WEIGHTS`. Without texts, it has NaN."""
         features = np.empty((len(lefts), len(USUAL_WEIGHTS)), np.float32)
         for start in range(0, len(lefts), _PAIRS_PER_BATCH):
             batch = slice(start, start + _PAIRS_PER_BATCH)

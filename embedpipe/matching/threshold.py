@@ -10,7 +10,7 @@ _MIN_PROBABILITY = 1 / 3  # F1 alone would keep the best pairs even if none of t
 
 
 def best_threshold(scores: NDArray[np.float64], probabilities: NDArray[np.float64]) -> float:
-    """Return the threshold with the highest expected F1. If no pair is likely, it is 1 or above every score."""
+    """Return the threshold with the highest expected F1. If no pair is likely, it is 1 or more."""
     is_likely = probabilities >= _MIN_PROBABILITY
     if not is_likely.any():
         return 1.0 if scores.max(initial=0) <= 1 else math.floor(scores.max()) + 1.0

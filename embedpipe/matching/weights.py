@@ -28,6 +28,8 @@ _USUALLY_EQUAL, _USUALLY_ALIKE, _USUALLY_UNRELATED = 0.5, 0.35, 0.15
 _PRIOR_MATCHES = 20
 _ALIKE = np.array([0, 0, 1, 2, 3, 3, 3, 3, 1, 1, 1, 0]) / 18  # how the alike ones spread over the levels
 _NEWTON_STEPS = 2
+_VALLEY_BINS = np.arange(-8, 8.1, 0.5)  # of the log odds under the usual weights
+_MIN_PAIRS_PER_BIN = 8  # beyond a valley; fewer may be chance
 
 
 def levels_of(similarities: Similarities) -> Levels:
@@ -65,6 +67,20 @@ class FieldWeights:
         """Return each pair's weight. `shares` says how common the commoner of its two values is."""
         if_equal = np.log(np.maximum(self.equal_in_matches / (shares + self.equal_by_text + 1e-12), 1))
         return np.where(levels == _EQUAL, if_equal, np.minimum(self.by_level[levels], if_equal))
+
+
+def weights_by_valley(features: NDArray[np.float32]) -> Floats | None:
+    """Return the usual weights with even odds at the valley between unrelated pairs and matches, if any.
+
+    Unrelated pairs get steadily rarer as their texts get more alike. Matches begin where that fall ends.
+    """
+    counts = np.histogram(features @ USUAL_WEIGHTS, _VALLEY_BINS)[0]
+    for index in np.flatnonzero((_VALLEY_BINS >= -3.5) & (_VALLEY_BINS <= 2)):
+        count = counts[index]
+        has_fallen = counts[:index].max() > 2 * count
+        if has_fallen and counts[index + 1 : index + 7].mean() >= max(count, _MIN_PAIRS_PER_BIN):
+            return np.append(-_VALLEY_BINS[index : index + 2].mean(), USUAL_WEIGHTS[1:])
+    return None
 
 
 def refit_text_weights(

@@ -277,8 +277,8 @@ def field_columns(
     if len(values) == 1:
         reporter.warn(
             Code.UNUSED_FIELD,
-            f"{left.table.place(left.name)} has the same value on both sides of every pair, so --field cannot "
-            "tell matches by it. Leave it out.",
+            f"{left.table.place(left.name)} has the same value on both sides of every pair, so --field "
+            "cannot tell matches by it. Leave it out.",
         )
     return columns[0], columns[1]
 
