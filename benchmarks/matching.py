@@ -86,19 +86,24 @@ def abt_buy(data: Path, work: Path) -> None:
     )
 
 
-def growth(data: Path, work: Path) -> None:
+def spliced_texts(data: Path, work: Path, count: int) -> list[str]:
     """No public set here is that large, so each text is the start of one real text and the end of another."""
     real = []
     for name in "Quora", "GoEmotions", "Banking77", "STS":
         SETS[name].write(data, work)
         real += pd.read_csv(work / "train.csv", keep_default_na=False).drop(columns="label").stack().tolist()
     words, texts, random = [text.split()[:16] for text in dict.fromkeys(real)], {}, np.random.default_rng(0)
-    while len(texts) < 1_000_000:
+    while len(texts) < count:
         first, second = (words[each] for each in random.integers(len(words), size=2))
         texts[" ".join(first[: len(first) // 2] + second[len(second) // 2 :])] = None
+    return list(texts)
+
+
+def growth(data: Path, work: Path) -> None:
+    texts = spliced_texts(data, work, 1_000_000)
     table, first = [], None
     for count in 100_000, 1_000_000:
-        options = write_column(work / "texts.csv", list(texts)[:count]), "--text", "text", "--artifacts", work
+        options = write_column(work / "texts.csv", texts[:count]), "--text", "text", "--artifacts", work
         embedpipe("encode", *options, "--out", work / "vectors.parquet")  # only the search is timed
         done = embedpipe("match", *options, "--out", work / "found.parquet")
         first = first or done["seconds"]

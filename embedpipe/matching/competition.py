@@ -18,7 +18,8 @@ _MIN_FACTOR = 0.001
 _MAX_FACTOR_ONE_TO_ONE = 0.03
 # Similar products look like further partners. Believing them would raise the factor, and that the belief.
 _CAUTION = 0.3
-_STRONGEST_SHARE = 0.5  # of the matches; only these show how many partners a record has
+# Only the stronger half of the matches, and any others with these log odds, show a record's partners.
+_STRONGEST_SHARE, _SURE = 0.5, 4
 _PRIOR_SINGLES = 5  # records with one partner that are assumed, so that a few pairs prove nothing
 
 
@@ -70,7 +71,9 @@ class Competition:
     def _fit_factors(self, log_odds: Floats) -> None:
         """Fit each factor to the number of partners that records have among the strongest pairs."""
         match_count = expit(log_odds).sum() if self._unpaired is None else self._match_count
-        count = min(int(_STRONGEST_SHARE * match_count) + 1, len(log_odds))
+        count = max(int(_STRONGEST_SHARE * match_count) + 1, int(np.count_nonzero(log_odds > _SURE)))
+        count = min(count, len(log_odds))
+        share = count / max(match_count, count)
         strongest = np.argpartition(-log_odds, count - 1)[:count]
         partners = np.bincount(self._ends[:, strongest].ravel(), minlength=self._record_count)
         is_unpaired = partners == 0 if self._unpaired is None else self._unpaired
@@ -78,7 +81,7 @@ class Competition:
             mean = (partners[table].sum() + _PRIOR_SINGLES) / (
                 np.count_nonzero(partners[table]) + _PRIOR_SINGLES
             )
-            rate = min(_poisson_rate(mean) / _STRONGEST_SHARE, 20)
+            rate = min(_poisson_rate(mean) / share, 20)
             unpaired = np.clip(is_unpaired[table].mean(), 0.001, 0.999)
             factor = _CAUTION * np.expm1(rate) * unpaired / (1 - unpaired)
             self._factors[index] = np.clip(factor, _MIN_FACTOR, self._max_factor)

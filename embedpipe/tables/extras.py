@@ -70,6 +70,7 @@ class ExtraColumn(Stored):
         cls, table: Table, name: str, kind: FieldKind, cells: Sequence[str], conventions: Conventions
     ) -> Self:
         """Infer how to read one of the two columns of a field."""
+        cells = [cell for cell in cells if not gaps.is_placeholder(cell)]
         numbers = NumberReader.with_most_common_unit(sample_of(cells)) if kind == "number" else NumberReader()
         read_as = kind if kind in ("number", "date") else "category"
         column = cls(name=name, kind=read_as, numbers=numbers, compared_as=kind)

@@ -23,6 +23,7 @@ _MIN_CODE_DIGITS = 4  # as in a postcode
 _WHOLE_NUMBER = re.compile(r"(\d+)[.,]0")  # as a column of floats spells it
 _EXPONENT = re.compile(r"\d(?:\.(\d+))?e\+\d\d?", re.IGNORECASE)
 _MAX_ROUNDED_DECIMALS = 5  # Excel shows a long code as 1.23457E+11, and saves it so
+_MORE_DIGITS = re.compile(r"\W*\d{3}")
 _PLAIN_WORD = re.compile(r"(?:^|\s)[^\W\d]{3,}[.,]?(?:\s|$)")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _INDIC = "\u0900-\u0dff"  # their vowel signs are no word characters to `re`
@@ -118,10 +119,10 @@ def _are_dates(sample: Sequence[str], other_form: str = "") -> bool:
 
 
 def _are_numbers(sample: Sequence[str]) -> bool:
-    """A number after fixed words or other digits, as in SKU-104 or 555-0104, is part of a code."""
+    """A number after fixed words or beside other digits, as in SKU-104 or 555-0104, is part of a code."""
     reader = NumberReader.with_most_common_unit(sample)
     amounts = (amount for amount in map(reader.amount, sample) if amount and reader.accepts(amount))
-    count = sum(not amount.is_after_words for amount in amounts)
+    count = sum(not (amount.is_after_words or _MORE_DIGITS.match(amount.unit)) for amount in amounts)
     return reader.position == 0 and count >= _MIN_SHARE * len(sample)
 
 
