@@ -17,7 +17,7 @@ from embedpipe.tables.table import Conventions
 def similarities(lefts, rights):
     table = frame_table(pd.DataFrame({"left": lefts, "right": rights}), "pairs")
     sides = FieldSide(table, "left", lefts), FieldSide(table, "right", rights)
-    left, right = field_columns(*sides, Conventions(), Reporter())
+    left, right = field_columns(*sides, None, Conventions(), Reporter())
     values, indices = np.unique(left.field_values(lefts) + right.field_values(rights), return_inverse=True)
     return FieldSimilarity(left.compared_as, values.tolist())(*np.split(indices, 2)).tolist()
 
@@ -57,6 +57,12 @@ def test_the_kind_of_a_field(kind, cells):
         (["2024-03-25", "1984-02-01"], ["20240325", "19840201"]),
         (["(212) 555-0134", "020 7946 0958"], ["+1 212.555.0134", "+44 (0)20 7946 0958"]),
         (["1-212-555-0134", "0049 30 901820"], ["2125550134", "030/901820"]),
+        (["1955-04-23", "1975-06-25"], ["04/23/55", "06/25/75"]),
+        (["1989-01-20", "2024-03-05"], ["32528", "45356"]),
+        (["02134", "94107"], ["2134", "94107"]),
+        (["001-23-4567", "987-65-4321"], ["001234567", "987654321"]),
+        (["0501234567", "0229876001"], ["٠٥٠١٢٣٤٥٦٧", "٠٢٢٩٨٧٦٠٠١"]),
+        (["C++", "C#"], ["c++", "c#"]),
         (["02134", "94107"], ["2134.0", "94107.0"]),
         (["123456789012", "987654321098"], ["1.23456789012e+11", "9.87654321098e+11"]),
         (["kx-tg 1033", "Ann@Example.com"], ["KXTG1033", "ann@example.com"]),
@@ -83,6 +89,7 @@ def test_near_values_are_nearer_than_far_ones():
     )
     assert next_day > swapped == slip == pytest.approx(0.8)
     assert other < 0.1
+    assert similarities(["94107", "555-0134"], ["94107-1234", "555-0134 x27"]) == pytest.approx([0.9, 0.9])
     assert similarities(["Adobe", "Sony"], ["Adobe Systems", "Intuit"]) == pytest.approx([0.9, 0.2], abs=0.01)
 
 

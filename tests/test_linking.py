@@ -65,6 +65,37 @@ def test_tables_with_nobody_in_common_give_no_link(link):
     assert link(*two_tables(200, 0)[0], threshold="auto").empty
 
 
+@pytest.mark.parametrize("duplicates", [0, 15])
+def test_neighbours_who_share_a_postcode_and_so_a_city_are_no_matches(link, duplicates):
+    people = made_up_people(1500)
+    rows = pd.concat([people, retyped(people[:duplicates], 1, noise=0.05)])
+    district = rows.index % 150
+    rows = rows.assign(zip=district + 10_000, city=people.city.unique()[district % 6])
+    found = links_of(link(rows, field=[*FIELDS, "zip:code"], threshold="auto"))
+    assert found >= {(key, f"{key}-1") for key in people.key[:duplicates]}
+    assert len(found) <= 2 * (duplicates + 2)  # two neighbours may have the same name
+
+
+@pytest.mark.parametrize("duplicates", [0, 100])
+def test_relatives_who_share_a_phone_are_no_matches(link, duplicates):
+    people, others = made_up_people(300), made_up_people(60, seed=1)
+    names = others.name.str.split().str[0] + " " + people.name[:60].str.split().str[1]
+    relatives = people[:60].assign(key=others.key + "r", name=names, born=others.born)
+    rows = pd.concat([people, relatives, retyped(people[300 - duplicates :], 1, noise=0.05)])
+    groups = link(rows, groups=True).set_index("key")
+    assert (groups.group_size[relatives.key] > 1).sum() <= 3
+    assert (groups.group_size[people.key[200:]] == 2).sum() >= 0.97 * duplicates
+
+
+def test_a_field_that_says_nothing_gets_no_weight_and_does_no_harm(link):
+    tables, truth = two_tables(200, 150)
+    random = np.random.default_rng(0)
+    tables = [table.assign(ticket=random.integers(10**6, 10**7, 200)) for table in tables]
+    found = link(*tables, field=[*FIELDS, "ticket"], threshold="auto")
+    assert f1(links_of(found), truth) > 0.97
+    assert found.attrs["weights"]["ticket"]["different"] > -0.5
+
+
 def test_many_rows_may_have_the_same_partner(link):
     people = made_up_people(60)
     orders = pd.concat([retyped(people, seed) for seed in range(4)], ignore_index=True)
@@ -132,7 +163,8 @@ def test_a_name_that_many_share_is_linked_by_a_field_that_many_share_too(link):
 
 
 @pytest.mark.parametrize(
-    ("column", "placeholder"), [("phone", "n/a"), ("phone", "0000"), ("born", "1900-01-01"), ("name", "N/A")]
+    ("column", "placeholder"),
+    [("phone", "n/a"), ("phone", "0000"), ("born", "1900-01-01"), ("phone", "555-555-0100"), ("name", "N/A")],
 )
 def test_a_placeholder_makes_no_group(link, column, placeholder):
     people = made_up_people(200)
@@ -186,6 +218,13 @@ def test_the_groups_of_two_files_have_the_rows_and_columns_of_both(match, link, 
     assert list(pd.read_csv("frames.csv").group) == list(groups.group)
 
 
+def test_the_groups_of_two_frames_keep_long_integers_and_join_columns_as_files_do(link):
+    left = pd.DataFrame([["red kettle", 2**53 + 1, "a", "b"]], columns=["Name", "serial", "x", "x"])
+    groups = link(left, pd.DataFrame({"name": ["red kettle"]}), field=None, id=None, groups=True)
+    assert list(groups) == ["Name", "serial", "x", "x", "group", "group_size"]
+    assert (groups.serial[0], list(groups.Name)) == (2**53 + 1, ["red kettle"] * 2)
+
+
 def test_groups_replace_no_file_of_the_user(match):
     files = save(*two_tables(10, 5)[0])
     Path("notes.csv").write_text("a,b\n1,2\n")
@@ -231,7 +270,7 @@ def test_the_assignment_has_the_highest_expected_number_of_matches(seed, pairs_p
     options = Candidates(lefts, rights, probabilities[lefts, rights], logit(probabilities[lefts, rights]))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assignment, "_PAIRS_PER_CALL", pairs_per_call)
-        chosen = assignment.assign(options, options.take(slice(0)), is_one_table=False)
+        chosen = assignment.assign(options, options.take(slice(0)), *shape)
     assert len(set(chosen.lefts)) == len(set(chosen.rights)) == len(chosen)
     best = probabilities[linear_sum_assignment(probabilities, maximize=True)].sum()
     assert chosen.scores.sum() == pytest.approx(best, abs=1e-4)
@@ -242,9 +281,7 @@ def test_a_part_too_large_for_the_solver_is_still_assigned(monkeypatch):
     lefts, rights = np.repeat(np.arange(100), 2), np.arange(1, 201) // 2
     scores = np.tile([0.9, 0.2], 100)
     options = Candidates(lefts, rights, scores, logit(scores))
-    assert list(assignment.assign(options, options.take(slice(0)), is_one_table=False).rights) == list(
-        range(100)
-    )
+    assert list(assignment.assign(options, options.take(slice(0)), 100, 101).rights) == list(range(100))
 
 
 def test_two_equal_rivals_share_the_probability_if_rows_have_one_partner():
@@ -290,6 +327,13 @@ def test_an_ambiguous_date_asks_for_its_order(match):
     assert "--date-order" in match(*files, "--field", "born", code=2)
     out = match(*files, "--field", "born", "--date-order", "dmy", "--top-k", 1)[1]
     assert list(out.born_similarity) == [1, 1]
+
+
+def test_a_stated_kind_replaces_the_inferred_one(link):
+    people = made_up_people(3).assign(pay=[40959, 31207, 52333])
+    raised = people.assign(wage=people.pay + 55)
+    assert link(people, raised, field="pay=wage", top_k=1).pay_similarity.max() < 0.9
+    assert link(people, raised, field="pay=wage:number", top_k=1).pay_similarity.min() > 0.99
 
 
 def test_a_field_called_id_keeps_the_column_of_ids(link):

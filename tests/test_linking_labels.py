@@ -43,7 +43,7 @@ def test_two_rounds_of_sampling_labelling_and_training(encoder, train):
         return set(pairs)
 
     hint = printed(*match, "--sample", 80, "--out", "round 1.csv").stdout
-    assert f"train 'round 1.csv' {' '.join([*PAIR, *FLAGS])} --label label" in hint
+    assert f"train 'round 1.csv' {' '.join(PAIR)} --field phone:code --field born:date" in hint
     first = label("round 1.csv")
     train("round 1.csv", *PAIR, *FLAGS, heads=LINEAR)
     command(*match, "--model", "model", "--labelled", "round 1.csv", "--sample", 80, "--out", "2.csv")
@@ -150,6 +150,41 @@ def test_labels_follow_their_rows_when_a_table_is_sorted_and_a_sample_is_saved_a
     assert codes(fewer.attrs) == {"skipped_rows"}
     with pytest.raises(embedpipe.InputError, match="has no pair of the rows"):
         link(right, left, id=None, labelled="round.xlsx")
+
+
+@pytest.mark.parametrize("id", [None, "key"])
+def test_a_label_does_not_move_to_a_namesake_of_a_row_that_is_gone(link, id):
+    people = made_up_people(4)
+    labelled = link(people, people, id=id, top_k=1).assign(label=1)
+    namesake = made_up_people(1, seed=1).assign(key="new", name=people.name[3])
+    found = link(people, pd.concat([namesake, people[:3]]), id=id, labelled=labelled, threshold=0.9)
+    assert (len(found), codes(found.attrs)) == (3, {"skipped_rows"})
+
+
+def test_labels_part_copies_whichever_side_they_are_on(link):
+    def groups(labelled, *tables):
+        options = {"text": None, "id": None, "field": None, "threshold": 0.5}
+        return list(link(*tables, labelled=decisions(*labelled), groups=True, **options).group)
+
+    assert groups([[1, 1, 1], [2, 1, 0]], ["pie"] * 2, ["pie"]) == [1, 2, 1]
+    assert groups([[1, 1, 1], [1, 2, 0]], ["pie"], ["pie"] * 2) == [1, 1, 2]
+    assert groups([[1, 2, 1], [3, 4, 1], [1, 3, 0]], ["pie"] * 4) == [1, 1, 2, 2]
+
+
+def test_auto_keeps_copies_when_they_are_the_only_matches_of_a_model(link, train):
+    names = made_up_people(80).name
+    rights = names.where(names.index % 2 == 0, names[::-1].array)
+    pd.DataFrame({"left_text": names, "right_text": rights, "label": names == rights}).to_csv("pairs.csv")
+    train("pairs.csv", *PAIR, heads=LINEAR)
+    found = link(
+        ["Kalo Miru", "Kalo Miru", "Zeda Vonopi"],
+        text=None,
+        id=None,
+        field=None,
+        model="model",
+        threshold="auto",
+    )
+    assert links_of(found) == {(1, 2), (2, 1)}
 
 
 def test_the_later_label_holds_and_one_to_one_tells_of_a_second_partner(link):

@@ -24,6 +24,7 @@ from embedpipe.matching.pairs import Pairs
 from embedpipe.model.manifest import SavedTask
 from embedpipe.reporting import Reporter
 from embedpipe.scoring.output_file import OutputFile, unused_names
+from embedpipe.tables.folder import column_keys
 from embedpipe.tables.frames import as_frame, column_of, frame_table, has_columns
 from embedpipe.tables.table import Conventions, Table
 
@@ -68,8 +69,8 @@ def match(
     id : str, optional
         The column that identifies a row. Ids keep their type. The default is the row's position, from 1.
     field : str or list of str, optional
-        Columns to compare beside the text, each as `"COL"` or `"COL=RIGHT_COL"`. With fields, the score is
-        the probability of a match.
+        Columns to compare beside the text, each as `"COL"` or `"COL=RIGHT_COL"`. To state the kind, add
+        one such as `":code"`. With fields, the score is the probability of a match.
     top_k : int, default=10
         The number of nearest rows to find for each row, up to 1,000.
     model : str or path-like, optional
@@ -260,6 +261,25 @@ def _pairs_frame(pairs: Pairs, left: _Side, right: _Side) -> pd.DataFrame:
 
 def _groups_frame(sides: Sequence[_Side], groups: NDArray[np.int64], reporter: Reporter) -> pd.DataFrame:
     """One frame keeps its index. The rows of two are numbered anew."""
-    rows = pd.concat([side.rows for side in sides], ignore_index=len(sides) > 1)
+    rows = sides[0].rows if len(sides) == 1 else _stacked([side.rows for side in sides])
     names = unused_names(GROUP_COLUMNS, list(map(str, rows.columns)), reporter)
     return rows.assign(**dict(zip(names, (groups, np.bincount(groups)[groups]), strict=True)))
+
+
+def _stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Join frames as the command joins files. An integer column that one lacks does not turn into floats."""
+    keys = [column_keys(list(map(str, frame.columns))) for frame in frames]
+    names: dict[tuple[str, int], Any] = {}
+    for frame, own in zip(frames, keys, strict=True):
+        names |= {key: name for key, name in zip(own, frame.columns, strict=True) if key not in names}
+    positions = {key: position for position, key in enumerate(names)}
+    parts = []
+    for frame, own in zip(frames, keys, strict=True):
+        part = frame.set_axis([positions[key] for key in own], axis=1)
+        for key in own:
+            if part[positions[key]].dtype.kind in "iub" and not all(key in other for other in keys):
+                part[positions[key]] = part[positions[key]].convert_dtypes()
+        parts.append(part)
+    return pd.concat(parts, ignore_index=True)[list(positions.values())].set_axis(
+        list(names.values()), axis=1
+    )

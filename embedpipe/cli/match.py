@@ -51,9 +51,10 @@ def match(
     field: Annotated[
         list[str] | None,
         Option(
-            metavar="COL[=RIGHT_COL]",
-            help="A column to compare beside the text, such as a price, a date or a phone number. With "
-            "fields, the score is the probability of a match.",
+            metavar="COL[=RIGHT_COL][:KIND]",
+            help="A column to compare beside the text, such as a price, a date or a phone number. KIND is "
+            "number, date, code, name or text, and is inferred if you leave it out. With fields, the "
+            "score is the probability of a match.",
         ),
     ] = None,
     top_k: Annotated[int, Option(metavar="N", help="The number of nearest rows to find for each row.")] = 10,
@@ -169,7 +170,9 @@ def _show_result(
         lines.append(f"On a sample, the index found {result.recall:.1%} of the rows that exact search finds")
     if pairs.is_sample:
         words = ["embedpipe", "train", *map(str, labelled), str(out), "--pair", "left_text", "right_text"]
-        words += [word for name in result.weights for word in ("--field", name)]
+        words += [
+            word for name, field in result.weights.items() for word in ("--field", f"{name}:{field.kind}")
+        ]
         words += ["--label", "label", "--out", "pair-model"]
         lines.append(f"Fill in its label column, then: {shlex.join(words)}")
     data = {

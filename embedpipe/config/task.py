@@ -87,7 +87,8 @@ class Task(Reading):
     """Columns to use as features beside the text. To state a column's kind, write `COL:number`, `COL:date`,
     `COL:category` or `COL:text`."""
     field: Names = []
-    """For a pair: columns to compare, each as `LEFT=RIGHT`. A plain `NAME` means `left_NAME=right_NAME`."""
+    """For a pair: columns to compare, each as `LEFT=RIGHT`. A plain `NAME` means `left_NAME=right_NAME`. To
+    state the kind, add `:number`, `:date`, `:code`, `:name` or `:text`."""
     decimal: Literal["auto", "point", "comma"] = "auto"
     """The decimal mark, `point` or `comma`, for columns in which a number such as 1.785 is ambiguous."""
     date_order: Literal["auto", "dmy", "mdy"] = "auto"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from rapidfuzz.distance import OSA, Indel
+from rapidfuzz.distance import OSA, Indel, Prefix
 from rapidfuzz.fuzz import token_set_ratio
 from rapidfuzz.process import cpdist
 
@@ -15,10 +15,12 @@ Similarities = NDArray[np.float32]
 
 _ALMOST_EQUAL = 0.9999  # only equal values score 1
 _MAX_NAME_LENGTH = 200  # an edit distance takes quadratic time
-_CONTAINED_NAME = 0.9  # the similarity of "Adobe" and "Adobe Systems"
+_CONTAINED = 0.9  # the similarity of "Adobe" and "Adobe Systems"
+_MIN_STEM_LENGTH = 4  # a postcode that has lost a leading zero
 _MISTYPED_DATE = 0.8
 _UNRELATED_DAYS = 3650
 _SECONDS_PER_DAY = 86_400
+_DAYS_PER_CENTURY = 36_525
 _PAIRS_PER_BATCH = 20_000
 
 
@@ -38,6 +40,7 @@ class FieldSimilarity:
             self._words = unweighted.tfidf(values)
         else:
             self._strings = np.array([value[:_MAX_NAME_LENGTH] for value in values], object)
+            self._lengths = np.array(list(map(len, self._strings)), np.int64)
 
     def __call__(self, lefts: Indices, rights: Indices) -> Similarities:
         """Return the similarity of each pair of values, or NaN if either is a gap."""
@@ -52,27 +55,36 @@ class FieldSimilarity:
     def _numbers(self, lefts: Indices, rights: Indices) -> NDArray[np.floating]:
         """The smaller amount as a share of the larger."""
         left, right = self._amounts[lefts], self._amounts[rights]
-        return 1 - np.abs(left - right) / np.maximum(np.abs(left), np.abs(right))
+        smaller, larger = np.sort(np.abs([left, right]), axis=0)
+        return smaller / larger * (np.sign(left) == np.sign(right))
 
     def _dates(self, lefts: Indices, rights: Indices) -> NDArray[np.floating]:
-        """Dates are alike if they are near, or if one is a slip of the other."""
+        """Dates are alike if they are near, or if one is a slip of the other. The century is ignored."""
         seconds = self._amounts[lefts], self._amounts[rights]
         days = np.abs(seconds[0] - seconds[1]) / _SECONDS_PER_DAY
+        days = np.minimum(days, np.abs(days - _DAYS_PER_CENTURY))
         nearness = 1 - np.log1p(days) / np.log1p(_UNRELATED_DAYS)
-        left, right = (np.datetime_as_string(side.astype("datetime64[s]"), "D").tolist() for side in seconds)
+        spellings = (np.datetime_as_string(side.astype("datetime64[s]"), "D") for side in seconds)
+        left, right = ([date[-8:] for date in side.tolist()] for side in spellings)
         swapped = [date[:-5] + date[-2:] + date[-6:-3] for date in left]  # the day and the month
         is_slip = (cpdist(left, right, scorer=OSA.distance) <= 1) | np.equal(swapped, right)
         return np.maximum(nearness, is_slip * _MISTYPED_DATE)
 
     def _codes(self, lefts: Indices, rights: Indices) -> NDArray[np.floating]:
-        return cpdist(self._strings[lefts], self._strings[rights], scorer=OSA.normalized_similarity)
+        """Codes are alike if few edits part them, or if one extends the other, as ZIP+4 does."""
+        left, right = self._strings[lefts], self._strings[rights]
+        shorter = np.minimum(self._lengths[lefts], self._lengths[rights])
+        is_extended = (cpdist(left, right, scorer=Prefix.similarity) == shorter) & (
+            shorter >= _MIN_STEM_LENGTH
+        )
+        return np.maximum(cpdist(left, right, scorer=OSA.normalized_similarity), is_extended * _CONTAINED)
 
     def _names(self, lefts: Indices, rights: Indices) -> NDArray[np.floating]:
         """Names are alike if their letters are, or if one has the words of the other in any order."""
         left, right = self._strings[lefts], self._strings[rights]
         by_letters = cpdist(left, right, scorer=Indel.normalized_similarity)
         by_words = cpdist(left, right, scorer=token_set_ratio) / 100
-        return np.maximum(by_letters, _CONTAINED_NAME * by_words)
+        return np.maximum(by_letters, _CONTAINED * by_words)
 
     def _texts(self, lefts: Indices, rights: Indices) -> NDArray[np.floating]:
         """The cosine of the counts of words and word pairs."""

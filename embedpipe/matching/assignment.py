@@ -11,9 +11,7 @@ from scipy.special import expit
 
 from embedpipe.compiled import kernel
 from embedpipe.matching.candidates import Candidates
-from embedpipe.matching.corpus import Corpus, Indices
-
-Floats = NDArray[np.float64]
+from embedpipe.matching.corpus import Corpus, Floats, Indices
 
 _MAX_COPIES = 10  # of a right record, that each left row is offered
 _MIN_PROBABILITY = 0.01  # weaker pairs would join all rows into one part, so they only fill in at the end
@@ -42,14 +40,14 @@ def row_options(pairs: Candidates, left: Corpus, right: Corpus) -> Candidates:
     return options.take(options.lefts != options.rights) if left is right else options
 
 
-def assign(options: Candidates, decided: Candidates, is_one_table: bool) -> Candidates:
-    """Choose among pairs of rows. The `decided` pairs come first, and rows may stay without a partner."""
-    left_count = max(options.lefts.max(initial=0), decided.lefts.max(initial=0)) + 1
-    offset = 0 if is_one_table else left_count  # numbers the right rows after the left ones
-    is_taken = np.zeros(
-        max(left_count, offset + max(options.rights.max(initial=0), decided.rights.max(initial=0)) + 1),
-        np.bool_,
-    )
+def assign(options: Candidates, decided: Candidates, left_rows: int, right_rows: int) -> Candidates:
+    """Choose among pairs of rows. The `decided` pairs come first, and rows may stay without a partner.
+
+    Within one table, `right_rows` is 0.
+    """
+    is_one_table = not right_rows
+    offset = 0 if is_one_table else left_rows  # numbers the right rows after the left ones
+    is_taken = np.zeros(left_rows + right_rows, np.bool_)
 
     def take_in_order(pairs: Candidates) -> Candidates:
         return pairs.take(_first_come(pairs.lefts, pairs.rights + offset, is_taken))

@@ -70,7 +70,7 @@ class Candidates:
         The pairs must be sorted best first. Within one table, no member is paired with itself.
         """
         starts = np.searchsorted(self.lefts, np.arange(left.count + 1))
-        member_limits = np.full(len(left.part_of), 0) + np.minimum(limits, len(right.part_of))
+        member_limits = np.full(len(left.part_of), np.minimum(limits, len(right.part_of)))
         lefts, rights, sources = (np.empty(member_limits.sum(), np.int64) for _ in range(3))
         count = _expand(
             starts, self.rights, left.part_of, member_limits, right.members, right.starts, left is right,

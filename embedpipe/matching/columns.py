@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 from embedpipe.errors import InputError
 from embedpipe.model.manifest import SavedTask
 from embedpipe.tables.extras import field_positions
-from embedpipe.tables.fields import NamedField
+from embedpipe.tables.fields import FieldKind, NamedField, split_kind
 from embedpipe.tables.table import Table, name_key
 
 _TAKEN_NAMES = "id", "text"  # the output has left_id and left_text already
@@ -25,16 +25,22 @@ class ModelInput(NamedTuple):
 @dataclass(frozen=True)
 class Columns:
     fields: dict[str, NamedField]  # by the name that the output gives them
+    stated_kinds: dict[NamedField, FieldKind]
     model_inputs: list[ModelInput]
 
     @classmethod
     def find(cls, values: Sequence[str], model: SavedTask | None, tables: tuple[Table, Table]) -> Self:
         """`values` are those of --field. A model's own fields need not be among them."""
         fields: dict[str, NamedField] = {}
+        kinds: dict[NamedField, FieldKind] = {}
+        header = tables[0].schema.names
         for value in values:
-            _add_field(fields, NamedField.parse(value, tables[0].schema.names), tables)
+            names, kind = split_kind(value, header)
+            field = _add_field(fields, NamedField.parse(names, header), tables)
+            if kind:
+                kinds[field] = kind
         if not model:
-            return cls(fields, [])
+            return cls(fields, kinds, [])
         inputs: list[ModelInput] = []
         extras = model.task.extras
         for position, extra in enumerate(extras):
@@ -44,8 +50,9 @@ class Columns:
                 left = _column_for(extra.name, 0, fields, model, tables[0])
                 right = _column_for(extras[position + 1].name, 1, fields, model, tables[1])
                 inputs += [ModelInput(0, left), ModelInput(1, right)]
-                _add_field(fields, NamedField(left, right), tables)
-        return cls(fields, inputs)
+                if NamedField(left, right) not in fields.values():
+                    kinds[_add_field(fields, NamedField(left, right), tables)] = extra.compared_as
+        return cls(fields, kinds, inputs)
 
     def field_columns(self, *sides: Side) -> list[str]:
         return [field[side] for side in sides for field in self.fields.values()]
@@ -54,7 +61,8 @@ class Columns:
         return [column for side, column in self.model_inputs if side in sides]
 
 
-def _add_field(fields: dict[str, NamedField], field: NamedField, tables: tuple[Table, Table]) -> None:
+def _add_field(fields: dict[str, NamedField], field: NamedField, tables: tuple[Table, Table]) -> NamedField:
+    """Give the field a name, and return it as the tables spell it."""
     field = NamedField(tables[0].name_of(field.left), tables[1].name_of(field.right))
     if tables[0] is tables[1] and field.left != field.right:
         raise InputError(
@@ -62,7 +70,7 @@ def _add_field(fields: dict[str, NamedField], field: NamedField, tables: tuple[T
             "Name one column, or give a second table."
         )
     if field in fields.values():
-        return
+        return field
     taken = {*_TAKEN_NAMES, *map(name_key, fields)}
     name = field.left.strip()
     number = 1
@@ -70,6 +78,7 @@ def _add_field(fields: dict[str, NamedField], field: NamedField, tables: tuple[T
         number += 1
         name = f"{field.left.strip()}_{number}"
     fields[name] = field
+    return field
 
 
 def _source_of(

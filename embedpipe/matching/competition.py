@@ -6,12 +6,9 @@ pair's odds under this model.
 """
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 
-from embedpipe.matching.corpus import Indices
-
-Floats = NDArray[np.float64]
+from embedpipe.matching.corpus import Floats, Indices
 
 MAX_LOG_ODDS = 30.0
 _MIN_FACTOR = 0.001

@@ -17,6 +17,7 @@ from embedpipe.tables.gaps import is_placeholder
 from embedpipe.tables.table import Table, cells
 
 Indices = NDArray[np.int64]
+Floats = NDArray[np.float64]
 MISSING = -1  # stands for the index of a text, a record or a row where there is none
 
 
@@ -41,7 +42,7 @@ class Partition:
         """The offset in `members` at which each part starts, and then their number."""
         return np.concatenate([[0], np.cumsum(self.sizes)])
 
-    @property
+    @cached_property
     def firsts(self) -> Indices:
         """The first member of each part."""
         return self.members[self.starts[:-1]]
@@ -86,19 +87,19 @@ class Corpus:
         ids: list[str] = []
         for chunk in table.chunks():
             for text, *row in zip(read_sides(chunk, sides)[0], *read_cells(chunk, positions), strict=True):
-                record = len(text_of_record)
                 if text in index_of_text or not _says_nothing(text):
                     text_index = index_of_text.setdefault(text, len(index_of_text))
-                    record = index_of_record.setdefault((text_index, *row), record) if row else text_index
+                    key = (text_index, *row)
+                    record = index_of_record.setdefault(key, len(text_of_record)) if row else text_index
                 elif all(map(is_placeholder, row[: len(fields)])):
-                    record = MISSING
+                    text_index, record = MISSING, MISSING
                 else:  # equal fields alone, such as a city, do not make two rows one record
-                    text_index = MISSING
-                if record == len(text_of_record):
+                    text_index, record = MISSING, len(text_of_record)
+                record_of_row.append(record)
+                if record == len(text_of_record):  # it is new
                     text_of_record.append(text_index)
                     for column, cell in zip(record_cells, row, strict=True):
                         column.append(cell)
-                record_of_row.append(record)
             if id_position is not None:
                 ids += cells(chunk.column(id_position))
 

@@ -1,7 +1,7 @@
 """What people have decided about pairs of rows, read from --labelled files."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -24,6 +24,8 @@ from embedpipe.tables.labels import label_key
 from embedpipe.tables.table import Table, name_key
 
 LABEL = "label"  # the empty column of a sample, for the user to fill in
+
+Content = tuple[str, ...]  # a record's text and fields, in a form that survives a spreadsheet
 
 _NO_MATCH = re.compile(
     r"(?:no|not|non|not a|not the)[ _-]?(?:match|duplicate|same)|different|distinct|neg(?:ative)?"
@@ -52,26 +54,23 @@ class Decisions:
 
         Unless `needs_labels`, a file may have other labels than yes and no, and then decides nothing.
         """
-        label_of: dict[tuple[int, int], float] = {}
-        finders = []
-        if tables:
-            for index, (side, corpus) in enumerate(zip(("left", "right"), corpora, strict=True)):
-                finders.append(
-                    _RowFinder(corpus, side, {name: field[index] for name, field in fields.items()})
-                )
+        if not tables:
+            return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+        is_one_table = corpora[0] is corpora[1]
+        left_finder = _RowFinder(corpora[0], "left", {name: field.left for name, field in fields.items()})
+        right_finder = _RowFinder(corpora[1], "right", {name: field.right for name, field in fields.items()})
+        label_of: dict[tuple[int, ...], float] = {}
         for table in tables:
             labels = _read_labels(table, needs_labels)
-            lefts, rights = (finder.rows_in(table) for finder in finders)
-            _report_unknown([MISSING in pair for pair in zip(lefts, rights, strict=True)], table, reporter)
-            for left, right, label in zip(lefts, rights, labels, strict=True):
-                pairs = (
-                    {(left, right), (right, left)} - {(left, left)}
-                    if corpora[0] is corpora[1]
-                    else {(left, right)}
-                )
-                for pair in sorted(pairs):
-                    if MISSING not in pair and not (np.isnan(label) and pair in label_of):
-                        label_of[pair] = label
+            pairs = list(zip(left_finder.rows_in(table), right_finder.rows_in(table), strict=True))
+            _report_unknown([MISSING in pair for pair in pairs], table, reporter)
+            for pair, label in zip(pairs, labels, strict=True):
+                if MISSING in pair or (is_one_table and pair[0] == pair[1]):
+                    continue
+                if not (np.isnan(label) and pair in label_of):  # an empty label undoes no decision
+                    label_of[pair] = label
+                    if is_one_table:
+                        label_of[pair[::-1]] = label
         rows = np.array(list(label_of), np.int64).reshape(-1, 2)
         return cls(rows[:, 0], rows[:, 1], np.array(list(label_of.values()), np.float64))
 
@@ -135,28 +134,29 @@ def _column(table: Table, name: str) -> list[str]:
     return [unescape_formula(cell) for chunk in table.chunks() for cell in read_cells(chunk, [position])[0]]
 
 
-def _id_key(cell: str) -> str:
-    """A spreadsheet drops leading zeros, and pandas may turn 7 into 7.0."""
-    return label_key(cell).lstrip("0")
+def _loose_key(cell: str) -> str:
+    """A spreadsheet drops leading zeros, currency signs and the zeros after a decimal point."""
+    return "".join(filter(str.isalnum, label_key(cell))).strip("0")
 
 
 class _RowFinder:
     """Finds the row that one side of a labelled pair means.
 
-    The text and the fields count for more than the id, since row numbers change when a table is sorted.
+    A row number counts only together with the text, since the numbers change when a table is sorted.
     """
 
     def __init__(self, corpus: Corpus, side: str, columns: Mapping[str, str]) -> None:
         self._corpus = corpus
         self._side = side
         self._columns = columns  # of the corpus, by the field's name
+        self._has_id_column = pa.types.is_string(corpus.ids.type)
         self._ids = list(map(str, corpus.ids.to_pylist()))
         self._rows_by_id: dict[str, list[int]] = defaultdict(list)
         for row in corpus.rows.members.tolist():
-            self._rows_by_id[_id_key(self._ids[row])].append(row)
-        self._records_by_text: dict[str, list[int]] = defaultdict(list)
-        for record, text in enumerate(corpus.texts_of(np.arange(corpus.record_count))):
-            self._records_by_text[name_key(text)].append(record)
+            self._rows_by_id[label_key(self._ids[row]).lstrip("0")].append(row)
+        self._texts = list(map(name_key, corpus.texts_of(np.arange(corpus.record_count))))
+        self._text_counts = Counter(self._texts)
+        self._record_of_text = {text: record for record, text in enumerate(self._texts)}
 
     def rows_in(self, table: Table) -> list[int]:
         """Return the row for each of the table's pairs, or MISSING."""
@@ -166,35 +166,57 @@ class _RowFinder:
                 f"{table.name} has neither {id_column!r} nor {text_column!r}. For --labelled, give a file "
                 "that --sample wrote, with its labels filled in."
             )
-        absent = [None] * table.rows
-        ids = _column(table, id_column) if table.has(id_column) else absent
-        texts = _column(table, text_column) if table.has(text_column) else absent
-        cells = {
-            column: _column(table, f"{self._side}_{name}")
-            for name, column in self._columns.items()
-            if table.has(f"{self._side}_{name}")
+        ids = _column(table, id_column) if table.has(id_column) else [""] * table.rows
+        rows_by_id = list(map(self._rows_with_id, ids))
+        if not table.has(text_column):
+            return [rows[0] if len(rows) == 1 else MISSING for rows in rows_by_id]
+
+        texts = list(map(name_key, _column(table, text_column)))
+        names = [name for name in self._columns if table.has(f"{self._side}_{name}")]
+        cells = [map(_loose_key, _column(table, f"{self._side}_{name}")) for name in names]
+        contents = list(zip(texts, *cells, strict=True))
+
+        own_cells = [self._corpus.cells[self._columns[name]] for name in names]
+        wanted = set(texts)
+        content_of = {
+            record: (text, *(_loose_key(column[record]) for column in own_cells))
+            for record, text in enumerate(self._texts)
+            if text in wanted
         }
+        records_of = defaultdict(list)
+        for record, content in content_of.items():
+            records_of[content].append(record)
         return [
-            self._find(row_id, text, {column: values[index] for column, values in cells.items()})
-            for index, (row_id, text) in enumerate(zip(ids, texts, strict=True))
+            self._find(rows, content, records_of[content], content_of)
+            for rows, content in zip(rows_by_id, contents, strict=True)
         ]
 
-    def _find(self, row_id: str | None, text: str | None, cells: Mapping[str, str]) -> int:
-        corpus = self._corpus
-        with_id = self._rows_by_id.get(_id_key(row_id), []) if row_id else []
-        with_id = [row for row in with_id if self._ids[row] == row_id] or with_id
-        records = [] if text is None else self._records_by_text.get(name_key(text), [])
-        if not records:
-            # An id column still names a row whose text has been edited. A row number may not.
-            is_trusted = text is None or pa.types.is_string(corpus.ids.type)
-            return with_id[0] if is_trusted and len(with_id) == 1 else MISSING
+    def _rows_with_id(self, row_id: str) -> list[int]:
+        """A spreadsheet drops leading zeros, and pandas may turn 7 into 7.0."""
+        rows = self._rows_by_id.get(label_key(row_id).lstrip("0"), []) if row_id else []
+        return [row for row in rows if self._ids[row] == row_id] or rows
 
-        def equal_cells(record: int) -> int:
-            return sum(corpus.cells[column][record] == cell for column, cell in cells.items())
-
-        most = max(map(equal_cells, records))
-        best = {record for record in records if equal_cells(record) == most}
-        for row in with_id:
-            if corpus.record_of_row[row] in best:
+    def _find(
+        self, with_id: list[int], content: Content, with_content: list[int], content_of: Mapping[int, Content]
+    ) -> int:
+        """Try the surest signs first. A label must never move to a namesake of its row."""
+        text, *cells = content
+        record_of_row, first_rows = self._corpus.record_of_row, self._corpus.rows.firsts
+        with_id_and_text = [row for row in with_id if self._texts[record_of_row[row]] == text]
+        for row in with_id_and_text:
+            if content_of[record_of_row[row]] == content:
                 return row
-        return int(corpus.rows.members_of(best.pop())[0]) if len(best) == 1 else MISSING
+        if with_id_and_text and (
+            self._has_id_column or not with_content
+        ):  # a field was saved in another form
+            return with_id_and_text[0]
+        if len(with_content) == 1:
+            return int(first_rows[with_content[0]])
+        if self._has_id_column:  # it still names a row whose text has been edited
+            return with_id[0] if len(with_id) == 1 and text not in self._text_counts else MISSING
+        if self._text_counts[text] == 1:
+            record = self._record_of_text[text]
+            equal = sum(own == cell for own, cell in zip(content_of[record][1:], cells, strict=True))
+            if equal >= len(cells) / 2:
+                return int(first_rows[record])
+        return MISSING

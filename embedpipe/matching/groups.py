@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from embedpipe.matching.candidates import Candidates, split_keys
-from embedpipe.matching.corpus import MISSING, Corpus, Indices
+from embedpipe.matching.corpus import MISSING, Corpus, Floats, Indices
 from embedpipe.matching.decisions import Decisions
 
 DoMatch = Callable[[Indices, Indices], NDArray[np.bool_]]
@@ -106,10 +106,7 @@ def groups_of_links(
     lefts, rights = ends[0][is_between], ends[1][is_between]
     best_partners = None
     if left is right and links.log_odds is not None:
-        best_partners = np.arange(count)
-        order = np.argsort(-links.log_odds[is_between], kind="stable")
-        linked, best = np.unique(lefts[order], return_index=True)
-        best_partners[linked] = rights[order][best]
+        best_partners = _best_partners(count, lefts, rights, links.log_odds[is_between])
     centre_of = group_centres(count, lefts, rights, match_centre, apart, best_partners)[first_of]
 
     records = left.record_of_row
@@ -118,13 +115,29 @@ def groups_of_links(
         records = np.concatenate([records, right_records])
         # Copies within one table are matched only through a partner in the other.
         records = np.where(np.bincount(centre_of)[centre_of[records]] > 1, records, MISSING)
-    alone = count + np.arange(len(records))
-    keys = np.where(records == MISSING, alone, centre_of[records])
+    keys = np.where(records == MISSING, count + np.arange(len(records)), centre_of[records])
+    return _split_copies(keys, decisions, row_offset=0 if left is right else len(left.ids))
 
-    row_offset = 0 if left is right else len(left.ids)
-    for first, second in zip(*decisions.rows(0), strict=True):
-        if keys[first] == keys[second + row_offset] and not _is_matched(second, decisions):
-            keys[second + row_offset] = alone[second + row_offset]  # a copy of a record that did match
+
+def _best_partners(count: int, lefts: Indices, rights: Indices, log_odds: Floats) -> Indices:
+    """A record with no link is its own best partner."""
+    order = np.argsort(-log_odds, kind="stable")
+    linked, best = np.unique(lefts[order], return_index=True)
+    partners = np.arange(count)
+    partners[linked] = rights[order][best]
+    return partners
+
+
+def _split_copies(keys: Indices, decisions: Decisions, row_offset: int) -> Indices:
+    """Part rows that people have told apart, and that share a group as copies of rows that do match."""
+    lefts, rights = decisions.rows(1)
+    matched_set = connected_components(_graph(len(keys), lefts, rights + row_offset))[1]
+    sizes = np.bincount(matched_set)
+    lefts, rights = decisions.rows(0)
+    for left, right in zip(lefts, rights + row_offset, strict=True):
+        if keys[left] == keys[right] and matched_set[left] != matched_set[right]:
+            smaller = min(matched_set[right], matched_set[left], key=sizes.__getitem__)
+            keys[matched_set == smaller] = keys.max() + 1
     return keys
 
 
@@ -146,10 +159,6 @@ def numbered(keys: Indices, counts_single_rows: bool) -> NDArray[np.int64]:
     numbers = np.zeros(len(sizes), np.int64)
     numbers[order] = np.arange(1, len(order) + 1)
     return numbers[groups]
-
-
-def _is_matched(right_row: int, decisions: Decisions) -> bool:
-    return right_row in decisions.rows(1)[1]
 
 
 def _graph(count: int, lefts: Indices, rights: Indices) -> "csr_array[Any]":

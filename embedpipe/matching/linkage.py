@@ -1,30 +1,35 @@
 """The probability that each candidate is a match, learnt without labels by expectation-maximisation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from embedpipe.errors import counted
 from embedpipe.matching.competition import MAX_LOG_ODDS, Competition
-from embedpipe.matching.corpus import Corpus, Indices
+from embedpipe.matching.corpus import Corpus, Floats, Indices
 from embedpipe.matching.fields import Field
+from embedpipe.matching.related import RelatedPairs, merely_related
 from embedpipe.matching.text_evidence import USUAL_WEIGHTS, TextEvidence
 from embedpipe.matching.weights import (
-    FieldWeights,
-    Floats,
-    Levels,
+    Comparisons,
+    Weights,
+    fit_field_weights,
     levels_of,
     refit_text_weights,
     weights_by_valley,
 )
-from embedpipe.reporting import Reporter
+from embedpipe.reporting import Advance, Reporter
 
 _ROUNDS = 25
 _SWEEPS, _LAST_SWEEPS = 3, 20  # of belief propagation
 _PAIRS_PER_PRIOR = 20_000  # chance agreements grow with the tables, so the priors must grow too
+_MAX_RELATED_CLASSES = 3
+_FIRM_PRIOR = 100  # where related pairs outnumber the matches, loose weights would only copy theirs
 _MIN_MODEL_SHARE = 0.25  # of the log odds, where a pair model is unsure
+_SURENESS_POWER = 4  # the model's share passes a half at a probability of about 0.88
 _CLOSE = 0.9  # the similarity whose weight a summary shows
 
 
@@ -39,82 +44,62 @@ class FieldSummary:
 
 
 @dataclass(frozen=True)
-class _Comparisons:
-    """All that is measured of some pairs of records."""
+class LinkageInput:
+    """The distinct pairs of records to fit on, and what else is known of each."""
 
-    text_features: NDArray[np.float32]
-    levels: list[Levels]  # for each field
-    shares: list[Floats]
+    lefts: Indices
+    rights: Indices
+    # Only pairs that their texts proposed show how often fields agree: the others were chosen for agreeing.
+    is_by_text: NDArray[np.bool_]
+    labels: Floats  # 1, 0, or NaN if nobody has decided
     model_log_odds: Floats | None
 
 
 class Linkage:
-    def __init__(self, left: Corpus, right: Corpus, texts: TextEvidence, fields: Sequence[Field]) -> None:
+    def __init__(
+        self, left: Corpus, right: Corpus, texts: TextEvidence, fields: Sequence[Field], is_one_to_one: bool
+    ) -> None:
         self.texts = texts
         self.fields = fields
-        self.field_weights: list[FieldWeights] = []
         self._left = left
         self._right = right
-        self._text_weights = USUAL_WEIGHTS
+        self._is_one_to_one = is_one_to_one
+        at_random = -np.log(max(left.record_count, right.record_count))
+        self._weights = Weights(USUAL_WEIGHTS, [], at_random)
+        self._related = RelatedPairs(at_random)
         self._further_partner_weight = 0.0
 
-    def fit(
-        self,
-        pairs: tuple[Indices, Indices],
-        is_by_text: NDArray[np.bool_],
-        model_log_odds: Floats | None,
-        labels: Floats,
-        is_one_to_one: bool,
-        reporter: Reporter,
-    ) -> Floats:
-        """Fit the weights, and return each pair's log odds. `labels` holds 1, 0, or NaN for an open pair.
-
-        Only pairs that their texts proposed show how often fields agree: the others were chosen for agreeing.
-        """
-        lefts, rights = pairs
-        comparisons = self._compare(lefts, rights, model_log_odds)
-        text_features = comparisons.text_features[is_by_text]
-        levels = [field_levels[is_by_text] for field_levels in comparisons.levels]
-        prior_scale = max(1, len(text_features) / _PAIRS_PER_PRIOR)
-        labelled = np.flatnonzero(~np.isnan(labels))
-
-        tables = [slice(0, self._left.record_count)]
-        if self._left is not self._right:
-            tables.append(slice(tables[0].stop, tables[0].stop + self._right.record_count))
-        competition = Competition(lefts, rights + tables[-1].start, tables, is_one_to_one)
-
-        # Texts alone give the rounds below little to learn from, so a valley is the better guide.
-        by_valley = None if self.fields else weights_by_valley(text_features)
-        if by_valley is not None:
-            self._text_weights = by_valley
-        probabilities = np.zeros(len(text_features))
-        with reporter.progress("Weighing the evidence", _ROUNDS) as advance:
-            for number in range(1, _ROUNDS + 1):
-                self.field_weights = [
-                    FieldWeights.fit(field_levels, probabilities, field.chance_of_equal, prior_scale)
-                    for field, field_levels in zip(self.fields, levels, strict=True)
-                ]
-                if number > 1 and by_valley is None:
-                    self._text_weights = refit_text_weights(
-                        self._text_weights, text_features, probabilities, prior_scale
-                    )
-                own_log_odds = self._log_odds(comparisons)
-                own_log_odds[labelled] = np.where(labels[labelled], MAX_LOG_ODDS, -MAX_LOG_ODDS)
-                log_odds = competition(own_log_odds, _LAST_SWEEPS if number == _ROUNDS else _SWEEPS)
-                probabilities = expit(log_odds[is_by_text])
-                advance(1)
-        self._further_partner_weight = competition.further_partner_weight
-        return log_odds
+    def fit(self, pairs: LinkageInput, reporter: Reporter) -> Floats:
+        """Fit the weights, and return each pair's log odds."""
+        every = Comparisons.of(pairs.lefts, pairs.rights, self.texts, self.fields)
+        by_text = every.take(pairs.is_by_text)
+        prior_scale = max(1, len(by_text.text_features) / _PAIRS_PER_PRIOR)
+        firmness = 1
+        while True:
+            with reporter.progress("Weighing the evidence", _ROUNDS) as advance:
+                log_odds = self._fit_matches(pairs, every, by_text, prior_scale * firmness, advance)
+            matching = expit(log_odds[pairs.is_by_text])
+            related = merely_related(self.fields, by_text, matching)
+            if related is None or len(self._related) == _MAX_RELATED_CLASSES:
+                return log_odds
+            reporter.note(
+                f"About {counted(round(related.sum()), 'pair')} agree in some fields but not in the rest, as "
+                "neighbours or namesakes do. They do not count as matches."
+            )
+            self._related.add(self.fields, by_text, related, 1 - matching)
+            if related.sum() > matching.sum() / 2:
+                firmness = _FIRM_PRIOR
 
     def further_log_odds(self, lefts: Indices, rights: Indices, model_log_odds: Floats | None) -> Floats:
         """Return the log odds of pairs that were not candidates, and whose records have other partners."""
-        return self._log_odds(self._compare(lefts, rights, model_log_odds)) + self._further_partner_weight
+        comparisons = Comparisons.of(lefts, rights, self.texts, self.fields)
+        return self._own_log_odds(comparisons, model_log_odds) + self._further_partner_weight
 
     def explain(self, index: int, lefts: Indices, rights: Indices) -> tuple[NDArray[np.float32], Floats]:
         """Return each pair's similarity in one field, and the weight of that in bits."""
         field = self.fields[index]
         similarities = field.compare(lefts, rights)
-        weights = self.field_weights[index](levels_of(similarities), field.commoner_shares(lefts, rights))
+        weights = self._weights.fields[index](levels_of(similarities), field.commoner_shares(lefts, rights))
         return similarities, weights / np.log(2)
 
     def summaries(self) -> dict[str, FieldSummary]:
@@ -128,36 +113,56 @@ class Linkage:
             if not is_compared.any():
                 summaries[field.name] = FieldSummary(field.kind, None, None, None)
                 continue
-            share = np.median(field.shares[field.left_values[lefts[is_compared]]])
+            shares = np.full(3, np.median(field.shares[field.left_values[lefts[is_compared]]]))
             levels = levels_of(np.array([1, _CLOSE, 0], np.float32))
-            equal, close, lowest = self.field_weights[index](levels, np.full(3, share)) / np.log(2)
+            equal, close, lowest = self._weights.fields[index](levels, shares) / np.log(2)
             different = np.median(weights[similarities < 1]) if (similarities < 1).any() else lowest
-            rounded = (round(float(weight), 2) for weight in (equal, close, different))
+            rounded = (round(float(weight), 1) + 0.0 for weight in (equal, close, different))
             summaries[field.name] = FieldSummary(field.kind, *rounded)
         return summaries
 
-    def _compare(self, lefts: Indices, rights: Indices, model_log_odds: Floats | None) -> _Comparisons:
-        return _Comparisons(
-            self.texts.features(lefts, rights),
-            [levels_of(field.compare(lefts, rights)) for field in self.fields],
-            [field.commoner_shares(lefts, rights) for field in self.fields],
-            model_log_odds,
-        )
+    def _fit_matches(
+        self,
+        pairs: LinkageInput,
+        every: Comparisons,
+        by_text: Comparisons,
+        prior_scale: float,
+        advance: Advance,
+    ) -> Floats:
+        tables = [slice(0, self._left.record_count)]
+        if self._left is not self._right:
+            tables.append(slice(tables[0].stop, tables[0].stop + self._right.record_count))
+        competition = Competition(pairs.lefts, pairs.rights + tables[-1].start, tables, self._is_one_to_one)
+        labelled = np.flatnonzero(~np.isnan(pairs.labels))
 
-    def _log_odds(self, comparisons: _Comparisons) -> Floats:
+        # Texts alone give the rounds little to learn from, so a valley is the better guide.
+        by_valley = None if self.fields else weights_by_valley(by_text.text_features)
+        text_weights = USUAL_WEIGHTS if by_valley is None else by_valley
+        matching = np.zeros(len(by_text.text_features))
+        for number in range(1, _ROUNDS + 1):
+            unrelated = self._related.refit(by_text, 1 - matching)
+            if number > 1 and by_valley is None:
+                features = by_text.text_features
+                text_weights = refit_text_weights(text_weights, features, matching, unrelated, prior_scale)
+            cleared = matching * self._related.cleared  # or the related pairs could win their way back
+            field_weights = fit_field_weights(self.fields, by_text, cleared, unrelated, prior_scale)
+            self._weights = replace(self._weights, text=text_weights, fields=field_weights)
+
+            own_log_odds = self._own_log_odds(every, pairs.model_log_odds)
+            own_log_odds[labelled] = np.where(pairs.labels[labelled], MAX_LOG_ODDS, -MAX_LOG_ODDS)
+            log_odds = competition(own_log_odds, _LAST_SWEEPS if number == _ROUNDS else _SWEEPS)
+            matching = expit(log_odds[pairs.is_by_text])
+            advance(1)
+        self._further_partner_weight = competition.further_partner_weight
+        return log_odds
+
+    def _own_log_odds(self, comparisons: Comparisons, by_model: Floats | None) -> Floats:
         """Return each pair's log odds before it meets its rivals."""
-        log_odds = (comparisons.text_features @ self._text_weights.astype(np.float32)).astype(np.float64)
-        # Without texts, the fields start from the odds of two records drawn at random.
-        log_odds[np.isnan(log_odds)] = -np.log(max(self._left.record_count, self._right.record_count))
-        for weights, levels, shares in zip(
-            self.field_weights, comparisons.levels, comparisons.shares, strict=True
-        ):
-            log_odds += weights(levels, shares)
-        by_model = comparisons.model_log_odds
+        log_odds = self._weights(comparisons) - self._related.log_odds_against(comparisons)
         if by_model is None:
             return log_odds
         # A model of a few hundred pairs knows less than the weights do, but where it is sure, it decides.
-        sureness = (2 * expit(by_model) - 1) ** 4 if self.fields else 1
+        sureness = (2 * expit(by_model) - 1) ** _SURENESS_POWER if self.fields else 1
         share = _MIN_MODEL_SHARE + (1 - _MIN_MODEL_SHARE) * sureness
         blend = share * by_model + (1 - share) * log_odds
         return np.where(np.isnan(blend), log_odds, blend)  # a model cannot score a record with no text

@@ -45,7 +45,10 @@ def match_tables(
     corpora = _read(sources, columns, reporter)
     left, right = both = corpora[0], corpora[-1]
     check_can_search(len(left.texts), len(right.texts))
-    fields = [Field.read(*field, both, options.conventions, reporter) for field in columns.fields.items()]
+    fields = [
+        Field.read(name, field, columns.stated_kinds.get(field), both, options.conventions, reporter)
+        for name, field in columns.fields.items()
+    ]
     decisions = Decisions.read(labelled, both, columns.fields, not options.sample, reporter)
 
     reranker = None
@@ -60,8 +63,8 @@ def match_tables(
         count = max(count, BACKGROUND_RANK)
     nearest, recall = find_nearest(vectors[0], vectors[-1], min(count, len(right.texts)), runtime)
 
-    scorer = PairScorer(both, vectors, fields, reranker, options)
-    candidates = scorer.score_candidates(with_similar_texts(left, right, nearest, count), decisions, reporter)
+    scorer = PairScorer(both, vectors, fields, reranker, decisions, options, reporter)
+    candidates = scorer.score_candidates(with_similar_texts(left, right, nearest, count))
     pairs, threshold = Selector(both, scorer, decisions, options, reporter).select(candidates)
 
     weights = scorer.linkage.summaries() if scorer.linkage else {}

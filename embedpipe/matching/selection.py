@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from embedpipe.errors import counted
 from embedpipe.matching.assignment import assign, row_options
-from embedpipe.matching.candidates import Candidates, pair_keys
+from embedpipe.matching.candidates import Candidates, pair_keys, unordered_keys
 from embedpipe.matching.corpus import Corpus, Indices
 from embedpipe.matching.decisions import Decisions
 from embedpipe.matching.groups import groups_of_links, groups_of_partners, numbered
@@ -73,8 +73,8 @@ class Selector:
             pairs = pairs.take(np.unique(pairs.keys, return_index=True)[1])  # copies count once
         else:
             pairs = candidates
-        if self._is_one_table:
-            pairs = pairs.take(pairs.lefts != pairs.rights)
+        if self._is_one_table:  # each pair counts once
+            pairs = pairs.take(np.unique(unordered_keys(pairs.lefts, pairs.rights), return_index=True)[1])
         assert pairs.log_odds is not None
         return best_threshold(pairs.scores, expit(pairs.log_odds))
 
@@ -107,7 +107,9 @@ class Selector:
     def _partners(self, candidates: Candidates) -> Candidates:
         options = self._undecided(row_options(candidates, self._left, self._right))
         matched = self._matched_rows(candidates)
-        partners = assign(options, matched, self._is_one_table)
+        partners = assign(
+            options, matched, len(self._left.ids), 0 if self._is_one_table else len(self._right.ids)
+        )
         if dropped := np.count_nonzero(~np.isin(matched.keys, partners.keys)) // (1 + self._is_one_table):
             self._reporter.warn(
                 Code.CONFLICTING_LABELS,

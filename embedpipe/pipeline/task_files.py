@@ -12,7 +12,7 @@ from embedpipe.tables.corrections import open_corrections
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extra_kinds import NamedExtra
 from embedpipe.tables.extras import ExtraColumn, FieldSide, field_columns
-from embedpipe.tables.fields import NamedField
+from embedpipe.tables.fields import NamedField, split_kind
 from embedpipe.tables.folder import in_memory
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts, with_times, with_weights
@@ -55,7 +55,8 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     given = conventions_of(task)
     header = tables["train"].schema.names
     named = [NamedExtra.parse(value, header) for value in task.extra]
-    fields = dict.fromkeys(NamedField.of_pairs(value, header) for value in task.field)
+    stated = (split_kind(value, header) for value in task.field)
+    fields = {NamedField.of_pairs(value, header): field_kind for value, field_kind in stated}
     task = task.model_copy(update={"extra": [*(extra.name for extra in named), *chain(*fields)]})
     table, cells = _cells(task, tables["train"], task.group or task.time, task.weight)
     reader = _label_reader(task, cells, table)
@@ -64,9 +65,9 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     rows = reader.read(cells, (), reporter)
     column_cells = iter(rows.extras)
     columns = [ExtraColumn.infer(table, extra, next(column_cells), given) for extra in named]
-    for field in fields:
+    for field, field_kind in fields.items():
         left, right = (FieldSide(table, name, next(column_cells)) for name in field)
-        columns += field_columns(left, right, given, reporter)
+        columns += field_columns(left, right, field_kind, given, reporter)
     rows = replace(rows, extra_columns=columns)
     classes = kind().class_names_in(list(dict.fromkeys(rows.labels)))
     later: dict[str, LabelledRows] = {}

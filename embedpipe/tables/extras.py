@@ -25,7 +25,7 @@ from embedpipe.tables.extra_kinds import (
     infer_kind,
     sample_of,
 )
-from embedpipe.tables.fields import FieldKind, code_key, infer_field_kind, words_key
+from embedpipe.tables.fields import FieldKind, code_key, date_key, infer_field_kind, words_key
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.number_reader import NumberReader
 from embedpipe.tables.numbers import plain
@@ -159,7 +159,9 @@ class ExtraColumn(Stored):
     def field_values(self, cells: Sequence[str]) -> list[str]:
         """Return each cell of a field in the form in which it is compared. A gap is an empty string."""
         filled = [cell for cell in dict.fromkeys(cells) if not gaps.is_placeholder(cell)]
-        if self.is_parsed:  # adding 0 turns -0.0 into 0.0
+        if self.kind == "date":
+            values = {cell: date_key(seconds) for cell, seconds in self.dates.values(filled).items()}
+        elif self.kind == "number":  # adding 0 turns -0.0 into 0.0
             values = {cell: repr(value + 0.0) for cell, value in self.reader.values(filled).items()}
         else:
             key_of = code_key if self.compared_as == "code" else words_key
@@ -257,10 +259,14 @@ class FieldSide(NamedTuple):
 
 
 def field_columns(
-    left: FieldSide, right: FieldSide, conventions: Conventions, reporter: Reporter
+    left: FieldSide,
+    right: FieldSide,
+    stated_kind: FieldKind | None,
+    conventions: Conventions,
+    reporter: Reporter,
 ) -> tuple[ExtraColumn, ExtraColumn]:
     """Infer how to read the two columns of a field. Warn if their comparison can tell no pairs apart."""
-    kind = infer_field_kind(left.cells, right.cells)
+    kind = stated_kind or infer_field_kind(left.cells, right.cells)
     columns = [
         ExtraColumn.compared(side.table, side.name, kind, side.cells, conventions) for side in (left, right)
     ]
@@ -270,12 +276,12 @@ def field_columns(
         if not own_values:
             reporter.warn(
                 Code.UNUSED_FIELD,
-                f"{side.table.place(side.name)} is empty, or holds only placeholders, so --field has nothing "
-                "to compare there. Leave it out.",
+                f"{side.table.place(side.name)} is empty, or has no value that can be compared as a {kind}, "
+                "so that --field does nothing. Leave it out.",
             )
             return columns[0], columns[1]
         values |= own_values
-    if len(values) == 1:
+    if len(values) == 1 and len(left.cells) + len(right.cells) > 2:
         reporter.warn(
             Code.UNUSED_FIELD,
             f"{left.table.place(left.name)} has the same value on both sides of every pair, so --field "

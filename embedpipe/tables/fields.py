@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from statistics import median
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 from unicodedata import normalize
 
 from embedpipe.errors import InputError
@@ -27,14 +28,17 @@ _MORE_DIGITS = re.compile(r"\W*\d{3}")
 _PLAIN_WORD = re.compile(r"(?:^|\s)[^\W\d]{3,}[.,]?(?:\s|$)")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _INDIC = "\u0900-\u0dff"  # their vowel signs are no word characters to `re`
-_WORD = re.compile(rf"[{UNSPACED}]|(?:[^\W_{UNSPACED}]|[{_INDIC}])+")
+_WORD = re.compile(rf"[{UNSPACED}]|(?:[^\W_{UNSPACED}]|[{_INDIC}])+(?:[+#]+(?!\w))?")  # C++ is not C
 # Calling codes are prefix-free: 1 and 7 have one digit, these have two, and the rest have three.
 _TWO_DIGIT_CODES = "2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]"
 _CALLING_CODE = re.compile(
-    rf"^(?:\(?\+ ?|00 ?(?=\d{{1,3}}[ -]))(?:[17]|{_TWO_DIGIT_CODES}|\d{{3}})"
+    rf"^(?:\(?\+ ?|00 ?(?=[1-9]\d{{0,2}}[ -](?:\D*\d){{8}}))(?:[17]|{_TWO_DIGIT_CODES}|\d{{3}})"
     r"|^1(?=[ .(-]+\d{3}\D+\d{3}\D\d{4}$)"
 )
 _MIN_PHONE_LENGTH = 9
+_DATE_AS_NUMBER = r"(19|20)\d\d[01]\d[0-3]\d|[2-7]\d{4}(\.\d+)?"  # 19840213, or Excel's count of days
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_DEFAULT_DATES = {"1899-12-30", "1899-12-31", "1900-01-01", "9999-12-31"}
 
 
 class NamedField(NamedTuple):
@@ -63,6 +67,16 @@ class NamedField(NamedTuple):
         return named
 
 
+def split_kind(value: str, columns: Sequence[str]) -> tuple[str, FieldKind | None]:
+    """Take a stated kind off the end of a value of --field, as in zip:code."""
+    name, colon, suffix = value.rpartition(":")
+    if colon and name_key(value) not in map(name_key, columns):
+        for kind in get_args(FieldKind):
+            if name_key(suffix) == kind:
+                return name, kind
+    return value, None
+
+
 def infer_field_kind(left_cells: Sequence[str], right_cells: Sequence[str]) -> FieldKind:
     """Return the kind as which two columns are compared."""
     samples = [sample for cells in (left_cells, right_cells) if (sample := _values_in(cells))]
@@ -70,10 +84,10 @@ def infer_field_kind(left_cells: Sequence[str], right_cells: Sequence[str]) -> F
     if len(kinds) == 1:
         return kinds.pop()
     # One file may write a date as 19840213, or have only whole prices, which look like codes by themselves.
-    if kinds == {"date", "code"} and all(_are_dates(sample, r"\d{8}") for sample in samples):
+    if "date" in kinds and all(_are_dates(sample, _DATE_AS_NUMBER) for sample in samples):
         return "date"
     if kinds == {"number", "code"} and all(map(_are_numbers, samples)):
-        return "number"
+        return "code" if any(map(_has_leading_zeros, samples)) else "number"
     if "text" in kinds:
         return "text"
     return "code" if kinds and "name" not in kinds else "name"
@@ -90,7 +104,25 @@ def code_key(cell: str) -> str:
     if len(cell) >= _MIN_PHONE_LENGTH:
         cell = _CALLING_CODE.sub("", cell)
     key = "".join(filter(str.isalnum, cell))
+    if not key.isascii():
+        key = "".join(str(int(sign)) if sign.isdecimal() else sign for sign in key)
     return "" if len(key) > 1 and gaps.is_placeholder(key) else key.lstrip("0") or key
+
+
+def date_key(seconds: float) -> str:
+    """Return a date's seconds since 1970, in the century that a year of two digits is read as.
+
+    So a birthday on 04/23/55 equals one on 1955-04-23.
+    """
+    try:
+        date = _EPOCH + timedelta(seconds=seconds)
+    except OverflowError:
+        return ""
+    if date.date().isoformat() in _DEFAULT_DATES:
+        return ""
+    if 1900 <= date.year <= 1968:
+        date = date.replace(year=date.year + 100)
+    return repr((date - _EPOCH).total_seconds())
 
 
 def words_key(cell: str) -> str:
@@ -134,10 +166,14 @@ def _are_numeric_codes(sample: Sequence[str]) -> bool:
     if len(digits) < _MIN_SHARE * len(sample):
         return False
     length, count = Counter(map(len, digits)).most_common(1)[0]
-    if length >= _MIN_PHONE_LENGTH or any(len(cell) > 1 and cell[0] == "0" for cell in digits):
+    if length >= _MIN_PHONE_LENGTH or _has_leading_zeros(digits):
         return True
     are_rounded = sum(cell.endswith(("0", "99")) for cell in digits) > len(digits) / 2
     return length >= _MIN_CODE_DIGITS and count >= 0.85 * len(digits) and not are_rounded
+
+
+def _has_leading_zeros(sample: Sequence[str]) -> bool:
+    return any(len(cell) > 1 and cell[0] == "0" and cell.isdigit() for cell in sample)
 
 
 def _is_code(cell: str) -> bool:

@@ -80,7 +80,7 @@ def as_one_table(tables: Sequence[Table], name: str, required: Sequence[str]) ->
     for table in tables:
         for column in required:
             table.find(column)  # raises an error that names the file
-        for key, field in zip(_column_keys(table), table.schema, strict=True):
+        for key, field in zip(column_keys(table.schema.names), table.schema, strict=True):
             variants[key].append(field)
             if names := table.class_names.get(field.name):
                 class_lists[key].add(tuple(names))
@@ -100,7 +100,7 @@ def as_one_table(tables: Sequence[Table], name: str, required: Sequence[str]) ->
 
     def chunks() -> Iterator[pa.Table]:
         for table in tables:
-            keys = _column_keys(table)
+            keys = column_keys(table.schema.names)
             for chunk in table.chunks():
                 present = dict(zip(keys, chunk.columns, strict=True))
                 for key, column in zip(keys, table.schema.names, strict=True):
@@ -147,10 +147,11 @@ def _codes_to_names(column: pa.ChunkedArray, names: Sequence[str]) -> pa.Array:
     return pa.array([as_text(name_of(code)) for code in values(column)], pa.string())
 
 
-def _column_keys(table: Table) -> list[ColumnKey]:
+def column_keys(names: Sequence[str]) -> list[ColumnKey]:
+    """Return what identifies each column across tables: its name, and how many before it have that name."""
     seen = Counter[str]()
     keys = []
-    for name in map(name_key, table.schema.names):
+    for name in map(name_key, names):
         keys.append((name, seen[name]))
         seen[name] += 1
     return keys

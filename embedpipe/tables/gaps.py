@@ -16,7 +16,7 @@ _GAPS = SPREADSHEET_ERRORS | AMBIGUOUS_WORDS | _PLACEHOLDERS
 # What people type into a form that demands a value. A lone 0, or 9999, may be a real amount.
 _FILLER = re.compile(
     r"[\s()+./?*_-]*|[ ()+/-]*0[0 ()/-]*0|[ (+]*9(?:[ ()./-]*9){6,}|x(?:[ ./-]*x){2,}"
-    r"|[(\[<]?(?:not (?:available|applicable|known|provided|specified)|unknown|none|null|blank|empty)[)\]>]?"
+    r"|not (?:available|applicable|known|provided|specified)|[(\[<](?:unknown|none|null|blank|empty)[)\]>]"
 )
 _MAX_FILLER_LENGTH = 40
 
