@@ -89,6 +89,8 @@ def test_near_values_are_nearer_than_far_ones():
     )
     assert next_day > swapped == slip == pytest.approx(0.8)
     assert other < 0.1
+    emails = similarities(["jsmith12@example.com"] * 2, ["jsmith12@exmaple.com", "jsmith13@example.com"])
+    assert emails == pytest.approx([0.95, 0], abs=0.01)
     assert similarities(["94107", "555-0134"], ["94107-1234", "555-0134 x27"]) == pytest.approx([0.9, 0.9])
     assert similarities(["Adobe", "Sony"], ["Adobe Systems", "Intuit"]) == pytest.approx([0.9, 0.2], abs=0.01)
 

@@ -87,6 +87,16 @@ def test_relatives_who_share_a_phone_are_no_matches(link, duplicates):
     assert (groups.group_size[people.key[200:]] == 2).sum() >= 0.97 * duplicates
 
 
+def test_namesakes_whose_user_names_repeat_the_name_are_no_matches(link):
+    tables, _ = two_tables(1000, 0, noise=0)
+    numbers = np.random.default_rng(0).integers(1000, size=(2, 1000)).astype(str)
+    tables = [
+        table.assign(user=table.name.str.replace(" ", ".") + own)
+        for table, own in zip(tables, numbers, strict=True)
+    ]
+    assert len(link(*tables, field=["user", "phone"], one_to_one=True, threshold="auto")) <= 3
+
+
 def test_a_field_that_says_nothing_gets_no_weight_and_does_no_harm(link):
     tables, truth = two_tables(200, 150)
     random = np.random.default_rng(0)

@@ -107,6 +107,12 @@ def test_a_model_with_a_middle_layer_and_sparse_features_scores_as_it_did(sample
     pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("scored.csv"), atol=1e-3, rtol=1e-4)
 
 
+def test_a_model_that_compares_every_kind_of_field_scores_as_it_did():
+    shutil.copytree(STORED / "fields-7", ".", dirs_exist_ok=True)
+    embedpipe("score", "model", "later.csv", "--keep", "label", "--out", "now.csv", "--no-cache")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv("scored.csv"), atol=1e-4)
+
+
 def test_a_pickled_regressor_of_a_frame_answers_as_it_did():
     regressor = joblib.load(STORED / "estimators-3/estimator.joblib")
     answers = pd.read_csv(STORED / "estimators-3/answers.csv")

@@ -17,6 +17,7 @@ _ALMOST_EQUAL = 0.9999  # only equal values score 1
 _MAX_NAME_LENGTH = 200  # an edit distance takes quadratic time
 _CONTAINED = 0.9  # the similarity of "Adobe" and "Adobe Systems"
 _MIN_STEM_LENGTH = 4  # a postcode that has lost a leading zero
+_MAX_EMAIL_EDITS = 2
 _MISTYPED_DATE = 0.8
 _UNRELATED_DAYS = 3650
 _SECONDS_PER_DAY = 86_400
@@ -41,6 +42,7 @@ class FieldSimilarity:
         else:
             self._strings = np.array([value[:_MAX_NAME_LENGTH] for value in values], object)
             self._lengths = np.array(list(map(len, self._strings)), np.int64)
+            self._is_email = np.array(["@" in value for value in self._strings], np.bool_)
 
     def __call__(self, lefts: Indices, rights: Indices) -> Similarities:
         """Return the similarity of each pair of values, or NaN if either is a gap."""
@@ -77,7 +79,12 @@ class FieldSimilarity:
         is_extended = (cpdist(left, right, scorer=Prefix.similarity) == shorter) & (
             shorter >= _MIN_STEM_LENGTH
         )
-        return np.maximum(cpdist(left, right, scorer=OSA.normalized_similarity), is_extended * _CONTAINED)
+        similarities = np.maximum(
+            cpdist(left, right, scorer=OSA.normalized_similarity), is_extended * _CONTAINED
+        )
+        for pair in np.flatnonzero(self._is_email[lefts] & self._is_email[rights]):
+            similarities[pair] *= _is_mistyped_email(left[pair], right[pair])
+        return similarities
 
     def _names(self, lefts: Indices, rights: Indices) -> NDArray[np.floating]:
         """Names are alike if their letters are, or if one has the words of the other in any order."""
@@ -89,6 +96,13 @@ class FieldSimilarity:
     def _texts(self, lefts: Indices, rights: Indices) -> NDArray[np.floating]:
         """The cosine of the counts of words and word pairs."""
         return (self._words[lefts] * self._words[rights]).sum(axis=1)
+
+
+def _is_mistyped_email(first: str, second: str) -> bool:
+    """Namesakes have addresses that are alike, such as jsmith12 and jsmith47, so only a slip counts."""
+    if OSA.distance(first, second, score_cutoff=_MAX_EMAIL_EDITS) > _MAX_EMAIL_EDITS:
+        return False
+    return list(filter(str.isdigit, first)) == list(filter(str.isdigit, second))
 
 
 def comparison_features(kind: str, lefts: Sequence[str], rights: Sequence[str]) -> NDArray[np.float32]:

@@ -107,10 +107,10 @@ def merely_related(fields: Sequence[Field], comparisons: Comparisons, probabilit
 
     overall = agreements(probabilities)
     is_confirmed = any(field.is_identifying and found.equal > _CLEAR_AGREEMENT for field, found in overall)
-    contradictions = sum(field.is_exact and found.beyond_chance < _NO_AGREEMENT for field, found in overall)
+    is_contradicted = any(field.is_exact and found.beyond_chance < _NO_AGREEMENT for field, found in overall)
 
     # Neighbours or relatives: the texts differ, and no field but their place or household says otherwise.
-    if np.average(by_text, weights=probabilities) < _UNLIKE_TEXTS and (contradictions or not is_confirmed):
+    if np.average(by_text, weights=probabilities) < _UNLIKE_TEXTS and (is_contradicted or not is_confirmed):
         return probabilities * (by_text < _UNLIKE_TEXTS)
 
     # The same among true matches: those with the least like texts differ in a field where the rest agree.
@@ -126,8 +126,9 @@ def merely_related(fields: Sequence[Field], comparisons: Comparisons, probabilit
             if field.is_exact and is_clear and less_like.sum() >= 2 * _MIN_PAIRS:
                 return less_like * (levels < EQUAL)
 
-    # Namesakes: a code that repeats the name, such as an email address, is alike, and all else differs.
+    # Namesakes: a code that repeats the name, such as a user name, is merely alike, and another differs.
     has_like_code = any(
-        field.kind == "code" and found.beyond_chance >= _NO_AGREEMENT for field, found in overall
+        field.kind == "code" and found.equal < _NO_AGREEMENT <= found.beyond_chance
+        for field, found in overall
     )
-    return probabilities if has_like_code and contradictions >= 2 and not is_confirmed else None
+    return probabilities if has_like_code and is_contradicted and not is_confirmed else None

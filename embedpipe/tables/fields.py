@@ -94,7 +94,7 @@ def infer_field_kind(left_cells: Sequence[str], right_cells: Sequence[str]) -> F
 
 
 def code_key(cell: str) -> str:
-    """Return a code without separators, leading zeros or a phone number's calling code."""
+    """Return a code without separators other than @, leading zeros or a phone number's calling code."""
     cell = normalize("NFKC", cell[:_MAX_CODE_LENGTH]).casefold()
     if number := _EXPONENT.fullmatch(cell):
         is_rounded = len(number[1] or "") <= _MAX_ROUNDED_DECIMALS
@@ -103,7 +103,7 @@ def code_key(cell: str) -> str:
         cell = number[1]
     if len(cell) >= _MIN_PHONE_LENGTH:
         cell = _CALLING_CODE.sub("", cell)
-    key = "".join(filter(str.isalnum, cell))
+    key = "".join(sign for sign in cell if sign.isalnum() or sign == "@")
     if not key.isascii():
         key = "".join(str(int(sign)) if sign.isdecimal() else sign for sign in key)
     return "" if len(key) > 1 and gaps.is_placeholder(key) else key.lstrip("0") or key
