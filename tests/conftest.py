@@ -8,6 +8,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # several test processes sh
 
 import pytest
 from hypothesis import settings
+from people import FIELDS
 from support import FAST_HEADS, embedpipe, labelled_rows, make_encoder, write_csv
 
 gc.set_threshold(100_000)  # as the command line does
@@ -61,3 +62,15 @@ def model(tmp_path_factory, encoder):
     options = "--text", "text", "--label", "label", "--encoder", encoder, "--no-cache", *FAST_HEADS
     embedpipe("train", file, *options, "--out", folder / "model")
     return folder / "model"
+
+
+@pytest.fixture
+def link(encoder):
+    """`embedpipe.match`, set up for the tables of people.py."""
+    from embedpipe import match
+
+    def run(*tables, **options):
+        options = {"text": "name", "field": FIELDS, "id": "key", "encoder": encoder} | options
+        return match(*tables, **options, threads=1)
+
+    return run

@@ -5,6 +5,7 @@ import random
 import pandas as pd
 
 FIELDS = ["phone", "born", "city"]
+FLAGS = [word for name in FIELDS for word in ("--field", name)]
 _SYLLABLES = ["ka", "lo", "mi", "ru", "te", "sa", "vo", "no", "pi", "lu", "ze", "da"]
 
 

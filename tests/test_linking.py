@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from people import FIELDS, f1, links_of, made_up_people, retyped, two_tables
+from people import FIELDS, FLAGS, f1, links_of, made_up_people, retyped, two_tables
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit, logit
 from support import codes, printed, read_csv, shared
@@ -19,17 +19,6 @@ from embedpipe.matching import assignment
 from embedpipe.matching.candidates import Candidates
 from embedpipe.matching.competition import Competition
 from embedpipe.matching.threshold import best_threshold
-
-FLAGS = [word for name in FIELDS for word in ("--field", name)]
-
-
-@pytest.fixture
-def link(encoder):
-    def run(*tables, **options):
-        options = {"text": "name", "field": FIELDS, "id": "key", "encoder": encoder} | options
-        return embedpipe.match(*tables, **options, threads=1)
-
-    return run
 
 
 @pytest.fixture

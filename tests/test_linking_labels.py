@@ -5,24 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from people import FIELDS, f1, links_of, made_up_people, retyped, two_tables
+from people import FIELDS, FLAGS, f1, links_of, made_up_people, retyped, two_tables
 from support import FAST_HEADS, codes, printed
 from support import embedpipe as command
 
 import embedpipe
 
-FLAGS = [word for name in FIELDS for word in ("--field", name)]
 PAIR = "--pair", "left_text", "right_text"
 LINEAR = *FAST_HEADS, "--set", "tasks.label.heads=linear"
-
-
-@pytest.fixture
-def link(encoder):
-    def run(*tables, **options):
-        options = {"text": "name", "field": FIELDS, "id": "key", "encoder": encoder} | options
-        return embedpipe.match(*tables, **options, threads=1)
-
-    return run
 
 
 def decisions(*rows):
