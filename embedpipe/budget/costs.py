@@ -90,6 +90,8 @@ class TaskCostModel:
             return self._mlp(node.settings["mlp"], node.settings["blocks"][self._name])
         if node.step == "audit":  # its learning curve fits linear heads on samples
             return 0.5 + self._linear(self._blocks) / 4
+        if node.step == "student":
+            return 2 + 5e-6 * self._characters * (1 + self._outputs / 100)
         if node.step not in ("fit", "probe"):
             return 0.2 + 1e-5 * (self._rows + self._data.valid_rows)
         (settings,) = node.settings["heads"].values()

@@ -19,6 +19,7 @@ from embedpipe.encoder.hardware import choose_device
 from embedpipe.encoder.precision import load_encoder
 from embedpipe.encoder.tokens import TextTokenizer
 from embedpipe.features.blocks import encoder_inputs
+from embedpipe.features.token_vectors import MAX_WIDTH
 from embedpipe.pipeline.nodes import Node, Output
 from embedpipe.pipeline.results import ENCODER, TRAIN, TUNING, UNLABELLED_FILE, VALID
 from embedpipe.pipeline.runner import Run
@@ -77,6 +78,19 @@ class EncoderCosts:
         length = min(float(np.average(lengths, weights=lengths)), embedder.spec.max_length)
         flops = tokens * self.size.flops_per_token(length)
         return CostEstimate(loading_seconds + seconds, tokens, flops, disk=disk, encoder_seconds=seconds)
+
+    def vocabulary(self, node: Node) -> CostEstimate:
+        """Return the cost of a `distil` node, which encodes each token alone."""
+        encoder = node.inputs[ENCODER]
+        assert isinstance(encoder, Output)
+        data = next(iter(self._tasks.values()))
+        embedder = self._load(encoder.node, 1, False, data)
+        vocabulary = TextTokenizer(self._checkpoint, embedder.spec).single_tokens()
+        tokens = len(vocabulary.ids)
+        seconds = tokens / probe.encoding_speed(embedder, data.train_texts[0][: probe.SAMPLE_ROWS])
+        flops = tokens * self.size.flops_per_token(int(vocabulary.lengths[0]))
+        disk = 2 * min(embedder.width, MAX_WIDTH) * len(vocabulary)
+        return CostEstimate(seconds, tokens, flops, disk=disk, encoder_seconds=seconds)
 
     def _load(self, freeze: Node, windows: int | str, middle: bool, data: TaskData) -> CachedEmbedder:
         """Load the encoder as the `freeze` and `embed` steps would, but without writing anything."""

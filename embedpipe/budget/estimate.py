@@ -105,6 +105,8 @@ class _Estimator:
             return CostEstimate(result.seconds, disk=result.bytes)
         if node.step in ("adapt", "finetune"):
             return self._encoders[owner].training(node)
+        if node.step == "distil":
+            return self._encoders[owner].vocabulary(node)
         if node.step in ("augment", "freeze"):  # the cost of `embed` includes loading the encoder
             return CostEstimate(0)
         if node.step == "export":  # `--out` gets a copy of each encoder

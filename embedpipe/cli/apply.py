@@ -16,7 +16,9 @@ from embedpipe.cli.options import (
     DataFile,
     EncoderName,
     EncoderOverrides,
+    Escalate,
     EscapeFormulas,
+    Fast,
     Keep,
     Machine,
     NoCache,
@@ -116,6 +118,8 @@ def score(
             "--explain", help="Add the most influential words and the nearest training rows. This is slower."
         ),
     ] = False,
+    fast: Fast = False,
+    escalate: Escalate = None,
     overwrite: Overwrite = False,
     escape_formulas: EscapeFormulas = True,
     no_cache: NoCache = False,
@@ -133,7 +137,7 @@ def score(
         from embedpipe.scoring.score import score_file
 
         read_options = reading.options()
-        options = ScoreOptions(top_k, coverage, target_accuracy, explain, scope)
+        options = ScoreOptions(top_k, coverage, target_accuracy, explain, scope, fast, escalate)
         output = OutputFile(out, keep or (), escape_formulas, overwrite)
         with _local_model(model, with_review=explain) as folder:
             stats = score_file(

@@ -101,6 +101,21 @@ Keep = Annotated[
     list[str] | None,
     Option(metavar="COL", help="Copy only this input column to the output. Repeat it for more."),
 ]
+Fast = Annotated[
+    bool,
+    Option(
+        "--fast", help="Let the model's student answer the rows that it is sure of, and encode only the rest."
+    ),
+]
+Escalate = Annotated[
+    float | None,
+    Option(
+        metavar="SHARE",
+        help="The share of ordinary rows that the student sends on to the full model. 0 loads no encoder. It "
+        "implies --fast.",
+        show_default="enough to lose at most half a point",
+    ),
+]
 TaskName = Annotated[str | None, Option(metavar="NAME", help="The task to use, if the model has several.")]
 Where = Annotated[
     list[str] | None,
@@ -253,6 +268,9 @@ class Labelling:
         bool,
         Option("--all-rows", help="After measuring the model, train it again on the validation rows too."),
     ] = False
+    fast: Annotated[
+        bool, Option("--fast", help="Also train a student that needs no encoder, for `score --fast`.")
+    ] = False
     calibrate_on: Annotated[
         Location | None,
         Option(
@@ -367,6 +385,7 @@ class Labelling:
             "classes": class_names(self.classes) if self.classes else [],
             "none_label": self.none_label,
             "all_rows": self.all_rows,
+            "fast": self.fast,
             "kind": self.kind or "auto",
             "metric": metric_name(self.metric or "auto"),
             "extra": self.extra or [],

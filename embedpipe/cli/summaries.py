@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from embedpipe.cli.terminal import Terminal, aligned
 from embedpipe.errors import counted
@@ -27,6 +27,8 @@ def show_run(run: "Run", model: Path | None, terminal: Terminal, gates: Sequence
 def run_lines(summary: "RunSummary") -> Iterator[str]:
     for name, task in summary["tasks"].items():
         yield from _task_lines(name, task)
+        if "student" in task:
+            yield from _student_lines(task["student"])
     stages = ", ".join(f"{stage} {state}" for stage, state in summary["stages"].items())
     yield f"Stages: {stages}"
     yield f"Encoded: {counted(summary['encoded'], 'text')}"
@@ -47,6 +49,16 @@ def _task_lines(name: str, task: "TaskSummary") -> Iterator[str]:
     yield from aligned(rows)
     if interval := task["intervals"][task["metric"]]:
         yield f"  95% interval of the model's {task['metric']}: {interval[0]:.4f} to {interval[1]:.4f}"
+
+
+def _student_lines(student: Mapping[str, Any]) -> Iterator[str]:
+    from embedpipe.evaluation.cascade import CascadeScores
+
+    yield f"  {student['verdict']}"
+    if student["validation"]:
+        cascade = CascadeScores(**student["validation"])
+        rows = [[name, *scores(metrics), f"{share:.0%}"] for name, share, metrics in cascade.choices]
+        yield from aligned([["", *cascade.metrics, "encoded"], *rows])
 
 
 def scores(metrics: "Metrics") -> list[str]:

@@ -8,6 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from embedpipe.cli.options import (
+    Escalate,
+    Fast,
     Machine,
     NoCache,
     Notation,
@@ -60,6 +62,8 @@ def test(
             help="Measure the rows that this scope keeps, and the out-of-scope rows it catches.",
         ),
     ] = None,
+    fast: Fast = False,
+    escalate: Escalate = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Write the results as a page, which quotes some rows.")
     ] = None,
@@ -96,7 +100,7 @@ def test(
             requirement.check_possible(candidate.task.target, candidate.name)
         if report:
             check_report_path(report)
-        options = ScoreOptions(target_accuracy=target_accuracy, scope=scope)
+        options = ScoreOptions(target_accuracy=target_accuracy, scope=scope, fast=fast, escalate=escalate)
         results, seen = test_models(candidates, file, metric_name(metric), options, runtime)
         if report:
             write_report(report, results, file, seen, runtime)

@@ -18,6 +18,7 @@ from embedpipe.config.section import (
     Switchable,
     as_list,
 )
+from embedpipe.errors import InputError
 
 # The new name of a class. An empty name, or None, drops the class.
 _NewLabel = Annotated[str, BeforeValidator(lambda name: "" if name is None else name)]
@@ -129,6 +130,9 @@ class Task(Reading):
     """The fraction of all rows that becomes the validation set, if `valid` is empty."""
     all_rows: bool = False
     """Whether the model is trained again after it has been measured, on the validation rows too."""
+    fast: bool = False
+    """Whether to add a student that needs no encoder, for `score --fast`. It is for single texts
+    with classes."""
     tuning_share: Share = 0.1
     """The fraction of the training rows that becomes the tuning set. That set picks the best epoch in
     fine-tuning, and tunes the heads when there are no folds."""
@@ -146,6 +150,18 @@ class Task(Reading):
         """Return the same task, with its validation rows among the training rows."""
         train = [*self.train_files, self.valid] if self.valid else self.train
         return self.model_copy(update={"train": train, "valid": "", "valid_share": 0.0})
+
+    def check_student(self, kind: Kind) -> None:
+        """Raise if a student is wanted for a task that turned out to be of this kind, and cannot have one."""
+        if self.fast and self.pair:
+            raise InputError(
+                "--fast is for single texts, as a student cannot compare the two of a pair. Leave it out."
+            )
+        if self.fast and kind == "regress":
+            raise InputError(
+                "--fast is for tasks with classes. A student that predicts a number cannot tell which rows "
+                "it is sure of. Leave it out, or pass --kind ordinal if the numbers are levels."
+            )
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:

@@ -89,6 +89,22 @@ class TextTokenizer:
             return len(is_special) - 1
         return len(is_special)
 
+    def without_limit(self) -> Tokenizer:
+        """Return a copy of the underlying tokenizer that truncates nothing."""
+        tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
+        tokenizer.no_truncation()
+        return tokenizer
+
+    def single_tokens(self) -> Tokens:
+        """Return a text for each token id, in order, whose body is that token alone."""
+        empty = self._tokenizer.encode(self._prefix.rstrip()).ids
+        count = max(self._tokenizer.get_vocab().values()) + 1
+        ids = np.insert(
+            np.tile(np.array(empty, np.int32), (count, 1)), self._head_length, range(count), axis=1
+        )
+        lengths = np.full(count, ids.shape[1])
+        return Tokens(ids.ravel(), np.zeros(ids.size, np.int32), lengths, np.zeros(count, np.bool_))
+
     def __call__(self, texts: Sequence[Text]) -> Tokens:
         # An unsigned array takes in a list three times as fast as a signed one does.
         ids = array("I")

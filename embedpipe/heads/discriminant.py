@@ -34,8 +34,18 @@ _NGRAM_RATE = 3.0
 _BIAS_RATE = 0.02
 
 
-def fit(problem: Problem, penalty: float, scale: float | None = None, shift: float = 0.0) -> Fitted:
-    """`scale` and `shift` turn the discriminant's scores into logits. By default, a fold chooses them."""
+def fit(
+    problem: Problem,
+    penalty: float,
+    scale: float | None = None,
+    shift: float = 0.0,
+    soft_labels: Matrix | None = None,
+) -> Fitted:
+    """`scale` and `shift` turn the discriminant's scores into logits. By default, a fold chooses them.
+
+    The final head descends towards `soft_labels`, if there are any. The heads of the folds never do: the
+    models that gave those probabilities have seen their held-out labels, which would leak.
+    """
     # An emphasised block would take up the unit length of each class's direction, and drown the others.
     emphasis = [min(value, 1.0) for value in problem.emphasis]
     mean, feature_scale = replace(problem, emphasis=emphasis).standardisation()
@@ -46,7 +56,9 @@ def fit(problem: Problem, penalty: float, scale: float | None = None, shift: flo
 
     def solve(training: Indices) -> Head:
         model = _Model.discriminant(rows, training).scaled(scale, shift)
-        model.descend(rows, training, penalty, np.random.default_rng(problem.seed))
+        is_final = len(training) == len(problem)
+        taught = replace(rows, soft_labels=soft_labels) if is_final else rows
+        model.descend(taught, training, penalty, np.random.default_rng(problem.seed))
         return model.head(mean, feature_scale, rows.link)
 
     with ThreadPoolExecutor(problem.threads) as pool:
@@ -61,6 +73,7 @@ class _Rows:
     labels: csr_array  # rows, outputs
     weights: Matrix
     link: Link
+    soft_labels: Matrix | None = None
 
     @classmethod
     def of(cls, problem: Problem, dense: Matrix) -> "_Rows":
@@ -72,6 +85,9 @@ class _Rows:
             labels = csr_array(problem.y).astype(np.float32)
         sparse = csr_array(np.empty((count, 0), np.float32)) if problem.sparse is None else problem.sparse
         return cls(dense, sparse, labels, problem.weights.astype(np.float32), problem.output.link)
+
+    def wanted_outputs(self, batch: Indices) -> Matrix:
+        return self.labels[batch].toarray() if self.soft_labels is None else self.soft_labels[batch]
 
     def probabilities(self, logits: Matrix) -> Matrix:
         if self.link == "sigmoid":
@@ -127,7 +143,7 @@ class _Model:
             probabilities = rows.probabilities(logits)
             # The rows of a frequent class push its weights the same way, so its steps must be shorter.
             curvature = (probabilities * (1 - probabilities)).sum(axis=0)
-            errors = (probabilities - rows.labels[batch].toarray()) * (rate / (1 + curvature))
+            errors = (probabilities - rows.wanted_outputs(batch)) * (rate / (1 + curvature))
             self.dense -= (_DENSE_RATE * dense @ self.precision).T @ errors
             self.bias -= _BIAS_RATE * errors.sum(axis=0)
             _subtract_product(_arrays(self.sparse), _arrays(sparse), _NGRAM_RATE * errors)

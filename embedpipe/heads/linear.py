@@ -67,7 +67,7 @@ def _mean_fit(exact: Fitted, approximate: Fitted) -> Fitted:
 def refit(problem: Problem, tuned: Mapping[str, float]) -> Head:
     """Fit on other rows, with the values that an earlier fit was tuned to."""
     if problem.output.has_many_classes:
-        return discriminant.fit(problem, **tuned).head
+        return discriminant.fit(problem, tuned["penalty"], tuned["scale"], tuned["shift"]).head
     return fit_weighted(problem, **tuned).head
 
 

@@ -91,5 +91,14 @@ class OutputShape:
         return y.reshape(len(y), self.size)
 
 
+def apply_link(link: Link, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    if link == "identity":
+        return scores
+    if link == "sigmoid":
+        return sigmoid(scores)
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
 def sigmoid(logits: NDArray[Any]) -> NDArray[Any]:
     return (1 + np.tanh(logits / 2)) / 2

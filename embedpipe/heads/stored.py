@@ -11,7 +11,7 @@ from safetensors import safe_open
 from safetensors.numpy import save
 from scipy.sparse import csr_array
 
-from embedpipe.heads.link import Link, sigmoid
+from embedpipe.heads.link import Link, apply_link, sigmoid
 from embedpipe.heads.trees import Trees
 
 FORMAT = 2
@@ -51,16 +51,16 @@ class SparseAffine(Affine):
 
     def check(self, features: int, outputs: int) -> None:
         super().check(features - (len(self.starts) - 1), outputs)
-        self._matrix().check_format()
+        self.sparse_weights().check_format()
 
     def sparse_scores(self, sparse: csr_array) -> NDArray[Any]:
-        return (sparse @ self._matrix()).toarray()
+        return (sparse @ self.sparse_weights()).toarray()
 
     def all_weights(self) -> NDArray[np.floating[Any]]:
         """The weights of the `Affine` that gives the same scores."""
-        return np.vstack([self.weights, self._matrix().toarray()])
+        return np.vstack([self.weights, self.sparse_weights().toarray()])
 
-    def _matrix(self) -> csr_array:
+    def sparse_weights(self) -> csr_array:
         shape = len(self.starts) - 1, self.weights.shape[1]
         return csr_array((self.values, self.outputs, self.starts), shape)
 
@@ -118,12 +118,7 @@ class Head:
         self.body.add_to(scores, features)
         if sparse is not None and isinstance(self.body, Affine):
             scores += self.body.sparse_scores(sparse)
-        if self.link == "identity":
-            return scores
-        if self.link == "sigmoid":
-            return sigmoid(scores)
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return odds / odds.sum(axis=1, keepdims=True)
+        return apply_link(self.link, scores)
 
     def save(self, path: Path) -> None:
         arrays = {field.name: getattr(self.body, field.name) for field in fields(self.body)}

@@ -1,24 +1,22 @@
 """From features to outputs. Evaluation and scoring share this, so the report describes what ships."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError
 
 from embedpipe.features.blocks import Sources, assemble, assemble_sparse, predictions_of, row_count, take
 from embedpipe.heads.link import Link
 from embedpipe.heads.stored import Head
-from embedpipe.model.manifest import Member, base_heads_of, damaged
+from embedpipe.model.manifest import Member, base_heads_of, load_stored
 from embedpipe.model.weighting import weighted_mean
 from embedpipe.trust.calibration import Calibrator
 
 _ROWS_AT_ONCE = 1024
 Outputs = NDArray[np.float64]
-Loaded = TypeVar("Loaded")
 
 
 @dataclass(frozen=True)
@@ -59,10 +57,3 @@ class Ensemble:
 def predict_from_sources(head: Head, blocks: Sequence[str], sources: Sources) -> NDArray[Any]:
     dense, _ = assemble(blocks, sources)
     return head.predict(dense, assemble_sparse(blocks, sources))
-
-
-def load_stored(load: Callable[[Path], Loaded], path: Path) -> Loaded:
-    try:
-        return load(path)
-    except (SafetensorError, ValueError, TypeError, LookupError) as error:
-        raise damaged(path, str(error)) from None

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from embedpipe.model import upgrades
-from embedpipe.model.ensemble import load_stored
-from embedpipe.model.manifest import SavedTask
+from embedpipe.model.manifest import SavedTask, load_stored
 from embedpipe.trust.drift import DriftTest
 from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.trust.novelty import Detector, NoveltyDetector

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.model.predictor import Predictor
+from embedpipe.model.base import BasePredictor
 from embedpipe.reporting import Advance
 from embedpipe.tables.extras import ExtraCells
 
@@ -25,7 +25,7 @@ Word = tuple[int, str]  # its side of a pair, and its spelling in lower case
 
 
 def key_words(
-    predictor: Predictor,
+    predictor: BasePredictor,
     sides: Sequence[Sequence[str]],
     extras: ExtraCells,
     outputs: NDArray[np.float64],
@@ -48,7 +48,7 @@ def key_words(
 
 
 def _run_round(
-    predictor: Predictor,
+    predictor: BasePredictor,
     searches: dict[int, "_WordSearch"],
     extras: ExtraCells,
     outputs: NDArray[np.float64],

@@ -1,13 +1,14 @@
 """`model.json`: what a model folder holds. Its keys are stored, so a change to them needs a migration."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import ConfigDict, Field, ValidationError
+from safetensors import SafetensorError
 
 from embedpipe.config import Kind
 from embedpipe.digests import digest_file, digest_value
@@ -23,7 +24,8 @@ from embedpipe.tables.label_reader import LabelReader
 from embedpipe.targets import TARGETS, Decision, Metrics, Target
 from embedpipe.trust.calibration import Calibrator
 
-FORMAT = 7
+FORMAT = 8
+Loaded = TypeVar("Loaded")
 
 
 class StoredEncoder(Stored):
@@ -71,6 +73,19 @@ class Evidence(Stored):
     novelty: dict[str, str] = Field({}, validation_alias="usual", serialization_alias="usual")  # by encoder
 
 
+class StoredStudent(Stored):
+    """Its held-out and validation scores are of the same rows as the full model's, in the same order."""
+
+    token_vectors: str  # the path of a folder
+    weights: str
+    calibrator: Calibrator
+    escalate: float  # the share of rows that it sends on by default
+    doubts: str  # of the held-out training rows, which turn a share into a threshold
+    held_out_scores: str
+    validation_scores: str = ""
+    novelty: str = ""
+
+
 class StoredTask(Stored):
     model_config = ConfigDict(populate_by_name=True)
 
@@ -91,6 +106,7 @@ class StoredTask(Stored):
     calibrator: Calibrator = Calibrator()
     decision: Decision = Decision()
     evidence: Evidence
+    student: StoredStudent | None = None
     metric: str  # the primary one, or "auto"
     positive: int = 1  # the class that F1 is computed for
     metrics: Metrics
@@ -131,8 +147,16 @@ class Manifest(Stored):
         content = self.model_dump(by_alias=True)
         write_json(folder / MANIFEST, content | {"checksum": digest_value(content)})
 
-    def verify(self, folder: Path) -> None:
+    @cached_property
+    def digest(self) -> str:
+        """It identifies the model, since it covers every file that scoring reads."""
+        return digest_value(self.model_dump(by_alias=True))
+
+    def verify(self, folder: Path, with_encoders: bool = True) -> None:
+        skipped = () if with_encoders else tuple(f"{encoder.path}/" for encoder in self.encoders.values())
         for name, digest in self.files.items():
+            if name.startswith(skipped):
+                continue
             if not (folder / name).is_file():
                 raise damaged(folder / name, "it is missing")
             if digest_file(folder / name) != digest:
@@ -154,6 +178,11 @@ class SavedTask:
 
     def moved_to(self, folder: Path) -> Self:
         return replace(self, folder=folder)
+
+    def check_not_replaced(self) -> None:
+        """Call this after loading, or the files of one model could meet those of another."""
+        if read_manifest(self.folder) != self.manifest:
+            raise InputError(f"{self.folder} was replaced while it was loading. Run the command again.")
 
     @property
     def task(self) -> StoredTask:
@@ -210,6 +239,13 @@ def _why_no_manifest(folder: Path) -> str:
     if folder.is_dir():
         return f"it has no {MANIFEST}"
     return "it is a file" if folder.exists() else "it does not exist"
+
+
+def load_stored(load: Callable[[Path], Loaded], path: Path) -> Loaded:
+    try:
+        return load(path)
+    except (SafetensorError, ValueError, TypeError, LookupError) as error:
+        raise damaged(path, str(error)) from None
 
 
 def damaged(path: Path, cause: str) -> InputError:

@@ -1,8 +1,7 @@
-"""One task of a saved model, loaded. Importing this module does not import torch."""
+"""The full model of one task, loaded. Importing this module does not import torch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, compress
 from threading import Lock
 
@@ -10,23 +9,20 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from embedpipe.embedding import CachedEmbedder, Pending, chunks_at_once
+from embedpipe.embedding import CachedEmbedder, Pending
 from embedpipe.errors import InputError
-from embedpipe.evaluation.holdout import Predicted
 from embedpipe.features.blocks import Sources, encoder_inputs, encoders_of, extra_vectors, middle_of
 from embedpipe.features.lexicon import Lexicon
+from embedpipe.model.base import BasePredictor, PredictedRows
 from embedpipe.model.encoders import LazyEncoders
-from embedpipe.model.ensemble import Ensemble, load_stored
+from embedpipe.model.ensemble import Ensemble
 from embedpipe.model.evidence import LoadedEvidence
 from embedpipe.model.extra_features import ExtraFeatures, ExtraTexts
-from embedpipe.model.manifest import SavedTask, read_manifest
+from embedpipe.model.manifest import SavedTask, load_stored, read_manifest
 from embedpipe.model.neighbours import Neighbours
 from embedpipe.reporting import Advance, Reporter
 from embedpipe.runtime import Runtime
-from embedpipe.tables.extras import NO_EXTRAS, ExtraCells, UnreadableCells
-from embedpipe.tables.labelled import LabelledRows
-from embedpipe.tables.table import ROWS_PER_CHUNK
-from embedpipe.threads import overlapped
+from embedpipe.tables.extras import ExtraCells
 
 
 @dataclass(frozen=True)
@@ -40,27 +36,12 @@ class PendingRows:
     extra_by_encoder: dict[str, Pending]
 
 
-@dataclass(frozen=True)
-class PredictedRows:
-    outputs: NDArray[np.float64]  # NaN for a row with no text
-    is_truncated: NDArray[np.bool_]
-    has_text: NDArray[np.bool_]
-    vectors: Sources  # of the rows with a text, by encoder; empty if no row has one
-
-
-class Predictor:
-    """Any number of threads may use one at once."""
-
+class Predictor(BasePredictor):
     def __init__(self, saved: SavedTask, runtime: Runtime, fills_cache: bool = False) -> None:
         """By default it only reads the embedding cache. A nightly job that filled it would fill the disk."""
         folder, task = saved.folder, saved.task
         saved.manifest.verify(folder)
-        self.saved = saved
-        self.task = task
-        self.target = task.target
-        self.metric = task.target.metric(task.metric)
-        self.decision = task.decision
-        self.evidence = LoadedEvidence.load(saved)
+        super().__init__(saved, LoadedEvidence.load(saved), runtime.reporter)
         self._lexicon = load_stored(Lexicon.load, folder / task.lexicon) if task.lexicon else None
         self._extra_features = ExtraFeatures()
         if task.extra_features:
@@ -71,15 +52,12 @@ class Predictor:
         self._encoders = LazyEncoders(saved, self._is_joint, runtime, fills_cache)
 
         self._folder = folder.absolute()
-        self._reporter = runtime.reporter
         self._neighbours: Neighbours | None = None
         self._neighbours_lock = Lock()
-        if read_manifest(folder) != saved.manifest:  # or heads of one model could meet another's encoder
-            raise InputError(f"{folder} was replaced while it was loading. Run the command again.")
+        saved.check_not_replaced()
 
     @property
     def embedders(self) -> Mapping[str, CachedEmbedder]:
-        """The encoders that its heads read. The first use loads them."""
         return self._encoders.load()
 
     @property
@@ -88,7 +66,6 @@ class Predictor:
         return sum(embedder.encoded for embedder in self._encoders.loaded.values())
 
     def prepare(self, sides: Sequence[Sequence[str]], extras: ExtraCells) -> PendingRows:
-        """The steps before the encoders. They may run in a thread while `finish` works on other rows."""
         has_text = np.array([all(texts) for texts in zip(*sides, strict=True)], np.bool_)
         if not has_text.any():
             return PendingRows(has_text, {}, {}, ExtraTexts([]), {})
@@ -136,45 +113,12 @@ class Predictor:
         return PredictedRows(outputs, is_truncated, has_text, vectors)
 
     def novelty(self, predicted: PredictedRows) -> NDArray[np.float64]:
-        """It is 0 for a row with no text, and for every row if the model has no detector."""
         novelty = np.zeros(len(predicted.has_text))
         check = self.evidence.novelty
         if check and predicted.vectors:
             outputs = predicted.outputs[predicted.has_text]
             novelty[predicted.has_text] = check.detector.novelty(predicted.vectors[check.encoder], outputs)
         return novelty
-
-    def predict(
-        self,
-        sides: Sequence[Sequence[str]],
-        extras: ExtraCells = NO_EXTRAS,
-        advance: Advance = lambda rows: None,
-    ) -> NDArray[np.float64]:
-        """The outputs of one row or more."""
-        return np.vstack([chunk.outputs for chunk in self._predict_chunks(sides, extras, advance)])
-
-    def predict_rows(self, rows: LabelledRows) -> Predicted:
-        """Predict rows that were read from a file, with progress and warnings."""
-        outputs = []
-        novelty = []
-        with self._reporter.progress(f"Scoring with {self.saved.folder}", len(rows)) as advance:
-            for chunk in self._predict_chunks(rows.sides, rows.extra_cells, advance):
-                outputs.append(chunk.outputs)
-                novelty.append(self.novelty(chunk))
-        UnreadableCells(rows.extra_columns).count(rows.extras).warn(rows.file, self._reporter)
-        return Predicted(np.vstack(outputs), np.concatenate(novelty) if self.evidence.novelty else None)
-
-    def _predict_chunks(
-        self, sides: Sequence[Sequence[str]], extras: ExtraCells, advance: Advance
-    ) -> Iterator[PredictedRows]:
-        """Only the vectors of a few chunks are in memory at a time."""
-        chunks = (slice(start, start + ROWS_PER_CHUNK) for start in range(0, len(sides[0]), ROWS_PER_CHUNK))
-
-        def prepare(rows: slice) -> PendingRows:
-            return self.prepare([side[rows] for side in sides], extras.take(range(len(sides[0]))[rows]))
-
-        finish = partial(self.finish, advance=advance)
-        return overlapped(prepare, finish, chunks, chunks_at_once(self.embedders.values()))
 
     def neighbours(self, reporter: Reporter) -> Neighbours | None:
         """An index of the training rows. Their vectors come from the cache, or are computed once."""

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from embedpipe.config import pipeline_file
 from embedpipe.digests import digest_file
 from embedpipe.files import read_json
 from embedpipe.model import MANIFEST, PIPELINE, REPORT
@@ -110,6 +109,8 @@ def drift_test_1(outputs: int) -> DriftTest:
 
 def recover_row_hashes(folder: Path, name: str) -> NDArray[np.uint64]:
     """Format 1 stored no hashes of its training rows. Read its training file, and split it as it did."""
+    from embedpipe.config import pipeline_file  # slow to import, and scoring never needs it
+
     pipeline = pipeline_file.load(folder / PIPELINE)
     task = pipeline.tasks[name]
     texts = TextColumns(task.pair or task.text, is_pair=bool(task.pair))

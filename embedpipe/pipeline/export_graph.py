@@ -52,10 +52,17 @@ class ExportGraph:
         self._audits = {task: self._audit(task) for task in tasks}
         self._thresholds = {task: self._thresholds_node(task) for task in tasks}
         self._diagnoses = {task: self._diagnose(task) for task in tasks}
+        self._distilled: dict[str, Node] = {}  # by encoder
+        self.students = {task: self._student(task) for task in tasks if pipeline.tasks[task].fast}
 
     def checks(self) -> Iterator[Node]:
         yield from chain(
-            self._probes, self._audits.values(), self._thresholds.values(), self._diagnoses.values()
+            self._probes,
+            self._audits.values(),
+            self._thresholds.values(),
+            self._diagnoses.values(),
+            self._distilled.values(),
+            self.students.values(),
         )
 
     def _validation_rows(self, task: str, embedded: Mapping[str, Node]) -> Outputs:
@@ -82,36 +89,52 @@ class ExportGraph:
         }
         return Node("audit", f"{task}.audit", settings, inputs)
 
-    def _thresholds_node(self, name: str) -> Node:
+    def _evidence_inputs(self, name: str) -> Outputs:
+        """What the evidence of the full model and that of its student both come from."""
         nodes = self._tasks[name]
         task = self._pipeline.tasks[name]
         inputs = nodes.prepared.outputs(
-            results.GOAL,
-            results.SUMMARY,
-            results.HELD_OUT_ROWS,
-            TRAIN.labels,
-            TRAIN.novelty_folds,
-            TRAIN.distinct,
-            TUNING.distinct,
-            VALID.labels,
+            results.GOAL, results.SUMMARY, TRAIN.labels, TRAIN.novelty_folds, TRAIN.distinct, VALID.labels
         )
         if task.none_label:
             inputs |= nodes.prepared.outputs(NONE.novelty_folds, NONE.distinct)
         for split in threshold_splits(task):
             inputs |= nodes.prepared.outputs(split.texts, split.labels, split.extras)
+        inputs |= self._fit.combined[name].outputs(results.BLEND, results.OUT_OF_FOLD_ROWS)
+        return inputs | nodes.evaluated.outputs(results.EVALUATION)
+
+    def _thresholds_node(self, name: str) -> Node:
+        nodes = self._tasks[name]
+        task = self._pipeline.tasks[name]
+        inputs = self._evidence_inputs(name) | nodes.prepared.outputs(results.HELD_OUT_ROWS, TUNING.distinct)
         for encoder, embedded in nodes.embedded.items():
             splits = (split for split in SPLITS if split.texts.name in embedded.inputs)
             inputs |= within(encoder, embedded.outputs(*chain(*(split.embeddings for split in splits))))
-        inputs |= self._fit.model_files(name) | nodes.evaluated.outputs(results.EVALUATION)
+        inputs |= self._fit.model_files(name)
         inputs |= self._fit.combined[name].outputs(
-            results.OUT_OF_FOLD_SCORES,
-            results.OUT_OF_FOLD_ROWS,
-            results.HELD_OUT_ENTROPIES,
-            results.RARE_OUTPUTS,
+            results.OUT_OF_FOLD_SCORES, results.HELD_OUT_ENTROPIES, results.RARE_OUTPUTS
         )
         # Rows of the training file cannot show whether thresholds hold on other traffic.
         settings = {"checks_validation": bool(task.valid) or not task.calibrate_on}
         return Node("thresholds", f"{name}.thresholds", settings, inputs)
+
+    def _token_vectors(self, task: str) -> Node:
+        encoder = next(iter(self._tasks[task].embedded))
+        if encoder not in self._distilled:
+            files = self._frozen[encoder].outputs(results.ENCODER, results.ENCODER_SPEC)
+            self._distilled[encoder] = Node("distil", f"{encoder}.tokens", {}, files)
+        return self._distilled[encoder]
+
+    def _student(self, name: str) -> Node:
+        inputs = self._evidence_inputs(name) | self._token_vectors(name).outputs(results.TOKEN_VECTORS)
+        inputs |= self._tasks[name].prepared.outputs(TRAIN.texts, VALID.texts, results.FOLDS)
+        inputs |= self._fit.combined[name].outputs(results.OUT_OF_FOLD_OUTPUTS)
+        settings = {
+            "task": name,
+            "seed": self._pipeline.seed,
+            "calibrate": self._pipeline.tasks[name].calibrate,
+        }
+        return Node("student", f"{name}.student", settings, inputs)
 
     def _diagnose(self, task: str) -> Node:
         nodes = self._tasks[task]
@@ -144,6 +167,10 @@ class ExportGraph:
         files |= self._fit.model_files(task) | self._thresholds[task].outputs(results.VALIDATION_SCORES)
         files |= nodes.evaluated.outputs(results.TASK_SCORES)
         files |= self._audits[task].outputs(results.AUDIT) | self._diagnoses[task].outputs(results.DIAGNOSIS)
+        if student := self.students.get(task):
+            files |= within(
+                results.STUDENT, student.outputs(results.STUDENT_SUMMARY, results.VALIDATION_SCORES)
+            )
         return files
 
     def _model_files(self, task: str) -> Outputs:
@@ -166,4 +193,15 @@ class ExportGraph:
         )
         for encoder, embedded in nodes.embedded.items():
             files |= within(encoder, embedded.outputs(results.WINDOWS))
+        if student := self.students.get(task):
+            student_files = student.outputs(
+                results.STUDENT_WEIGHTS,
+                results.STUDENT_CALIBRATOR,
+                results.STUDENT_SUMMARY,
+                results.DOUBTS,
+                results.HELD_OUT_SCORES,
+                results.NOVELTY_DETECTOR,
+            )
+            student_files |= self._token_vectors(task).outputs(results.TOKEN_VECTORS)
+            files |= within(results.STUDENT, student_files)
         return files

@@ -88,7 +88,8 @@ class Graph:
                 files[role] = self._file(path)
                 changes[role] = files[role].path.name
         # These are for later steps only.
-        changes |= {"encoders": [], "heads": [], "calibrate": True, "augment": None, "all_rows": False}
+        changes |= {"encoders": [], "heads": [], "calibrate": True, "augment": None}
+        changes |= {"all_rows": False, "fast": False}
         settings = {
             "task": task.model_copy(update=changes),
             "split_seed": self._pipeline.split_seed,

@@ -30,13 +30,15 @@ _STEPS = {
     "symmetry": Step(Stage.FIT, "features", 2),
     "fit": Step(Stage.FIT, "fit", 6),
     "mlp": Step(Stage.FIT, "mlp", 5),
-    "combine": Step(Stage.FIT, "combine", 6),
+    "combine": Step(Stage.FIT, "combine", 7),
     "evaluate": Step(Stage.EVALUATE, "evaluate", 6),
     "probe": Step(Stage.EXPORT, "checks", 5),
     "audit": Step(Stage.EXPORT, "checks", 4),
     "thresholds": Step(Stage.EXPORT, "thresholds", 1),
+    "distil": Step(Stage.EXPORT, "student", 1),
+    "student": Step(Stage.EXPORT, "student", 1),
     "diagnose": Step(Stage.EXPORT, "checks", 5),
-    "export": Step(Stage.EXPORT, "export", 10),
+    "export": Step(Stage.EXPORT, "export", 11),
 }
 
 

@@ -49,6 +49,7 @@ def preview(run: Run, name: str) -> tuple[TaskPreview, Pipeline]:
     prepared = prepare_task(
         name, task, tables, run.pipeline.split_seed, run.pipeline.folds_of(name), reporter
     )
+    task.check_student(prepared.target.kind)
     summary = prepared.summary
     train = prepared.train.rows
     first = train.take(range(min(_FIRST_ROWS, len(train))))

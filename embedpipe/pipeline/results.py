@@ -10,6 +10,7 @@ from typing import Any
 
 from embedpipe.config import Kind
 from embedpipe.encoder.checkpoint import EncoderSpec
+from embedpipe.evaluation.cascade import StudentSummary
 from embedpipe.evaluation.diagnosis import Diagnosis
 from embedpipe.evaluation.evaluation import Evaluation, Intervals
 from embedpipe.evaluation.findings import Audit
@@ -26,6 +27,7 @@ from embedpipe.tables.extras import ExtraColumn
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.repeats import load_hashes, save_hashes
 from embedpipe.targets import METRICS, TARGETS, Metric, Metrics, Target
+from embedpipe.trust.calibration import Calibrator
 from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.trust.novelty import NoveltyDetector
 
@@ -159,6 +161,7 @@ ROW_LOSSES = array_file("losses.npy")  # of the blend, for each training row; Na
 RARE_OUTPUTS = stored_file("rare-outputs.safetensors", arrays.RareOutputs)
 OUT_OF_FOLD_SCORES = stored_file("out-of-fold-scores.safetensors", HeldOutScores)  # without their novelty
 OUT_OF_FOLD_ROWS = array_file("out-of-fold-rows.npy")  # the training rows that those scores are of
+OUT_OF_FOLD_OUTPUTS = array_file("out-of-fold-outputs.npy")  # of the blend, for the same rows
 HELD_OUT_ENTROPIES = array_file("entropies.npy")  # for each training row; NaN where it was not held out
 
 
@@ -196,3 +199,11 @@ NOVELTY_ENCODER = json_file("novelty-encoder.json", str)  # the one whose vector
 HELD_OUT_SCORES = stored_file("held-out-scores.safetensors", HeldOutScores)  # they set the thresholds
 VALIDATION_SCORES = stored_file("validation-scores.safetensors", HeldOutScores)  # they check them; optional
 MODEL = "model"
+
+# From the steps of a student. It also has its own detector, held-out scores and validation scores.
+STUDENT = "the student"  # the scope of these files among the inputs of export; no encoder has such a name
+TOKEN_VECTORS = "token-vectors"  # a folder
+STUDENT_WEIGHTS = "student.safetensors"
+STUDENT_CALIBRATOR = json_file("calibrator.json", Calibrator)
+DOUBTS = array_file("doubts.npy")  # of the held-out training rows
+STUDENT_SUMMARY = json_file("student.json", StudentSummary)

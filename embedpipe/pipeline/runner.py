@@ -1,7 +1,7 @@
 """The one runner: it walks the graph, and builds the nodes that the store lacks."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -192,6 +192,8 @@ class Run:
 
     def _record(self, node: Node, outcome: Outcome) -> None:
         self.outcomes[node] = outcome
+        if node.step == "prepare":  # only now is the kind of task known
+            self.pipeline.tasks[node.name].check_student(self.load(node, results.GOAL).kind)
         if node in self.refit_nodes:  # its findings would only repeat those of the measured model
             if node.step == "combine":
                 self.runtime.reporter.note(f"{node.settings['task']}: trained again on all rows")
@@ -274,7 +276,7 @@ class Run:
     @property
     def tasks(self) -> dict[str, TaskSummary]:
         """What is known about each task so far."""
-        return {
+        tasks = {
             name: task_summary(
                 self.load(self.graph.prepared[name], results.GOAL),
                 self.data_summary(name),
@@ -282,3 +284,8 @@ class Run:
             )
             for name, evaluated in self.graph.evaluated.items()
         }
+        for name, node in self.graph.export.students.items():
+            if node in self.outcomes:
+                student = self.load(node, results.STUDENT_SUMMARY)
+                tasks[name]["student"] = asdict(student) | {"verdict": student.verdict}
+        return tasks

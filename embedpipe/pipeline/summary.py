@@ -1,7 +1,7 @@
 """The result of a run, in the form that `--json` prints and `embedpipe.run` returns."""
 
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from embedpipe.evaluation.evaluation import Intervals
 from embedpipe.pipeline.results import DataSummary, Goal, TaskScores
@@ -19,6 +19,7 @@ class TaskSummary(TypedDict):
     baseline: Metrics
     calibration_error: float | None
     baseline_prediction: str | None
+    student: NotRequired[dict[str, Any]]  # the fields of a `StudentSummary`, and its verdict
 
 
 class RunSummary(TypedDict):

@@ -13,6 +13,7 @@ from embedpipe.errors import InputError, listing
 from embedpipe.evaluation.evaluation import Evaluation
 from embedpipe.evaluation.holdout import Holdout, evaluate
 from embedpipe.model import PIPELINE
+from embedpipe.model.base import BasePredictor
 from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.model.upgrades import recover_row_hashes
@@ -91,7 +92,7 @@ class Candidate(SavedTask):
 
 
 def evaluate_like(
-    predictor: Predictor, holdout: Holdout[LabelledRows], metric: Metric, reference: Target
+    predictor: BasePredictor, holdout: Holdout[LabelledRows], metric: Metric, reference: Target
 ) -> Evaluation:
     """So that models can be compared, `metric` is the primary one, and F1 is for `reference`'s class."""
     evaluation = evaluate(predictor, holdout)

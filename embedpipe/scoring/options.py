@@ -18,6 +18,14 @@ class ScoreOptions:
     target_accuracy: float | None = None
     explain: bool = False
     scope: float | None = None
+    fast: bool = False
+    escalate: float | None = None
+
+    def escalated_share(self, task: StoredTask) -> float | None:
+        """The share of rows that the student sends on, or None if the full model answers every row."""
+        if self.escalate is None and self.fast and task.student:
+            return task.student.escalate
+        return self.escalate
 
     def check(self, task: StoredTask, place: str) -> None:
         levels = {
@@ -34,6 +42,9 @@ class ScoreOptions:
             if value and not isinstance(task.target, Categorical):
                 raise InputError(f"{place} predicts a number, so {option} does not apply. Leave it out.")
 
+        if self.fast or self.escalate is not None:
+            self._check_student(task, place)
+
         evidence = task.evidence
         if (self.coverage or self.target_accuracy or self.explain) and not evidence.held_out_scores:
             raise InputError(
@@ -44,8 +55,23 @@ class ScoreOptions:
             raise InputError(
                 f"{place} is from an earlier embedpipe, and lacks what --scope needs. {_TRAIN_AGAIN}"
             )
-        if self.scope and not evidence.novelty:
+        student = None if self.escalated_share(task) is None else task.student
+        if self.scope and (not evidence.novelty or (student and not student.novelty)):
             raise InputError(
                 f"{place} had too few distinct texts, or too few held-out rows, to learn what --scope needs. "
                 "Train it again on more rows."
+            )
+
+    def _check_student(self, task: StoredTask, place: str) -> None:
+        option = "--fast" if self.escalate is None else "--escalate"
+        if self.escalate is not None and not 0 <= self.escalate <= 1:
+            raise InputError(f"--escalate {self.escalate:g} is not a share from 0 to 1. Write it like 0.2.")
+        if not task.student:
+            raise InputError(
+                f"{place} has no student, which {option} needs. Train it again with "
+                "`embedpipe train --fast`, or with `fast = true` in its task."
+            )
+        if self.explain:
+            raise InputError(
+                f"--explain needs the encoder for every row, so {option} cannot apply. Leave one out."
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from embedpipe.errors import InputError, counted
 from embedpipe.gate_results import GateResult
-from embedpipe.model.predictor import Predictor
+from embedpipe.model.base import BasePredictor
 from embedpipe.reporting import Code, Reporter
 from embedpipe.scoring.options import ScoreOptions
 from embedpipe.targets import Categorical
@@ -22,7 +22,7 @@ CALIBRATE = (
 class Promises:
     """The rules for --coverage, --target-accuracy and --scope. It warns of a level that is out of reach."""
 
-    def __init__(self, options: ScoreOptions, predictor: Predictor, reporter: Reporter) -> None:
+    def __init__(self, options: ScoreOptions, predictor: BasePredictor, reporter: Reporter) -> None:
         self._options = options
         self._evidence = predictor.evidence
         self._folder = predictor.saved.folder

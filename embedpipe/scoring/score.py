@@ -3,12 +3,11 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from embedpipe.config import pipeline_file
 from embedpipe.errors import InputError
 from embedpipe.gate_results import GateJson
 from embedpipe.model import MANIFEST, PIPELINE
+from embedpipe.model.loaded import load_predictor
 from embedpipe.model.manifest import SavedTask
-from embedpipe.model.predictor import Predictor
 from embedpipe.review import REVIEW_SUFFIX, training_rows_file
 from embedpipe.runtime import Runtime
 from embedpipe.s3 import Location
@@ -58,7 +57,7 @@ def score_file(
         extras = adapt_columns(saved.task.extras, input_file.source.table, conventions or Conventions())
 
         def load(folder: Path, runtime: Runtime) -> Scorer:
-            predictor = Predictor(saved.moved_to(folder), runtime)
+            predictor = load_predictor(saved.moved_to(folder), runtime, options.escalated_share(saved.task))
             return Scorer(predictor, extras, options, runtime.reporter, is_gated=True)
 
         with engine_factory(ray, runtime) as start_engine:
@@ -73,6 +72,8 @@ def _refuse_training_file(saved: SavedTask, out: Path) -> None:
 
     A scored file that someone has labelled and trained on would otherwise pass for an earlier output.
     """
+    from embedpipe.config import pipeline_file  # slow to import, and a new output never needs it
+
     try:
         pipeline = pipeline_file.load(saved.folder / PIPELINE)
     except (InputError, OSError):  # scoring works without that file

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from embedpipe.errors import InputError, counted
+from embedpipe.features.terms import MAX_CHARACTERS
 from embedpipe.gate_results import GateJson, GateResult, enforce
+from embedpipe.model.base import BasePredictor
+from embedpipe.model.cascade import CascadeRows
 from embedpipe.model.key_words import key_words
 from embedpipe.model.manifest import StoredTask
-from embedpipe.model.predictor import PendingRows, Predictor
 from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.scoring.columns import PredictionColumns, explanation_columns
 from embedpipe.scoring.options import ScoreOptions
@@ -20,6 +22,12 @@ from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import ExtraCells, ExtraColumn, UnreadableCells
 from embedpipe.tables.table import FLAG, ReadOptions, Table
 from embedpipe.trust.drift import NoveltyCounts
+
+_COUNTED_STATES = {
+    "escalated": "went on to the full model",
+    "out_of_scope": "are out of scope",
+    "needs_review": "need review",
+}
 
 
 def how_to_read(
@@ -39,7 +47,7 @@ def how_to_read(
 class _Chunk:
     sides: list[list[str]]
     extras: ExtraCells
-    pending: PendingRows
+    pending: object
 
 
 class Scorer(ChunkProcessor):
@@ -50,7 +58,7 @@ class Scorer(ChunkProcessor):
 
     def __init__(
         self,
-        predictor: Predictor,
+        predictor: BasePredictor,
         extras: Sequence[ExtraColumn],
         options: ScoreOptions,
         reporter: Reporter,
@@ -78,6 +86,9 @@ class Scorer(ChunkProcessor):
         outputs = predictor.target.output_shape.size
         self._novelty_counts = NoveltyCounts.of(np.empty(0), np.empty(0, np.int64), outputs)
         self.counts = self._predictions.counts(np.empty((0, outputs)), np.empty(0))
+        self._escalated_share = options.escalated_share(predictor.task)
+        if self._escalated_share is not None:
+            self.counts["escalated"] = 0
 
     def _check_validation(self) -> None:
         results = list(self._promises.validation_gates())
@@ -104,6 +115,7 @@ class Scorer(ChunkProcessor):
             extras,
             self._explains,
             bool(self._neighbours),
+            self._escalated_share,
         ]
 
     def fields(self) -> list[pa.Field]:
@@ -128,6 +140,8 @@ class Scorer(ChunkProcessor):
             "truncated": predicted.is_truncated,
             "novelty": predictor.novelty(predicted),
         }
+        if isinstance(predicted, CascadeRows):
+            values["escalated"] = predicted.is_escalated
         if self._neighbours:
             values["nearest"], values["cosines"] = self._neighbours.find(
                 predicted.vectors, predicted.has_text
@@ -143,18 +157,31 @@ class Scorer(ChunkProcessor):
             columns |= explanation_columns(values, self._neighbours.examples if self._neighbours else None)
         return columns
 
+    def truncation_message(self, truncated_rows: int, rows: int) -> str:
+        if self._escalated_share is None:
+            return super().truncation_message(truncated_rows, rows)
+        limits = [f"the student's limit of {MAX_CHARACTERS:,} characters"]
+        if self.embedders:
+            limits.append(f"the encoder's of {min(each.spec.tokens_read for each in self.embedders)} tokens")
+        return (
+            f"{truncated_rows:,} of {counted(rows, 'row')} had a text over {' or '.join(limits)}. Such "
+            "a text is truncated."
+        )
+
     def observe(self, cells: InputBatch, values: Values) -> None:
         self._unreadable.count(cells.extras)
         outputs, novelty = values["outputs"], values["novelty"]
         for name, count in self._predictions.counts(outputs, novelty).items():
             self.counts[name] += count
+        if "escalated" in values:
+            self.counts["escalated"] += int(values["escalated"].sum())
         has_text = ~np.isnan(outputs[:, 0])
         top_classes = outputs[has_text].argmax(axis=1)
         self._novelty_counts += NoveltyCounts.of(novelty[has_text], top_classes, outputs.shape[1])
 
     def finalize(self, table: Table) -> None:
         self._unreadable.warn(table.name, self._reporter)
-        for name, state in ("out_of_scope", "are out of scope"), ("needs_review", "need review"):
+        for name, state in _COUNTED_STATES.items():
             if name in self.counts:
                 self._reporter.note(f"{self.counts[name]:,} of {counted(table.rows, 'row')} {state}")
         check = self._predictor.evidence.novelty

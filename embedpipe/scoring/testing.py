@@ -16,7 +16,7 @@ from embedpipe.evaluation.report.content import TEST_REPORT_MARK, TestedModel, T
 from embedpipe.evaluation.scores import class_scores, summarise
 from embedpipe.evaluation.slices import MAX_SLICES, slices
 from embedpipe.files import atomic_file
-from embedpipe.model.predictor import Predictor
+from embedpipe.model.loaded import load_predictor
 from embedpipe.privacy import PRIVATE, umask_for
 from embedpipe.runtime import Runtime
 from embedpipe.s3 import Location
@@ -95,7 +95,7 @@ def _test(
         model.warn_if_calibrated_on(rows, runtime.reporter)
         if isinstance(holdout.target, Categorical):
             warn_of_unlabelled_traffic(rows, runtime.reporter)
-    predictor = Predictor(model, runtime)
+    predictor = load_predictor(model, runtime, options.escalated_share(model.task))
     Promises(options, predictor, runtime.reporter)  # it warns of a level that is out of reach
     held_out = predictor.evidence.held_out
     evaluation = evaluate_like(predictor, holdout, metric, reference)

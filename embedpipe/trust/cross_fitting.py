@@ -4,13 +4,13 @@ A text lies close to a model that has seen it, so its own distances would make e
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.trust.distances import DistanceModel
+from embedpipe.trust.distances import MAX_PROTOTYPES, DistanceModel
 from embedpipe.trust.prototypes import Vectors
 
 _MIN_TEXTS = 20
@@ -61,11 +61,14 @@ class CrossFitted(NamedTuple):
     none_distances: NDArray[np.float64]  # of every none row
 
 
-def cross_fit(rows: EmbeddedRows, wanted: Indices, none_rows: EmbeddedRows) -> CrossFitted | None:
+def cross_fit(
+    rows: EmbeddedRows, wanted: Indices, none_rows: EmbeddedRows, max_prototypes: int = MAX_PROTOTYPES
+) -> CrossFitted | None:
     """Return None if there are too few texts."""
     texts = rows.sample()
     none_texts = none_rows.sample()
-    model = DistanceModel.fit(texts.vectors, texts.classes, none_texts.vectors)
+    fit = partial(DistanceModel.fit, max_prototypes=max_prototypes)
+    model = fit(texts.vectors, texts.classes, none_texts.vectors)
     if not model or len(texts.vectors) < _MIN_TEXTS:
         return None
     every_none_row = np.arange(len(none_rows.folds))
@@ -74,7 +77,7 @@ def cross_fit(rows: EmbeddedRows, wanted: Indices, none_rows: EmbeddedRows) -> C
     for fold in np.union1d(rows.text_folds[:, wanted], none_rows.folds):
         is_kept = texts.folds != fold
         none_vectors = none_texts.vectors[none_texts.folds != fold]
-        if fold_model := DistanceModel.fit(texts.vectors[is_kept], texts.classes[is_kept], none_vectors):
+        if fold_model := fit(texts.vectors[is_kept], texts.classes[is_kept], none_vectors):
             _fill(distances, fold_model, rows, wanted, fold)
             _fill(none_distances, fold_model, none_rows, every_none_row, fold)
     return CrossFitted(model, distances, none_distances)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from embedpipe.trust.prototypes import MIN_CLUSTER_SIZE, Vectors, prototypes, unit_length
 
-_MAX_PROTOTYPES = 2500  # each one costs a dot product for every scored text
+MAX_PROTOTYPES = 2500  # each one costs a dot product for every scored text
 _SHRINKAGE = 0.3  # gives a width to the directions in which the training texts do not vary
 _TEXTS_AT_ONCE = 1024
 
@@ -24,12 +24,18 @@ class DistanceModel:
     class_means: Vectors  # whitened
 
     @classmethod
-    def fit(cls, vectors: Vectors, classes: NDArray[np.int64], none_vectors: Vectors) -> Self | None:
+    def fit(
+        cls,
+        vectors: Vectors,
+        classes: NDArray[np.int64],
+        none_vectors: Vectors,
+        max_prototypes: int = MAX_PROTOTYPES,
+    ) -> Self | None:
         """Fit on the vectors of distinct texts. Return None if there are too few for one prototype."""
         groups = [unit_length(vectors[rows]) for rows in _groups(classes)]
         if not groups:
             return None
-        min_size = max(MIN_CLUSTER_SIZE, ceil((len(vectors) + len(none_vectors)) / _MAX_PROTOTYPES))
+        min_size = max(MIN_CLUSTER_SIZE, ceil((len(vectors) + len(none_vectors)) / max_prototypes))
         none_prototypes = none_vectors[:0]
         if len(none_vectors) >= MIN_CLUSTER_SIZE:
             none_prototypes = prototypes(unit_length(none_vectors), min_size)

@@ -146,6 +146,11 @@ class HeldOutScores:
             *map(np.concatenate, zip(self._arrays.values(), other._arrays.values(), strict=True))
         )
 
+    def where(self, is_taken: NDArray[np.bool_], other: Self) -> Self:
+        """These scores for the marked rows, and for the rest those of another model on the same rows."""
+        pairs = zip(self._arrays.values(), other._arrays.values(), strict=True)
+        return type(self)(*(np.where(is_taken, ours, theirs) for ours, theirs in pairs))
+
     def save(self, path: Path) -> None:
         path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in self._arrays.items()}))
 

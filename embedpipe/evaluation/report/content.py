@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 
 from embedpipe.evaluation.breakdown import Breakdown
+from embedpipe.evaluation.cascade import StudentSummary
 from embedpipe.evaluation.comparison import Comparison
 from embedpipe.evaluation.diagnosis import Diagnosis
 from embedpipe.evaluation.evaluation import Intervals
@@ -96,6 +97,7 @@ class TaskReport:
     label_range: list[float] | None  # of a numeric label
     audit: Audit
     measurement: Measurement | None
+    student: StudentSummary | None = None
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ def combine(
     entropies[rows] = entropy(evaluation.outputs)
     job.save(results.OUT_OF_FOLD_SCORES, holdout.held_out_scores(evaluation))
     job.save(results.OUT_OF_FOLD_ROWS, rows)
+    job.save(results.OUT_OF_FOLD_OUTPUTS, evaluation.outputs.astype(np.float32))
     job.save(results.HELD_OUT_ENTROPIES, entropies)
 
 

@@ -19,7 +19,14 @@ from embedpipe.evaluation.report.page import render_report
 from embedpipe.features.blocks import LEXICAL, encoders_of, is_extra
 from embedpipe.files import files_under, link_or_copy, read_json, write_json
 from embedpipe.model import PIPELINE, REPORT, TRAINING_LOG
-from embedpipe.model.manifest import Evidence, Manifest, StoredColumns, StoredEncoder, StoredTask
+from embedpipe.model.manifest import (
+    Evidence,
+    Manifest,
+    StoredColumns,
+    StoredEncoder,
+    StoredStudent,
+    StoredTask,
+)
 from embedpipe.pipeline import results
 from embedpipe.pipeline.blend import FittedHead
 from embedpipe.pipeline.files import Inputs
@@ -174,11 +181,46 @@ def _store_task(name: str, task: Task, inputs: Inputs, measured: Inputs, folder:
         calibrator=blend.calibrator,
         decision=blend.decision,
         evidence=evidence,
+        student=_store_student(name, inputs, measured, bool(validation_scores), folder)
+        if task.fast
+        else None,
         metric=goal.metric_name,
         positive=goal.positive,
         metrics=scores.metrics if scores else {},
         beats_baseline=scores.unbeaten is None if scores else None,
         training_rows=digest_file(inputs.path(TRAIN.rows)),
+    )
+
+
+def _store_student(
+    name: str, inputs: Inputs, measured: Inputs, is_validated: bool, folder: Path
+) -> StoredStudent:
+    inputs = inputs.within(results.STUDENT)
+
+    def store(source: Path, file: str) -> str:
+        path = f"students/{name}/{file}"
+        if source.is_dir():
+            for part in files_under(source):
+                link_or_copy(source / part, folder / path / part)
+        else:
+            link_or_copy(source, folder / path)
+        return path
+
+    validation_scores = novelty = ""
+    if is_validated:
+        source = measured.within(results.STUDENT).path(results.VALIDATION_SCORES)
+        validation_scores = store(source, "validation.safetensors")
+    if results.NOVELTY_DETECTOR in inputs:
+        novelty = store(inputs.path(results.NOVELTY_DETECTOR), "novelty.safetensors")
+    return StoredStudent(
+        token_vectors=store(inputs.path(results.TOKEN_VECTORS), "tokens"),
+        weights=store(inputs.path(results.STUDENT_WEIGHTS), "weights.safetensors"),
+        calibrator=inputs.load(results.STUDENT_CALIBRATOR),
+        escalate=inputs.load(results.STUDENT_SUMMARY).escalate,
+        doubts=store(inputs.path(results.DOUBTS), "doubts.npy"),
+        held_out_scores=store(inputs.path(results.HELD_OUT_SCORES), "held-out.safetensors"),
+        validation_scores=validation_scores,
+        novelty=novelty,
     )
 
 
@@ -261,6 +303,7 @@ def _task_report(name: str, pipeline: Pipeline, stored: StoredTask, inputs: Inpu
         label_range=summary.label_range,
         audit=inputs.load(results.AUDIT),
         measurement=measurement,
+        student=inputs.load(results.STUDENT_SUMMARY.within(results.STUDENT)) if stored.student else None,
     )
 
 

@@ -1,0 +1,90 @@
+"""How many rows a student must send on to the full model, and what the two then score."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embedpipe.evaluation.evaluation import Evaluation
+from embedpipe.targets import Metrics
+from embedpipe.trust.escalation import doubt_threshold, strange_share
+from embedpipe.trust.novelty import Scores
+
+_MAX_LOSS = 0.005  # in the primary metric
+_MIN_MARGIN = 0.002  # of that loss, kept in reserve for the luck of the rows that come later
+_PERCENTAGES = range(99, 4, -1)  # at least the 5% of rows that are the strangest are sent on
+_MAX_USEFUL_SHARE = 0.5  # above it, scoring is not even twice as fast
+_BLOCKS = 20  # of rows, whose losses give a standard error
+
+
+@dataclass(frozen=True)
+class CascadeScores:
+    """What the validation rows showed."""
+
+    escalated: float  # the share of them that was sent on
+    metrics: Metrics
+    student_metrics: Metrics  # with no row sent on
+    full_metrics: Metrics  # with every row sent on
+
+    @property
+    def choices(self) -> list[tuple[str, float, Metrics]]:
+        """Each way to score, with the share of rows that it encodes and its metrics."""
+        return [
+            ("score", 1.0, self.full_metrics),
+            ("score --fast", self.escalated, self.metrics),
+            ("score --escalate 0", 0.0, self.student_metrics),
+        ]
+
+
+@dataclass(frozen=True)
+class StudentSummary:
+    escalate: float  # the share of rows that is sent on by default
+    validation: CascadeScores | None
+
+    @property
+    def verdict(self) -> str:
+        share = self.validation.escalated if self.validation else self.escalate
+        if share > _MAX_USEFUL_SHARE:
+            return (
+                f"--fast gains little here: to lose at most half a point, the student sends {share:.0%} of "
+                "the rows on to the full model. A lower --escalate trades accuracy for speed."
+            )
+        return f"--fast saves {1 - share:.0%} of the encoder's work."
+
+
+def measure_cascade(full: Evaluation, student: Evaluation, is_escalated: NDArray[np.bool_]) -> CascadeScores:
+    """Both evaluations are of the same rows."""
+    cascade = _joined(full, student, is_escalated)
+    return CascadeScores(float(is_escalated.mean()), cascade.metrics, student.metrics, full.metrics)
+
+
+def choose_share(full: Evaluation, student: Evaluation, doubts: Scores) -> float:
+    """The share of these held-out rows to send on, below which half a point might be lost."""
+    if len(full) < _BLOCKS:
+        return 1.0
+    blocks = np.array_split(np.random.default_rng(0).permutation(len(full)), _BLOCKS)
+    full_blocks = [full.take(rows) for rows in blocks]
+    chosen = 1.0
+    for share in (percentage / 100 for percentage in _PERCENTAGES):
+        cascade = _joined(full, student, doubts > doubt_threshold(doubts, share))
+        losses = [_loss(part, cascade.take(rows)) for part, rows in zip(full_blocks, blocks, strict=True)]
+        standard_error = float(np.std(losses, ddof=1)) / _BLOCKS**0.5
+        if (
+            share < strange_share(doubts)
+            or _loss(full, cascade) + max(2 * standard_error, _MIN_MARGIN) > _MAX_LOSS
+        ):
+            break
+        chosen = share
+    return chosen
+
+
+def _joined(full: Evaluation, student: Evaluation, is_escalated: NDArray[np.bool_]) -> Evaluation:
+    outputs = student.outputs.copy()
+    outputs[is_escalated] = full.outputs[is_escalated]
+    predictions = student.predictions.copy()
+    predictions[is_escalated] = full.predictions[is_escalated]
+    return replace(full, outputs=outputs, predictions=predictions)
+
+
+def _loss(full: Evaluation, cascade: Evaluation) -> float:
+    return full.metric.sign * ((full.score or 0) - (cascade.score or 0))
