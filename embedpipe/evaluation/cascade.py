@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.evaluation.evaluation import Evaluation
-from embedpipe.targets import Metrics
-from embedpipe.trust.escalation import doubt_threshold, strange_share
+from embedpipe.evaluation.holdout import held_out_scores
+from embedpipe.targets import Categorical, Metrics
+from embedpipe.trust.escalation import StudentScores, doubt_threshold, doubts_of, strange_share
 from embedpipe.trust.novelty import Scores
 
 _MAX_LOSS = 0.005  # in the primary metric
@@ -50,6 +51,14 @@ class StudentSummary:
                 "the rows on to the full model. A lower --escalate trades accuracy for speed."
             )
         return f"--fast saves {1 - share:.0%} of the encoder's work."
+
+
+def student_scores(evaluation: Evaluation) -> StudentScores:
+    assert isinstance(evaluation.target, Categorical)
+    margins = evaluation.target.decision_margin(evaluation.outputs, evaluation.decision)
+    return StudentScores(
+        **vars(held_out_scores(evaluation)), doubts=doubts_of(margins, evaluation.known_novelty)
+    )
 
 
 def measure_cascade(full: Evaluation, student: Evaluation, is_escalated: NDArray[np.bool_]) -> CascadeScores:

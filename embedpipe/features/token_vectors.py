@@ -1,5 +1,6 @@
 """Static token vectors: what an encoder gives for each token alone. A text's vector is then a mere sum."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -25,10 +26,10 @@ class TokenVectors:
     vectors: NDArray[np.float16]  # by token id
 
     @classmethod
-    def fit(cls, tokenizer: Tokenizer, encoded: NDArray[np.float32]) -> Self:
-        """Keep the main principal components of the encoder's vectors, which it changes in place."""
-        encoded -= encoded.mean(axis=0)
-        encoded /= max(float(encoded.std()), 1e-12)  # so that 16 bits suit any encoder
+    def fit(cls, tokenizer: Tokenizer, views: Sequence[NDArray[np.float32]]) -> Self:
+        """Keep the main principal components of the views, each of which has a vector for every token."""
+        centred = (view - view.mean(axis=0) for view in views)
+        encoded = np.hstack([view / np.maximum(view.std(), np.float32(1e-12)) for view in centred])
         axes = np.linalg.eigh((encoded.T @ encoded).astype(np.float64))[1][:, ::-1][:, :MAX_WIDTH]
         return cls(tokenizer, (encoded @ axes.astype(np.float32)).astype(np.float16))
 

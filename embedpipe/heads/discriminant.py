@@ -23,15 +23,24 @@ from embedpipe.heads.stored import Head, SparseAffine
 Matrix = NDArray[np.float32]
 
 _CLASSES_PER_NGRAM = 32
-_SHRINKAGE = 3.0  # added to the variances within classes, whose mean is 1
-_NGRAM_SCALE = 3.0  # of the cosine between a row's n-grams and a class's, before the descent
 _SCALE_WITHOUT_FOLDS = 15.0
 _MAX_CELLS_FOR_TUNING = 1_000_000
-_EPOCHS = 4
 _BATCH_SIZE = 128
 _DENSE_RATE = 2.0
-_NGRAM_RATE = 3.0
 _BIAS_RATE = 0.02
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """The defaults suit an encoder's vectors."""
+
+    shrinkage: float = 3.0  # added to the variances within classes, whose mean is 1
+    ngram_scale: float = 3.0  # of the cosine between a row's n-grams and a class's, before the descent
+    ngram_rate: float = 3.0
+    epochs: int = 4
+
+
+_DEFAULTS = Hyperparameters()
 
 
 def fit(
@@ -40,6 +49,7 @@ def fit(
     scale: float | None = None,
     shift: float = 0.0,
     soft_labels: Matrix | None = None,
+    settings: Hyperparameters = _DEFAULTS,
 ) -> Fitted:
     """`scale` and `shift` turn the discriminant's scores into logits. By default, a fold chooses them.
 
@@ -52,10 +62,10 @@ def fit(
     rows = _Rows.of(problem, (problem.features - mean) * feature_scale)
     splits = problem.splits
     if scale is None:
-        scale, shift = _tune(rows, *splits[0]) if splits else (_SCALE_WITHOUT_FOLDS, 0.0)
+        scale, shift = _tune(rows, *splits[0], settings) if splits else (_SCALE_WITHOUT_FOLDS, 0.0)
 
     def solve(training: Indices) -> Head:
-        model = _Model.discriminant(rows, training).scaled(scale, shift)
+        model = _Model.discriminant(rows, training, settings).scaled(scale, shift)
         is_final = len(training) == len(problem)
         taught = replace(rows, soft_labels=soft_labels) if is_final else rows
         model.descend(taught, training, penalty, np.random.default_rng(problem.seed))
@@ -102,9 +112,10 @@ class _Model:
     sparse: csr_array  # n-grams, outputs
     bias: Matrix
     precision: Matrix  # the inverse of the shrunk covariance within classes; it preconditions the descent
+    settings: Hyperparameters
 
     @classmethod
-    def discriminant(cls, rows: _Rows, training: Indices) -> "_Model":
+    def discriminant(cls, rows: _Rows, training: Indices, settings: Hyperparameters) -> "_Model":
         """Score a row by its projection on each class's mean, where the spread within classes is white."""
         dense = rows.dense[training]
         labels = rows.labels[training]
@@ -117,22 +128,26 @@ class _Model:
         covariance = dense.T @ dense
         covariance *= len(covariance) / max(np.trace(covariance), 1e-9)
         identity = np.eye(len(covariance), dtype=np.float32)
-        precision = (1 + _SHRINKAGE) * np.linalg.inv(covariance + _SHRINKAGE * identity)
+        precision = (1 + settings.shrinkage) * np.linalg.inv(covariance + settings.shrinkage * identity)
         directions = precision @ means.T
         directions /= np.sqrt(np.einsum("ij,ji->j", directions, means) + 1e-9)
 
         sums = weighted_labels.T @ rows.sparse[training]
-        centroids = diags_array(_NGRAM_SCALE / np.sqrt(sums.power(2).sum(axis=1) + 1e-12)) @ sums
+        centroids = diags_array(settings.ngram_scale / np.sqrt(sums.power(2).sum(axis=1) + 1e-12)) @ sums
         shares = (totals + 0.1) / (weights.sum() + 0.2)
         bias = np.log(shares / (1 - shares) if rows.link == "sigmoid" else shares)
-        return cls(directions, _largest_in_rows(csr_array(centroids.T)), bias, precision.astype(np.float32))
+        return cls(
+            directions, _largest_in_rows(csr_array(centroids.T)), bias, precision.astype(np.float32), settings
+        )
 
     def scaled(self, scale: float, shift: float) -> "_Model":
         return replace(self, dense=self.dense * scale, bias=self.bias + shift)
 
     def descend(self, rows: _Rows, training: Indices, penalty: float, rng: np.random.Generator) -> None:
         """Minimise the log loss in place, with a learning rate that falls linearly to zero."""
-        epochs = (_shuffled_by_weight(training, rows.weights[training], rng) for _ in range(_EPOCHS))
+        epochs = (
+            _shuffled_by_weight(training, rows.weights[training], rng) for _ in range(self.settings.epochs)
+        )
         steps_per_epoch = -(-len(training) // _BATCH_SIZE)
         batches = [batch for epoch in epochs for batch in np.array_split(epoch, steps_per_epoch)]
         for step, batch in enumerate(batches):
@@ -146,10 +161,10 @@ class _Model:
             errors = (probabilities - rows.wanted_outputs(batch)) * (rate / (1 + curvature))
             self.dense -= (_DENSE_RATE * dense @ self.precision).T @ errors
             self.bias -= _BIAS_RATE * errors.sum(axis=0)
-            _subtract_product(_arrays(self.sparse), _arrays(sparse), _NGRAM_RATE * errors)
+            _subtract_product(_arrays(self.sparse), _arrays(sparse), self.settings.ngram_rate * errors)
             if penalty:
                 self.dense /= 1 + _DENSE_RATE * rate * penalty / steps_per_epoch
-                self.sparse.data /= 1 + _NGRAM_RATE * rate * penalty / steps_per_epoch
+                self.sparse.data /= 1 + self.settings.ngram_rate * rate * penalty / steps_per_epoch
 
     def head(self, mean: Matrix, feature_scale: Matrix, link: Link) -> Head:
         weights = self.dense * feature_scale[:, None]
@@ -158,9 +173,11 @@ class _Model:
         return Head(body, offset, len(weights) + self.sparse.shape[0], link)
 
 
-def _tune(rows: _Rows, training: Indices, held_out: Indices) -> tuple[float, float]:
+def _tune(
+    rows: _Rows, training: Indices, held_out: Indices, settings: Hyperparameters
+) -> tuple[float, float]:
     """The scale and the shift with the lowest log loss on held-out rows. Softmax ignores the shift."""
-    model = _Model.discriminant(rows, training)
+    model = _Model.discriminant(rows, training, settings)
     held_out = held_out[:: len(held_out) * len(model.bias) // _MAX_CELLS_FOR_TUNING + 1]
     scores = rows.dense[held_out] @ model.dense
     others = (rows.sparse[held_out] @ model.sparse).toarray() + model.bias

@@ -47,6 +47,11 @@ class BasePredictor(ABC):
     def embedders(self) -> Mapping[str, CachedEmbedder]:
         """The encoders that it may run. The first use loads them."""
 
+    @property
+    def chunks_at_once(self) -> int:
+        """The number of threads that should each work on a whole chunk."""
+        return chunks_at_once(self.embedders.values())
+
     @abstractmethod
     def prepare(self, sides: Sequence[Sequence[str]], extras: ExtraCells) -> Any:
         """The steps before the encoders. They may run in a thread while `finish` works on other rows."""
@@ -92,4 +97,4 @@ class BasePredictor(ABC):
             return self.prepare([side[rows] for side in sides], extras.take(range(len(sides[0]))[rows]))
 
         finish = partial(self.finish, advance=advance)
-        return overlapped(prepare, finish, chunks, chunks_at_once(self.embedders.values()))
+        return overlapped(prepare, finish, chunks, self.chunks_at_once)

@@ -15,16 +15,19 @@ from embedpipe.model.base import BasePredictor, PredictedRows
 from embedpipe.model.evidence import LoadedEvidence
 from embedpipe.model.manifest import SavedTask, load_stored
 from embedpipe.model.student import Student, StudentWeights
-from embedpipe.reporting import Advance, Reporter
+from embedpipe.reporting import Advance
+from embedpipe.runtime import Runtime
 from embedpipe.tables.extras import ExtraCells
 from embedpipe.targets import Categorical
 from embedpipe.trust.drift import DriftTest
-from embedpipe.trust.escalation import doubt_threshold, doubts_of
+from embedpipe.trust.escalation import StudentScores, doubt_threshold, doubts_of
 from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.trust.novelty import NoveltyDetector, Scores
 
 if TYPE_CHECKING:  # it imports Numba, which a student alone never needs
     from embedpipe.model.predictor import PendingRows, Predictor
+
+_MAX_THREADS = 4  # of a student alone; more would only wait for the GIL
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ class LoadedStudent:
     student: Student
     detector: NoveltyDetector | None
     doubts: Scores
-    held_out: HeldOutScores
-    validation: HeldOutScores | None
+    held_out: StudentScores
+    validation: StudentScores | None
     full_evidence: LoadedEvidence
 
     @classmethod
@@ -49,13 +52,13 @@ class LoadedStudent:
         detector = load_stored(NoveltyDetector.load, folder / stored.novelty) if stored.novelty else None
         validation = None
         if stored.validation_scores:
-            validation = load_stored(HeldOutScores.load, folder / stored.validation_scores)
+            validation = load_stored(StudentScores.load, folder / stored.validation_scores)
         loaded = cls(
             saved=saved,
-            student=Student(token_vectors, weights, stored.calibrator),
+            student=Student(token_vectors, weights, saved.task.target.link),
             detector=detector,
             doubts=load_stored(np.load, folder / stored.doubts),
-            held_out=load_stored(HeldOutScores.load, folder / stored.held_out_scores),
+            held_out=load_stored(StudentScores.load, folder / stored.held_out_scores),
             validation=validation,
             full_evidence=LoadedEvidence.load(saved),
         )
@@ -79,12 +82,13 @@ class Cascade(BasePredictor):
     """Its evidence is that of whichever model would answer each held-out row, so promises still hold."""
 
     def __init__(
-        self, loaded: LoadedStudent, full: "Predictor | None", share: float, reporter: Reporter
+        self, loaded: LoadedStudent, full: "Predictor | None", share: float, runtime: Runtime
     ) -> None:
         """`share` is that of the rows to send on. `full` is needed only if it is above 0."""
         self._loaded = loaded
+        self._threads = runtime.threads
         self._full = full if share else None
-        self.threshold = doubt_threshold(loaded.doubts, share)
+        self._threshold = doubt_threshold(loaded.doubts, share)
 
         evidence = loaded.full_evidence
         assert evidence.held_out is not None
@@ -101,10 +105,10 @@ class Cascade(BasePredictor):
         if evidence.novelty and self._has_novelty:
             outputs = loaded.saved.task.target.output_shape.size
             check = replace(evidence.novelty, drift_test=DriftTest.of(held_out, outputs))
-        super().__init__(loaded.saved, LoadedEvidence(held_out, validation, check), reporter)
+        super().__init__(loaded.saved, LoadedEvidence(held_out, validation, check), runtime.reporter)
 
-    def _joined(self, full: HeldOutScores, student: HeldOutScores) -> HeldOutScores:
-        return full.where(doubts_of(student.confidences, student.novelty) > self.threshold, student)
+    def _joined(self, full: HeldOutScores, student: StudentScores) -> HeldOutScores:
+        return full.where(student.doubts > self._threshold, student)
 
     def _rank(self, novelty: Scores) -> Scores:
         """Each detector ranks among all ordinary rows, but sees only some. This ranks their mix again."""
@@ -115,6 +119,10 @@ class Cascade(BasePredictor):
     @property
     def embedders(self) -> Mapping[str, CachedEmbedder]:
         return self._full.embedders if self._full else {}
+
+    @property
+    def chunks_at_once(self) -> int:
+        return self._full.chunks_at_once if self._full else min(self._threads, _MAX_THREADS)
 
     def prepare(self, sides: Sequence[Sequence[str]], extras: ExtraCells) -> _Pending:
         (texts,) = sides
@@ -129,8 +137,8 @@ class Cascade(BasePredictor):
             outputs[has_text] = answers
             if self._loaded.detector:
                 novelty[has_text] = self._loaded.detector.novelty(vectors, answers)
-            confidences = self.target.confidence(answers, self.decision)
-            is_escalated[has_text] = doubts_of(confidences, novelty[has_text]) > self.threshold
+            margins = self.target.decision_margin(answers, self.decision)
+            is_escalated[has_text] = doubts_of(margins, novelty[has_text]) > self._threshold
         rows = CascadeRows(outputs, lengths > MAX_CHARACTERS, has_text, {}, novelty, is_escalated)
         if not (self._full and is_escalated.any()):
             return _Pending(rows, None)

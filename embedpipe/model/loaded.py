@@ -19,7 +19,7 @@ def load_predictor(saved: SavedTask, runtime: Runtime, escalated_share: float | 
     if escalated_share is None:
         return _load_full(saved, runtime)
     full = _load_full(saved, runtime) if escalated_share else None
-    return Cascade(LoadedStudent.load(saved), full, escalated_share, runtime.reporter)
+    return Cascade(LoadedStudent.load(saved), full, escalated_share, runtime)
 
 
 class LoadedTask:
@@ -36,7 +36,7 @@ class LoadedTask:
         @lru_cache(_CASCADES_KEPT)
         def cascade(share: float) -> Cascade:
             assert student is not None  # `ScoreOptions.check` has refused a model without one
-            return Cascade(student, full, share, runtime.reporter)
+            return Cascade(student, full, share, runtime)
 
         self._cascade = cascade
 

@@ -78,7 +78,6 @@ class StoredStudent(Stored):
 
     token_vectors: str  # the path of a folder
     weights: str
-    calibrator: Calibrator
     escalate: float  # the share of rows that it sends on by default
     doubts: str  # of the held-out training rows, which turn a share into a threshold
     held_out_scores: str

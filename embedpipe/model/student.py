@@ -1,7 +1,9 @@
 """A student: a linear model on hashed n-grams and static token vectors, which needs no encoder."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,12 +14,15 @@ from scipy.sparse import csr_array
 
 from embedpipe.features.terms import Terms, TermVocabulary, in_chunks
 from embedpipe.features.token_vectors import TokenVectors
-from embedpipe.heads.link import apply_link
-from embedpipe.trust.calibration import Calibrator
+from embedpipe.heads.link import Link, apply_link
+
+_MAX_DENSE_WEIGHTS = 8_000_000
 
 
 @dataclass(frozen=True)
 class StudentWeights:
+    """The scores that they give are calibrated already."""
+
     vocabulary: TermVocabulary
     of_terms: csr_array  # features, outputs
     of_vectors: NDArray[np.float64]  # width, outputs
@@ -55,7 +60,7 @@ class StudentOutputs(NamedTuple):
 class Student:
     token_vectors: TokenVectors
     weights: StudentWeights
-    calibrator: Calibrator  # its kind is the link
+    link: Link
 
     def predict(self, texts: Sequence[str]) -> StudentOutputs:
         """The calibrated probabilities of one text or more."""
@@ -67,5 +72,19 @@ class Student:
         vectors = self.token_vectors.text_vectors(terms)
         counts, features = weights.vocabulary.factors(terms)
         scores = vectors @ weights.of_vectors + weights.offset
-        scores += (counts @ (features @ weights.of_terms)).toarray()
-        return self.calibrator(apply_link(self.calibrator.kind, scores)), vectors
+        if self._dense_term_weights is None:
+            scores += (counts @ (features @ weights.of_terms)).toarray()
+        else:
+            scores += counts @ (features @ self._dense_term_weights)
+        return probabilities(self.link, scores), vectors
+
+    @cached_property
+    def _dense_term_weights(self) -> NDArray[np.float32] | None:
+        """Dense products are quicker, but with thousands of classes they would take too much memory."""
+        of_terms = self.weights.of_terms
+        return of_terms.toarray() if math.prod(of_terms.shape) <= _MAX_DENSE_WEIGHTS else None
+
+
+def probabilities(link: Link, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """They have as many digits as the full model's."""
+    return apply_link(link, scores).round(8)

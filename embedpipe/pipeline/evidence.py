@@ -1,4 +1,4 @@
-"""Fitting a model's novelty detector, and gathering the held-out scores that set its thresholds.
+"""Fitting a model's novelty detector, and gathering the held-out rows that set its thresholds.
 
 The full model and its student both use this, so their scores are of the same rows in the same order.
 """
@@ -8,14 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.evaluation import holdout
 from embedpipe.evaluation.evaluation import Evaluation
 from embedpipe.pipeline import results
 from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.results import NONE, TRAIN, SplitFiles
 from embedpipe.trust.cross_fitting import EmbeddedRows, cross_fit
 from embedpipe.trust.distances import MAX_PROTOTYPES
-from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.trust.novelty import (
     FEATURES,
     MIN_REFERENCE_ROWS,
@@ -35,8 +33,8 @@ class PredictedSplit:
     evaluation: Evaluation
     vectors: Vectors | None  # those that the detector reads
 
-    def scores(self, novelty: Scores | None) -> HeldOutScores:
-        return holdout.held_out_scores(replace(self.evaluation, novelty=novelty))
+    def with_novelty(self, novelty: "FittedNovelty | None") -> Evaluation:
+        return replace(self.evaluation, novelty=novelty.rank(novelty.features_of(self)) if novelty else None)
 
 
 @dataclass(frozen=True)
@@ -62,16 +60,17 @@ def fit_novelty(
     inputs: Inputs,
     split: SplitFiles,
     vectors: Vectors,
-    entropies: Scores,
+    out_of_fold: Evaluation,
     none_rows: PredictedSplit | None,
     calibration_rows: PredictedSplit | None,
     max_prototypes: int = MAX_PROTOTYPES,
 ) -> FittedNovelty | None:
     """Return None if there are too few texts, or too few held-out rows.
 
-    `vectors` are those of `split`: the training rows, or only the tuning rows among them. `entropies` has one
-    value for each training row, which is NaN unless the row was held out.
+    `vectors` are those of `split`: the training rows, or only the tuning rows among them.
     """
+    entropies = np.full(len(inputs.load(TRAIN.labels)), np.nan)
+    entropies[inputs.load(results.OUT_OF_FOLD_ROWS)] = entropy(out_of_fold.outputs)
     rows, training_rows = _embedded_training_rows(inputs, split, vectors)
     wanted = np.flatnonzero(~np.isnan(entropies[training_rows]))
     fitted = cross_fit(rows, wanted, _embedded_none_rows(inputs, rows, none_rows), max_prototypes)
@@ -128,29 +127,26 @@ def _with_calibrated_scope(novelty: FittedNovelty, rows: PredictedSplit) -> Fitt
     return replace(novelty, detector=novelty.detector.with_reference(ordinary))
 
 
-def threshold_scores(
+def threshold_rows(
     inputs: Inputs,
-    out_of_fold: HeldOutScores,
+    out_of_fold: Evaluation,
     novelty: FittedNovelty | None,
     none_rows: PredictedSplit | None,
     calibration_rows: PredictedSplit | None,
-) -> HeldOutScores:
-    """The scores of the calibration rows, if there are any.
+) -> Evaluation:
+    """The rows that set the thresholds: the calibration rows, if there are any.
 
-    Otherwise, those of the held-out training rows, and of as many none rows as the file's share implies.
+    Otherwise, the held-out training rows, and as many none rows as the file's share implies.
     """
     if calibration_rows:
-        return calibration_rows.scores(
-            novelty.rank(novelty.features_of(calibration_rows)) if novelty else None
-        )
-    scores = out_of_fold
+        return calibration_rows.with_novelty(novelty)
     if novelty:
-        scores = replace(scores, novelty=novelty.of_training_rows(inputs.load(results.OUT_OF_FOLD_ROWS)))
-    if not (none_rows and len(scores)):
-        return scores
+        rows = inputs.load(results.OUT_OF_FOLD_ROWS)
+        out_of_fold = replace(out_of_fold, novelty=novelty.of_training_rows(rows))
+    if not (none_rows and len(out_of_fold)):
+        return out_of_fold
     evaluation = none_rows.evaluation
     if novelty:
         evaluation = replace(evaluation, novelty=novelty.rank(novelty.none_features))
-    count = round(len(scores) * inputs.load(results.SUMMARY).none_ratio)
-    sample = np.random.default_rng(0).permutation(len(evaluation))[:count]
-    return scores.concat(holdout.held_out_scores(evaluation.take(sample)))
+    count = round(len(out_of_fold) * inputs.load(results.SUMMARY).none_ratio)
+    return out_of_fold.concat(evaluation.take(np.random.default_rng(0).permutation(len(evaluation))[:count]))

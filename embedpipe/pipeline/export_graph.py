@@ -100,7 +100,7 @@ class ExportGraph:
             inputs |= nodes.prepared.outputs(NONE.novelty_folds, NONE.distinct)
         for split in threshold_splits(task):
             inputs |= nodes.prepared.outputs(split.texts, split.labels, split.extras)
-        inputs |= self._fit.combined[name].outputs(results.BLEND, results.OUT_OF_FOLD_ROWS)
+        inputs |= self._fit.combined[name].outputs(results.OUT_OF_FOLD, results.OUT_OF_FOLD_ROWS)
         return inputs | nodes.evaluated.outputs(results.EVALUATION)
 
     def _thresholds_node(self, name: str) -> Node:
@@ -111,9 +111,7 @@ class ExportGraph:
             splits = (split for split in SPLITS if split.texts.name in embedded.inputs)
             inputs |= within(encoder, embedded.outputs(*chain(*(split.embeddings for split in splits))))
         inputs |= self._fit.model_files(name)
-        inputs |= self._fit.combined[name].outputs(
-            results.OUT_OF_FOLD_SCORES, results.HELD_OUT_ENTROPIES, results.RARE_OUTPUTS
-        )
+        inputs |= self._fit.combined[name].outputs(results.RARE_OUTPUTS)
         # Rows of the training file cannot show whether thresholds hold on other traffic.
         settings = {"checks_validation": bool(task.valid) or not task.calibrate_on}
         return Node("thresholds", f"{name}.thresholds", settings, inputs)
@@ -128,7 +126,6 @@ class ExportGraph:
     def _student(self, name: str) -> Node:
         inputs = self._evidence_inputs(name) | self._token_vectors(name).outputs(results.TOKEN_VECTORS)
         inputs |= self._tasks[name].prepared.outputs(TRAIN.texts, VALID.texts, results.FOLDS)
-        inputs |= self._fit.combined[name].outputs(results.OUT_OF_FOLD_OUTPUTS)
         settings = {
             "task": name,
             "seed": self._pipeline.seed,
@@ -169,7 +166,7 @@ class ExportGraph:
         files |= self._audits[task].outputs(results.AUDIT) | self._diagnoses[task].outputs(results.DIAGNOSIS)
         if student := self.students.get(task):
             files |= within(
-                results.STUDENT, student.outputs(results.STUDENT_SUMMARY, results.VALIDATION_SCORES)
+                results.STUDENT, student.outputs(results.STUDENT_SUMMARY, results.STUDENT_VALIDATION)
             )
         return files
 
@@ -196,10 +193,9 @@ class ExportGraph:
         if student := self.students.get(task):
             student_files = student.outputs(
                 results.STUDENT_WEIGHTS,
-                results.STUDENT_CALIBRATOR,
                 results.STUDENT_SUMMARY,
                 results.DOUBTS,
-                results.HELD_OUT_SCORES,
+                results.STUDENT_HELD_OUT,
                 results.NOVELTY_DETECTOR,
             )
             student_files |= self._token_vectors(task).outputs(results.TOKEN_VECTORS)

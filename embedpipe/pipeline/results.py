@@ -27,7 +27,7 @@ from embedpipe.tables.extras import ExtraColumn
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.repeats import load_hashes, save_hashes
 from embedpipe.targets import METRICS, TARGETS, Metric, Metrics, Target
-from embedpipe.trust.calibration import Calibrator
+from embedpipe.trust.escalation import StudentScores
 from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.trust.novelty import NoveltyDetector
 
@@ -159,10 +159,8 @@ HEAD = stored_file("head", FittedHead)
 BLEND = json_file("blend.json", Blend)
 ROW_LOSSES = array_file("losses.npy")  # of the blend, for each training row; NaN where it was not held out
 RARE_OUTPUTS = stored_file("rare-outputs.safetensors", arrays.RareOutputs)
-OUT_OF_FOLD_SCORES = stored_file("out-of-fold-scores.safetensors", HeldOutScores)  # without their novelty
-OUT_OF_FOLD_ROWS = array_file("out-of-fold-rows.npy")  # the training rows that those scores are of
-OUT_OF_FOLD_OUTPUTS = array_file("out-of-fold-outputs.npy")  # of the blend, for the same rows
-HELD_OUT_ENTROPIES = array_file("entropies.npy")  # for each training row; NaN where it was not held out
+OUT_OF_FOLD = stored_file("out-of-fold.npz", Evaluation)  # of the blend, without novelty
+OUT_OF_FOLD_ROWS = array_file("out-of-fold-rows.npy")  # the training rows of that evaluation
 
 
 # From evaluate. A task with no rows to measure has only the first of its files.
@@ -200,10 +198,11 @@ HELD_OUT_SCORES = stored_file("held-out-scores.safetensors", HeldOutScores)  # t
 VALIDATION_SCORES = stored_file("validation-scores.safetensors", HeldOutScores)  # they check them; optional
 MODEL = "model"
 
-# From the steps of a student. It also has its own detector, held-out scores and validation scores.
+# From the steps of a student, which also has its own detector
+STUDENT_HELD_OUT = stored_file("held-out-scores.safetensors", StudentScores)
+STUDENT_VALIDATION = stored_file("validation-scores.safetensors", StudentScores)
 STUDENT = "the student"  # the scope of these files among the inputs of export; no encoder has such a name
 TOKEN_VECTORS = "token-vectors"  # a folder
 STUDENT_WEIGHTS = "student.safetensors"
-STUDENT_CALIBRATOR = json_file("calibrator.json", Calibrator)
 DOUBTS = array_file("doubts.npy")  # of the held-out training rows
 STUDENT_SUMMARY = json_file("student.json", StudentSummary)

@@ -1,7 +1,7 @@
 """The columns that `score` adds to a file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import compress, islice
 from typing import Any
@@ -103,16 +103,25 @@ class PredictionColumns:
             "confidence": target.confidence(outputs, self.decision),
         }
         if self.top_k:
-            ranked = np.argsort(-target.ranking_scores(outputs, self.decision), axis=1, kind="stable")
-            for rank, indices in enumerate(ranked.T[: self.top_k], 1):
+            ranked = _largest(target.ranking_scores(outputs, self.decision), self.top_k)
+            for rank, indices in enumerate(ranked, 1):
                 columns[f"top_{rank}"] = names.take(indices)
                 columns[f"top_{rank}_proba"] = outputs[np.arange(len(outputs)), indices]
         else:
-            for name, probabilities in zip(target.classes, outputs.T, strict=True):
+            for name, probabilities in zip(target.classes, np.ascontiguousarray(outputs.T), strict=True):
                 columns[f"proba_{name}"] = probabilities
         if self.margin is not None:
             columns["prediction_set"] = joined(target.prediction_sets(outputs, predictions, self.margin))
         return columns
+
+
+def _largest(scores: Outputs, count: int) -> Iterator[NDArray[np.int64]]:
+    """Yield the column of each row's largest score, then of the next. For a few, this beats sorting."""
+    remaining = scores.copy()
+    for _ in range(min(count, scores.shape[1])):
+        columns = remaining.argmax(axis=1)
+        remaining[np.arange(len(scores)), columns] = -np.inf
+        yield columns
 
 
 def explanation_columns(values: Values, examples: pa.Table | None) -> Columns:

@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from embedpipe.embedding import chunks_at_once
 from embedpipe.errors import require_extra
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
@@ -39,7 +38,7 @@ class LocalEngine:
     def __init__(self, processor: ChunkProcessor) -> None:
         self._processor = processor
         self.started = time.perf_counter()
-        self.chunks_at_once = chunks_at_once(processor.embedders)
+        self.chunks_at_once = processor.chunks_at_once
 
     @property
     def encoded(self) -> int:

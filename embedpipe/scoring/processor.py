@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from embedpipe.embedding import CachedEmbedder, truncation_message
+from embedpipe.embedding import CachedEmbedder, chunks_at_once, truncation_message
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.tables.documents import read_cells, read_sides
@@ -54,6 +54,7 @@ class ChunkProcessor(ABC):
     label: str  # of the progress bar
     empty_row_result: str  # completes the warning "3 rows with no text got ..."
     embedders: Sequence[CachedEmbedder] = ()
+    prepares_with_blas = False  # if so, the idle threads of BLAS would spin on cores that other chunks need
 
     @property
     @abstractmethod
@@ -80,6 +81,11 @@ class ChunkProcessor(ABC):
     def encoded(self) -> int:
         """The number of texts that have gone through an encoder."""
         return sum(embedder.encoded for embedder in self.embedders)
+
+    @property
+    def chunks_at_once(self) -> int:
+        """The number of threads that should each work on a whole chunk."""
+        return chunks_at_once(self.embedders)
 
     def truncation_message(self, truncated_rows: int, rows: int) -> str:
         """Return the warning about truncated texts."""

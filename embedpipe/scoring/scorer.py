@@ -89,6 +89,7 @@ class Scorer(ChunkProcessor):
         self._escalated_share = options.escalated_share(predictor.task)
         if self._escalated_share is not None:
             self.counts["escalated"] = 0
+            self.prepares_with_blas = True
 
     def _check_validation(self) -> None:
         results = list(self._promises.validation_gates())
@@ -102,6 +103,10 @@ class Scorer(ChunkProcessor):
     def gates(self) -> list[GateJson]:
         """The gates that it has passed so far."""
         return [result.as_json() for result in self._gates]
+
+    @property
+    def chunks_at_once(self) -> int:
+        return self._predictor.chunks_at_once
 
     @property
     def identity(self) -> object:

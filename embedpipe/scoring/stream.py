@@ -3,11 +3,12 @@
 import time
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from embedpipe import __version__
 from embedpipe.digests import digest_value
@@ -52,6 +53,7 @@ def stream(
         journal = Journal(draft.parent, job_digest, reporter)
         with (
             table_writer(output.path, draft, schema, table.rows, output.escape_formulas) as write,
+            threadpool_limits(1, "blas") if processor.prepares_with_blas else nullcontext(),
             ThreadPoolExecutor(1) as writer,
             closing(compute_chunks(file.source, processor, engine, reporter, journal)) as chunks,
         ):

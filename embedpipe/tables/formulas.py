@@ -22,13 +22,21 @@ def escape_formula(text: str) -> str:
     return f"'{text}" if _needs_escape(text) else text
 
 
+def escape_column(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Escape a column of texts. Only those that do not start with a letter or a digit need a closer look."""
+    texts = column.combine_chunks()
+    is_suspect = pc.match_substring_regex(texts, "^[^0-9A-Za-z]").fill_null(False)
+    escaped = pa.array(map(escape_formula, texts.filter(is_suspect).to_pylist()), pa.string())
+    return pa.chunked_array([pc.replace_with_mask(texts, is_suspect, escaped)])
+
+
 def unescape_formula(text: str) -> str:
-    """Undo `guarded`."""
+    """Undo `escape_formula`."""
     return text[1:] if text.startswith("'") and _needs_escape(text) else text
 
 
 def unescape_column(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """Undo `guarded` for a column. Most columns have no leading apostrophe, and are returned as they are."""
+    """Undo `escape_column`. Most columns have no leading apostrophe, and are returned as they are."""
     if not pc.any(pc.starts_with(column, "'")).as_py():
         return column
     return pa.array(map(unescape_formula, column.to_pylist()), pa.string())

@@ -1,13 +1,12 @@
 """Writing a table chunk by chunk, in the format that its extension names."""
 
-import csv
+import codecs
 import gzip
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TextIO
 
 import pyarrow as pa
@@ -15,9 +14,9 @@ import pyarrow.parquet as pq
 
 from embedpipe.errors import InputError
 from embedpipe.s3 import Location
-from embedpipe.tables.formulas import escape_formula
+from embedpipe.tables.delimited_writing import delimited_writer
 from embedpipe.tables.json_records import JSON_SOURCE
-from embedpipe.tables.table import FLAG, as_text, cells, name_key, values
+from embedpipe.tables.table import as_text, cells, name_key, values
 
 WriteChunk = Callable[[pa.Table], None]
 
@@ -50,16 +49,18 @@ def table_writer(
 
         return workbook_writer(draft, schema, rows)
     opener = gzip.open if out.name.lower().endswith(".gz") else open
-    file: TextIO = opener(draft, "wt", encoding="utf-8", newline="")
     if file_format == "jsonl":
-        return _jsonl_writer(file, schema)
-    return _delimited_writer(file, schema, "\t" if file_format == "tsv" else ",", escape_formulas)
+        return _jsonl_writer(opener(draft, "wt", encoding="utf-8", newline=""), schema)
+    return delimited_writer(
+        opener(draft, "wb"), schema, "\t" if file_format == "tsv" else ",", escape_formulas
+    )
 
 
 def write_spreadsheet_csv(table: pa.Table, path: Path) -> None:
     """Write a CSV file for a spreadsheet: with formulas escaped, and the byte order mark that Excel needs."""
-    file = path.open("w", encoding="utf-8-sig", newline="")
-    with _delimited_writer(file, table.schema, ",", escape_formulas=True) as write:
+    file = path.open("wb")
+    file.write(codecs.BOM_UTF8)
+    with delimited_writer(file, table.schema, ",", escape_formulas=True) as write:
         write(table)
 
 
@@ -121,27 +122,3 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-@contextmanager
-def _delimited_writer(
-    file: TextIO, schema: pa.Schema, separator: str, escape_formulas: bool
-) -> Iterator[WriteChunk]:
-    # The csv module quotes a bare CR only if its line ending has one, so it writes CRLF, which becomes LF.
-    with_lf_endings = SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n"))
-    writer = csv.writer(with_lf_endings, delimiter=separator)
-
-    def escaped(texts: list[str]) -> list[str]:
-        return list(map(escape_formula, texts)) if escape_formulas else texts
-
-    def column_texts(field: pa.Field, column: pa.ChunkedArray) -> Sequence[str]:
-        if field.metadata == FLAG:
-            return cells(column.cast(pa.string()))
-        return cells(column) if pa.types.is_floating(column.type) else escaped(cells(column))
-
-    def write(chunk: pa.Table) -> None:
-        writer.writerows(zip(*map(column_texts, schema, chunk.columns), strict=True))
-
-    with file:
-        writer.writerow(escaped(schema.names))
-        yield write

@@ -101,6 +101,10 @@ class Categorical(Target):
     def confidence(self, outputs: Array, decision: Decision) -> NDArray[np.float64]:
         """How sure the model is of each row's prediction."""
 
+    def decision_margin(self, outputs: Array, decision: Decision) -> NDArray[np.float64]:
+        """From 0 to 1: how far each row is from getting another prediction."""
+        return self.confidence(outputs, decision)
+
     def ranking_scores(self, outputs: Array, decision: Decision) -> Array:
         """Scores that order each row's classes, with its prediction first."""
         return outputs

@@ -87,6 +87,14 @@ class Classification(Categorical):
         """The probability of the predicted class."""
         return outputs[np.arange(len(outputs)), self.decide(outputs, decision)]
 
+    def decision_margin(self, outputs: Array, decision: Decision) -> NDArray[np.float64]:
+        """How far the second class falls short of the first."""
+        scores = self.ranking_scores(outputs, decision).copy()
+        first_places = np.arange(len(scores)), scores.argmax(axis=1)
+        first = scores[first_places]
+        scores[first_places] = 0
+        return 1 - scores.max(axis=1) / first
+
     @property
     def available_metrics(self) -> dict[str, Metric]:
         """F1 is about one class against the other, so it needs exactly two."""

@@ -110,6 +110,10 @@ class Ordinal(Classification):
             return np.where(outputs.max(axis=1) > _DECISIVE_PROBABILITY, outputs.argmax(axis=1), levels)
         return outputs.argmax(axis=1)
 
+    def decision_margin(self, outputs: Array, decision: Decision) -> NDArray[np.float64]:
+        """The prediction need not be the most probable level, so the second one says little."""
+        return self.confidence(outputs, decision)
+
     def ranking_scores(self, outputs: Array, decision: Decision) -> Array:
         return outputs + self.indicators(self.decide(outputs, decision))
 

@@ -1,6 +1,7 @@
 """Whether a file has clearly more novel rows than the rows that set a model's thresholds."""
 
 from dataclasses import dataclass
+from math import lgamma, log
 from typing import Self
 
 import numpy as np
@@ -100,9 +101,16 @@ def _compare(
     if share <= limit:
         return Drift(share, usual_share, is_clear=False)
 
-    from scipy.special import betainc  # an ordinary file never needs it
-
     # A binomial test. The usual share is an estimate too, so the file counts as fewer rows than it has.
     trials = 1 / (1 / total + max(np.sum(mix**2 / class_rows), 1 / usual_total))
-    p_value = betainc(share * trials, (1 - share) * trials + 1, limit)
-    return Drift(share, usual_share, is_clear=bool(p_value < _SIGNIFICANCE))
+    return Drift(share, usual_share, _is_significant(share * trials, (1 - share) * trials, limit))
+
+
+def _is_significant(marked: float, unmarked: float, share: float) -> bool:
+    """Whether so many marked rows would be very unlikely at this share."""
+    log_ways = lgamma(marked + unmarked + 1) - lgamma(marked + 1) - lgamma(unmarked + 1)
+    if log_ways + marked * log(share) + (unmarked + 1) * log(1 - share) > log(_SIGNIFICANCE):
+        return False  # the first term of the p-value is too large already
+    from scipy.special import betainc  # slow to import, and an ordinary file never needs it
+
+    return bool(betainc(marked, unmarked + 1, share) < _SIGNIFICANCE)

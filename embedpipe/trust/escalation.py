@@ -1,15 +1,22 @@
 """Which rows a student sends on to the full model."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.trust.novelty import DEFAULT_SCOPE, Scores
 
 
-def doubts_of(confidences: Scores, novelty: Scores) -> Scores:
+@dataclass(frozen=True)
+class StudentScores(HeldOutScores):
+    doubts: Scores
+
+
+def doubts_of(decision_margins: Scores, novelty: Scores) -> Scores:
     """How much each row needs the full model. Strange rows come first, however confident the student is."""
-    return np.where(novelty > DEFAULT_SCOPE, 1 + novelty, 1 - confidences)
+    return np.where(novelty > DEFAULT_SCOPE, 1 + novelty, 1 - decision_margins)
 
 
 def strange_share(doubts: Scores) -> float:

@@ -141,15 +141,10 @@ class HeldOutScores:
     def _arrays(self) -> dict[str, NDArray[Any]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def concat(self, other: Self) -> Self:
-        return type(self)(
-            *map(np.concatenate, zip(self._arrays.values(), other._arrays.values(), strict=True))
-        )
-
     def where(self, is_taken: NDArray[np.bool_], other: Self) -> Self:
         """These scores for the marked rows, and for the rest those of another model on the same rows."""
-        pairs = zip(self._arrays.values(), other._arrays.values(), strict=True)
-        return type(self)(*(np.where(is_taken, ours, theirs) for ours, theirs in pairs))
+        theirs = other._arrays
+        return type(self)(*(np.where(is_taken, ours, theirs[name]) for name, ours in self._arrays.items()))
 
     def save(self, path: Path) -> None:
         path.write_bytes(save({name: np.ascontiguousarray(array) for name, array in self._arrays.items()}))

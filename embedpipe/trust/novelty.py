@@ -13,7 +13,6 @@ from embedpipe.trust.prototypes import Vectors
 
 DEFAULT_SCOPE = 0.95  # for review and drift, unless --scope gives another
 MIN_REFERENCE_ROWS = 10
-_ENTROPY_POWER = 0.25
 _DISTANCE_WEIGHT = 0.5  # of each of the two distances, where the entropy has up to 1
 _MIN_SPREAD = 1e-6
 # The columns of a matrix of features. The last is NaN for a model that has no prototypes of none rows.
@@ -86,11 +85,11 @@ class NoveltyDetector:
 
 
 def entropy(outputs: Scores) -> Scores:
-    """A Rényi entropy of low order, up to a factor. It also responds to the many small probabilities.
+    """A Rényi entropy of order 1/4, up to a factor. It also responds to the many small probabilities.
 
     It means something only for the probabilities of one class for each row. Elsewhere it gets no weight.
     """
-    return np.log(np.sum(np.clip(outputs, 1e-8, 1) ** _ENTROPY_POWER, axis=1))
+    return np.log(np.sqrt(np.sqrt(np.clip(outputs, 1e-8, 1))).sum(axis=1))  # far quicker than a power
 
 
 def are_measured(features: Scores) -> NDArray[np.bool_]:

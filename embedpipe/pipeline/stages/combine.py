@@ -21,7 +21,6 @@ from embedpipe.targets import Decision, Target
 from embedpipe.targets.categorical import MACRO_F1
 from embedpipe.targets.classification import ACCURACY
 from embedpipe.trust.calibration import Calibrator
-from embedpipe.trust.novelty import entropy
 
 _IMBALANCE_RATIO = 3  # of the largest class to the smallest
 _GAIN_WORTH_A_WARNING = 0.01  # in macro F1; the tuning finds a little less than this in noise
@@ -71,12 +70,8 @@ def combine(
     known_outputs: HeadOutputs = {name: array[rows] for name, array in outputs.items()}
     known_outputs, rows = _with_unfoldable_rows(known_outputs, rows, heads, labels, held_out)
     evaluation = holdout.evaluate(blend, Holdout(known_outputs, target, labels.y[rows]))
-    entropies = np.full(len(labels), np.nan)
-    entropies[rows] = entropy(evaluation.outputs)
-    job.save(results.OUT_OF_FOLD_SCORES, holdout.held_out_scores(evaluation))
     job.save(results.OUT_OF_FOLD_ROWS, rows)
-    job.save(results.OUT_OF_FOLD_OUTPUTS, evaluation.outputs.astype(np.float32))
-    job.save(results.HELD_OUT_ENTROPIES, entropies)
+    job.save(results.OUT_OF_FOLD, evaluation)
 
 
 def _held_out_outputs(heads: Heads, labels: Labels, held_out: HeldOutRows, inputs: Inputs) -> HeadOutputs:

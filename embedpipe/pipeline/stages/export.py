@@ -208,17 +208,16 @@ def _store_student(
 
     validation_scores = novelty = ""
     if is_validated:
-        source = measured.within(results.STUDENT).path(results.VALIDATION_SCORES)
+        source = measured.within(results.STUDENT).path(results.STUDENT_VALIDATION)
         validation_scores = store(source, "validation.safetensors")
     if results.NOVELTY_DETECTOR in inputs:
         novelty = store(inputs.path(results.NOVELTY_DETECTOR), "novelty.safetensors")
     return StoredStudent(
         token_vectors=store(inputs.path(results.TOKEN_VECTORS), "tokens"),
         weights=store(inputs.path(results.STUDENT_WEIGHTS), "weights.safetensors"),
-        calibrator=inputs.load(results.STUDENT_CALIBRATOR),
         escalate=inputs.load(results.STUDENT_SUMMARY).escalate,
         doubts=store(inputs.path(results.DOUBTS), "doubts.npy"),
-        held_out_scores=store(inputs.path(results.HELD_OUT_SCORES), "held-out.safetensors"),
+        held_out_scores=store(inputs.path(results.STUDENT_HELD_OUT), "held-out.safetensors"),
         validation_scores=validation_scores,
         novelty=novelty,
     )

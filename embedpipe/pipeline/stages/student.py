@@ -7,24 +7,26 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from embedpipe.encoder.checkpoint import Checkpoint
-from embedpipe.evaluation import holdout
-from embedpipe.evaluation.cascade import StudentSummary, choose_share, measure_cascade
+from embedpipe.evaluation.cascade import StudentSummary, choose_share, measure_cascade, student_scores
 from embedpipe.evaluation.evaluation import Evaluation
 from embedpipe.features.terms import Terms, TermVocabulary, in_chunks
 from embedpipe.features.token_vectors import TokenVectors
 from embedpipe.heads import discriminant
+from embedpipe.heads.link import Link
 from embedpipe.heads.problem import Problem
 from embedpipe.heads.stored import SparseAffine
-from embedpipe.model.student import Student, StudentWeights
+from embedpipe.model.student import Student, StudentWeights, probabilities
 from embedpipe.pipeline import results
-from embedpipe.pipeline.evidence import PredictedSplit, fit_novelty, threshold_scores
+from embedpipe.pipeline.evidence import PredictedSplit, fit_novelty, threshold_rows
 from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.results import CALIBRATION, NONE, TRAIN, VALID, SplitFiles
 from embedpipe.trust.calibration import Calibrator
-from embedpipe.trust.escalation import doubt_threshold, doubts_of
-from embedpipe.trust.novelty import entropy
+from embedpipe.trust.escalation import doubt_threshold
 
+_EMBEDDING_WEIGHTS = "word_embeddings.weight", "tok_embeddings.weight"
+_TINY = 1e-30  # keeps a logarithm finite
+_HYPERPARAMETERS = discriminant.Hyperparameters(shrinkage=1, ngram_scale=6, ngram_rate=2, epochs=10)
 _MAX_NGRAMS = 50_000
 _TEACHER_WEIGHT = (
     0.25  # of the full model's probabilities in what the student learns; the labels have the rest
@@ -36,49 +38,51 @@ def distil(job: Job) -> None:
     """Encode each token of the vocabulary alone."""
     from embedpipe.encoder.hardware import choose_device  # these import torch
     from embedpipe.encoder.precision import load_encoder
+    from embedpipe.encoder.weights import read_transformer
 
     checkpoint = Checkpoint(job.inputs.path(results.ENCODER))
     spec = job.inputs.load(results.ENCODER_SPEC)
     encoder = load_encoder(checkpoint, spec, choose_device(job.runtime), job.findings)
     tokens = encoder.tokenize.single_tokens()
     with job.runtime.reporter.progress("Embedding the vocabulary for the student", len(tokens)) as advance:
-        encoded = encoder.encode(tokens, advance)
-    TokenVectors.fit(encoder.tokenize.without_limit(), encoded).save(job.out / results.TOKEN_VECTORS)
+        views = [encoder.encode(tokens, advance)]
+    # The first layer's embeddings keep apart words that the last layer has drawn together.
+    for name, weight in read_transformer(checkpoint).items():
+        if name.endswith(_EMBEDDING_WEIGHTS) and len(weight) >= len(tokens):
+            views.append(weight[: len(tokens)].numpy())
+            break
+    TokenVectors.fit(encoder.tokenize.without_limit(), views).save(job.out / results.TOKEN_VECTORS)
 
 
 def student(job: Job, *, task: str, seed: int, calibrate: bool) -> None:
     inputs = job.inputs
     job.runtime.reporter.note(f"Fitting the student of {task}")
-    rows = inputs.load(results.OUT_OF_FOLD_ROWS)
-    y = inputs.load(TRAIN.labels).y
-    full = _evaluation(inputs, y[rows], inputs.load(results.OUT_OF_FOLD_OUTPUTS).astype(np.float64))
+    full = inputs.load(results.OUT_OF_FOLD)
     model, out_of_fold, vectors = _fit(inputs, full, seed, calibrate, job.runtime.threads)
     model.weights.save(job.out / results.STUDENT_WEIGHTS)
-    job.save(results.STUDENT_CALIBRATOR, model.calibrator)
 
-    entropies = np.full(len(y), np.nan)
-    entropies[rows] = entropy(out_of_fold.outputs)
-    none_rows = _predict(inputs, model, NONE)
-    calibration_rows = _predict(inputs, model, CALIBRATION)
+    none_rows, calibration_rows, valid = (
+        _predict(inputs, model, full, split) for split in (NONE, CALIBRATION, VALID)
+    )
     novelty = fit_novelty(
-        inputs, TRAIN, vectors[None], entropies, none_rows, calibration_rows, _MAX_PROTOTYPES
+        inputs, TRAIN, vectors[None], out_of_fold, none_rows, calibration_rows, _MAX_PROTOTYPES
     )
     if novelty:
         job.save(results.NOVELTY_DETECTOR, novelty.detector)
-        out_of_fold = replace(out_of_fold, novelty=novelty.of_training_rows(rows))
-    scores = holdout.held_out_scores(out_of_fold)
-    job.save(results.HELD_OUT_SCORES, threshold_scores(inputs, scores, novelty, none_rows, calibration_rows))
-    doubts = doubts_of(scores.confidences, scores.novelty)
+    rows = threshold_rows(inputs, out_of_fold, novelty, none_rows, calibration_rows)
+    job.save(results.STUDENT_HELD_OUT, student_scores(rows))
+    doubts = student_scores(threshold_rows(inputs, out_of_fold, novelty, None, None)).doubts
     job.save(results.DOUBTS, np.sort(doubts))
     share = choose_share(full, out_of_fold, doubts)
 
     measured = None
-    if valid := _predict(inputs, model, VALID):
-        scores = valid.scores(novelty.rank(novelty.features_of(valid)) if novelty else None)
-        job.save(results.VALIDATION_SCORES, scores)
-        is_escalated = doubts_of(scores.confidences, scores.novelty) > doubt_threshold(doubts, share)
-        full = _evaluation(inputs, valid.evaluation.y, inputs.load(results.EVALUATION).outputs[: len(scores)])
-        measured = measure_cascade(full, valid.evaluation, is_escalated)
+    if valid:
+        scores = student_scores(valid.with_novelty(novelty))
+        job.save(results.STUDENT_VALIDATION, scores)
+        full_valid = valid.evaluation.with_outputs(inputs.load(results.EVALUATION).outputs[: len(scores)])
+        measured = measure_cascade(
+            full_valid, valid.evaluation, scores.doubts > doubt_threshold(doubts, share)
+        )
     job.save(results.STUDENT_SUMMARY, StudentSummary(share, measured))
 
 
@@ -108,7 +112,7 @@ def _fit(
     soft_labels = shape.as_matrix(labels.y).astype(np.float32)
     soft_labels[rows] += _TEACHER_WEIGHT * (full.outputs - soft_labels[rows])
     with threadpool_limits(1):  # so that the result does not depend on the number of threads
-        fitted = discriminant.fit(problem, 0.0, soft_labels=soft_labels)
+        fitted = discriminant.fit(problem, 0.0, soft_labels=soft_labels, settings=_HYPERPARAMETERS)
         outputs = fitted.out_of_fold(problem)[rows].astype(np.float64)
 
     # No fold holds out the rows of a class that is too rare. They count as errors, as for the full model.
@@ -117,30 +121,29 @@ def _fit(
         outputs[unfoldable] += 1e-9
         outputs[unfoldable, full.y[unfoldable]] = 0
         outputs[unfoldable] /= outputs[unfoldable].sum(axis=1, keepdims=True)
-    calibrator = Calibrator(kind=shape.link)
-    if calibrate and len(rows):
-        calibrator = Calibrator.fit(shape, full.y, outputs)
+    temperature = Calibrator.fit(shape, full.y, outputs).temperature if calibrate else 1.0
+    out_of_fold = full.with_outputs(probabilities(shape.link, _scores_of(outputs, shape.link) / temperature))
 
     body = fitted.head.body
     assert isinstance(body, SparseAffine)
     weights = StudentWeights(
-        vocabulary, body.sparse_weights(), body.weights.astype(np.float64), fitted.head.offset
+        vocabulary=vocabulary,
+        of_terms=body.sparse_weights() * np.float32(1 / temperature),
+        of_vectors=body.weights.astype(np.float64) / temperature,
+        offset=fitted.head.offset / temperature,
     )
-    return Student(token_vectors, weights, calibrator), full.with_outputs(calibrator(outputs)), vectors
+    return Student(token_vectors, weights, shape.link), out_of_fold, vectors
 
 
-def _predict(inputs: Inputs, model: Student, split: SplitFiles) -> PredictedSplit | None:
-    """Return None if the task has no such rows."""
+def _scores_of(outputs: NDArray[np.float64], link: Link) -> NDArray[np.float64]:
+    """The scores from which the link gives these probabilities."""
+    scores = np.log(np.maximum(outputs, _TINY))
+    return scores - np.log(np.maximum(1 - outputs, _TINY)) if link == "sigmoid" else scores
+
+
+def _predict(inputs: Inputs, model: Student, full: Evaluation, split: SplitFiles) -> PredictedSplit | None:
+    """Return None if the task has no such rows. The student follows the decision rule of `full`."""
     if split.labels not in inputs or not len(labels := inputs.load(split.labels)):
         return None
     outputs, vectors = model.predict(*inputs.load(split.texts))
-    return PredictedSplit(_evaluation(inputs, labels.y, outputs), vectors)
-
-
-def _evaluation(inputs: Inputs, y: NDArray[np.generic], outputs: NDArray[np.float64]) -> Evaluation:
-    """The student follows the full model's decision rule."""
-    blend = inputs.load(results.BLEND)
-    target = inputs.load(results.GOAL).target
-    return Evaluation(
-        target, blend.metric, blend.decision, y, outputs, target.decide(outputs, blend.decision)
-    )
+    return PredictedSplit(replace(full, y=labels.y).with_outputs(outputs), vectors)

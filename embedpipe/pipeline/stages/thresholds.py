@@ -10,7 +10,7 @@ from embedpipe.evaluation.holdout import Holdout
 from embedpipe.features.blocks import encoders_of
 from embedpipe.features.lexicon import Lexicon
 from embedpipe.pipeline import results
-from embedpipe.pipeline.evidence import FittedNovelty, PredictedSplit, fit_novelty, threshold_scores
+from embedpipe.pipeline.evidence import FittedNovelty, PredictedSplit, fit_novelty, threshold_rows
 from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.results import CALIBRATION, HEAD, LEXICON, NONE, TRAIN, TUNING, VALID, SplitFiles
@@ -24,19 +24,17 @@ def thresholds(job: Job, *, checks_validation: bool) -> None:
     encoder = max(encoders, key=lambda name: TRAIN.vectors.within(name) in inputs, default="")
     none_rows = _predict(inputs, NONE, encoder)
     calibration_rows = _predict(inputs, CALIBRATION, encoder)
+    out_of_fold = inputs.load(results.OUT_OF_FOLD)
     novelty = None
     if encoder:
         split = TRAIN if TRAIN.vectors.within(encoder) in inputs else TUNING
         vectors = inputs.load(split.vectors.within(encoder))
-        entropies = inputs.load(results.HELD_OUT_ENTROPIES)
-        novelty = fit_novelty(inputs, split, vectors, entropies, none_rows, calibration_rows)
+        novelty = fit_novelty(inputs, split, vectors, out_of_fold, none_rows, calibration_rows)
     if novelty:
         job.save(results.NOVELTY_DETECTOR, novelty.detector)
         job.save(results.NOVELTY_ENCODER, encoder)
-    out_of_fold = inputs.load(results.OUT_OF_FOLD_SCORES)
-    job.save(
-        results.HELD_OUT_SCORES, threshold_scores(inputs, out_of_fold, novelty, none_rows, calibration_rows)
-    )
+    rows = threshold_rows(inputs, out_of_fold, novelty, none_rows, calibration_rows)
+    job.save(results.HELD_OUT_SCORES, holdout.held_out_scores(rows))
 
     if results.EVALUATION in inputs:
         evaluation = inputs.load(results.EVALUATION)
