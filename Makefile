@@ -53,5 +53,5 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(INSTALL) --group dev --editable ".[ray,index,mlflow,wandb]"
+	$(INSTALL) --group dev --editable ".[ray,index,mlflow,serve,wandb]"
 	touch $@

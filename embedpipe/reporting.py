@@ -27,6 +27,7 @@ class Code(StrEnum):
     NO_VALID_ROWS = auto()
     NOT_ENGLISH = auto()
     OLD_MODEL = auto()
+    OPEN_SERVER = auto()
     PRECISION_FALLBACK = auto()
     RARE_CLASSES = auto()
     REPEATED_IDS = auto()

@@ -29,6 +29,9 @@ class Url:
         """The last part of the key, as with a path."""
         return self.key.rpartition("/")[2] or self.bucket
 
+    def __truediv__(self, name: str) -> "Url":
+        return Url(self.bucket, f"{self.key}/{name}" if self.key else name)
+
     def contains(self, other: "Url") -> bool:
         return str(other).startswith(f"{self}/")
 
@@ -91,6 +94,39 @@ def exists(url: Url) -> bool:
         return any(_objects(client, url))
 
 
+def files_under(url: Url) -> dict[str, Url]:
+    """The objects under the URL that are not empty, by the relative paths that a local copy gives them."""
+    with _client(url) as client:
+        keys = [entry["Key"] for entry in _listing(client, url) if entry["Size"]]
+    paths = (key.removeprefix(url.key).removeprefix("/").replace("\\", "%5C").split("/") for key in keys)
+    return {
+        "/".join(map(_file_name, parts)): Url(url.bucket, key) for parts, key in zip(paths, keys, strict=True)
+    }
+
+
+def version(url: Url) -> str:
+    """The ETag of the object at the URL, or an empty string if there is none."""
+    with _client(url) as client:
+        return next((tag for key, tag in _objects(client, url) if key == url.key), "")
+
+
+def read(url: Url) -> bytes:
+    """The content of a small object, which is empty if there is none."""
+    with _client(url) as client, suppress(client.exceptions.NoSuchKey):
+        return client.get_object(Bucket=url.bucket, Key=url.key)["Body"].read()
+    return b""
+
+
+def write(url: Url, content: bytes) -> None:
+    with _client(url) as client:
+        client.put_object(Bucket=url.bucket, Key=url.key, Body=content)
+
+
+def delete(url: Url) -> None:
+    with _client(url) as client:
+        client.delete_object(Bucket=url.bucket, Key=url.key)
+
+
 def check_writable(url: Url) -> None:
     """Start an upload and abort it. That shows a missing permission early, and changes no object."""
     no_bucket = InputError(f"{url} is not in a bucket that exists. Check the URL.")
@@ -124,14 +160,18 @@ def _objects(client: Any, url: Url) -> Iterator[tuple[str, str]]:
             raise
         if code == "403":  # permission to read "folder/*" does not cover "folder", so try the listing
             denial = error
-    prefix = f"{url.key}/" if url.key else ""
-    for page in client.get_paginator("list_objects_v2").paginate(Bucket=url.bucket, Prefix=prefix):
-        for entry in page.get("Contents", ()):
-            if not entry["Key"].endswith("/"):  # some tools mark a folder with an empty object
-                denial = None
-                yield entry["Key"], entry["ETag"]
+    for entry in _listing(client, url):
+        denial = None
+        yield entry["Key"], entry["ETag"]
     if denial:
         raise denial
+
+
+def _listing(client: Any, url: Url) -> Iterator[dict[str, Any]]:
+    prefix = f"{url.key}/" if url.key else ""
+    for page in client.get_paginator("list_objects_v2").paginate(Bucket=url.bucket, Prefix=prefix):
+        # Some tools mark a folder with an empty object.
+        yield from (entry for entry in page.get("Contents", ()) if not entry["Key"].endswith("/"))
 
 
 @contextmanager

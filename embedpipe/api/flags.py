@@ -14,21 +14,21 @@ Spellings = Mapping[str, str]
 
 # Flags whose twin is an argument of the same name.
 _ARGUMENTS = (
-    "--artifacts", "--coverage", "--device", "--explain", "--groups", "--id", "--labelled", "--model",
-    "--one-to-one", "--out", "--right-id", "--right-text", "--sample", "--scope", "--seed",
+    "--artifacts", "--coverage", "--device", "--escalate", "--explain", "--groups", "--id", "--labelled",
+    "--model", "--one-to-one", "--out", "--right-id", "--right-text", "--sample", "--scope", "--seed",
     "--target-accuracy", "--task", "--threads", "--threshold", "--top-k",
 )  # fmt: skip
 # Flags whose twin is a task's pipeline key of the same name.
 _TASK_KEYS = (
     "--all-rows", "--calibrate-on", "--classes", "--corrections", "--date-order", "--decimal", "--encoding",
-    "--extra", "--field", "--group", "--kind", "--label", "--metric", "--none-label", "--pair", "--quote",
-    "--relabel", "--separator", "--sheet", "--text", "--time", "--valid", "--where",
+    "--extra", "--fast", "--field", "--group", "--kind", "--label", "--metric", "--none-label", "--pair",
+    "--quote", "--relabel", "--separator", "--sheet", "--text", "--time", "--valid", "--where",
 )  # fmt: skip
 # Flags of features that only the command line has. A message keeps them, and says so.
 COMMAND_LINE_ONLY = (
-    "--address", "--beams", "--budget", "--by", "--engine", "--gpu", "--gpu-table", "--keep", "--lowercase",
-    "--max-tokens", "--only-if-better", "--over", "--report", "--require", "--strategy", "--temperature",
-    "--top-p", "--vocab-size",
+    "--address", "--beams", "--budget", "--by", "--engine", "--gpu", "--gpu-table", "--host", "--keep",
+    "--lowercase", "--max-tokens", "--only-if-better", "--over", "--port", "--report", "--require",
+    "--strategy", "--temperature", "--top-p", "--vocab-size",
 )  # fmt: skip
 
 
@@ -52,7 +52,7 @@ def pipeline_spellings(task: str = "NAME", encoder: str = "NAME") -> dict[str, s
 _FRAME_SPELLINGS = pipeline_spellings() | {"--no-header": "`header=None` to `pd.read_csv`"}
 MODEL_SPELLINGS = {
     **_FRAME_SPELLINGS,
-    **_same_names("--date-order", "--decimal", "--pair", "--text"),
+    **_same_names("--date-order", "--decimal", "--fast", "--pair", "--text"),
     "--encoder": "a model trained with `encoders.NAME.model{}`",
 }
 MATCH_SPELLINGS = {

@@ -9,7 +9,7 @@ import pandas as pd
 from embedpipe.api.base import ArgumentError, value_errors
 from embedpipe.reporting import Reporter
 from embedpipe.tables.extra_kinds import NamedExtra
-from embedpipe.tables.extras import ExtraCells, ExtraColumn, UnreadableCells, adapt_columns
+from embedpipe.tables.extras import ExtraCells, ExtraColumn, adapt_columns, check_readable
 from embedpipe.tables.frames import as_frame, as_texts, column_of, frame_table, has_columns
 from embedpipe.tables.table import Conventions, find_column
 
@@ -64,5 +64,5 @@ def read_extras(X: Any, columns: Sequence[ExtraColumn], reporter: Reporter) -> E
     table = frame_table(frame, "X", [column.name for column in columns])
     adapted = adapt_columns(columns, table, Conventions(decimal="point"))  # as in `fit`
     cells = [list(map(str.strip, as_texts(column_of(frame, column.name)))) for column in columns]
-    UnreadableCells(adapted).count(cells).warn(table.name, reporter)
+    check_readable(adapted, cells, table.name, reporter)
     return ExtraCells(adapted, cells)

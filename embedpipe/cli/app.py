@@ -12,7 +12,20 @@ from typing import Annotated, NoReturn
 import typer
 
 from embedpipe import __version__
-from embedpipe.cli import apply, cache, demo, generate, match, plan, stages, sweep, test, tokenizer, train
+from embedpipe.cli import (
+    apply,
+    cache,
+    demo,
+    generate,
+    match,
+    plan,
+    serve,
+    stages,
+    sweep,
+    test,
+    tokenizer,
+    train,
+)
 from embedpipe.cli.command import EXIT_INPUT_ERROR, command
 from embedpipe.cli.terminal import Terminal, discard_standard_error
 from embedpipe.errors import InputError
@@ -36,7 +49,7 @@ def build_app() -> typer.Typer:
     """Return the application with all its commands, in the panels of `--help`."""
     app = typer.Typer(callback=_root, no_args_is_help=True, pretty_exceptions_enable=False)
     function: Callable[..., None]
-    for function in train.train, apply.score, test.test, apply.encode, match.match, demo.demo:
+    for function in train.train, apply.score, test.test, serve.serve, apply.encode, match.match, demo.demo:
         app.command(rich_help_panel="Everyday work")(command(function))
 
     for function in train.init, stages.run, stages.status, sweep.sweep:

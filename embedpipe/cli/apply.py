@@ -1,5 +1,6 @@
 """`score` and `encode`, which add columns to a file."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +24,6 @@ from embedpipe.cli.options import (
     Machine,
     NoCache,
     Notation,
-    OutFile,
     Overwrite,
     Reading,
     TaskName,
@@ -36,8 +36,11 @@ from embedpipe.review import REVIEW_SUFFIX, review_folder
 from embedpipe.s3 import Location
 
 if TYPE_CHECKING:
-    from embedpipe.scoring.engines import RayOptions
+    from embedpipe.scoring.driver import RayOptions
+    from embedpipe.scoring.output_file import OutputFile
     from embedpipe.scoring.stream import StreamStats
+
+_FOLDER_HELP = "A name that ends in / is a folder, which gets one file for each file of the input."
 
 
 class Precision(StrEnum):
@@ -70,7 +73,7 @@ class EngineOptions:
     ] = None
 
     def ray(self) -> "RayOptions | None":
-        from embedpipe.scoring.engines import RayOptions
+        from embedpipe.scoring.driver import RayOptions
 
         if self.address and self.engine is EngineName.LOCAL:
             raise InputError("--address names a Ray cluster. Add --engine ray, or leave it out.")
@@ -80,7 +83,13 @@ class EngineOptions:
 def score(
     model: Annotated[Location, Argument(metavar="MODEL_DIR", help="A model folder from `train`.")],
     file: DataFile,
-    out: OutFile,
+    out: Annotated[
+        str,
+        Option(
+            metavar="FILE|FOLDER/",
+            help=f"A .csv, .tsv, .jsonl, .parquet or .xlsx file to write. {_FOLDER_HELP}",
+        ),
+    ],
     texts: Texts,
     reading: Reading,
     notation: Notation,
@@ -133,12 +142,11 @@ def score(
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.model.manifest import SavedTask
         from embedpipe.scoring.options import ScoreOptions
-        from embedpipe.scoring.output_file import OutputFile
         from embedpipe.scoring.score import score_file
 
         read_options = reading.options()
         options = ScoreOptions(top_k, coverage, target_accuracy, explain, scope, fast, escalate)
-        output = OutputFile(out, keep or (), escape_formulas, overwrite)
+        output = _output(out, keep, escape_formulas, overwrite)
         with _local_model(model, with_review=explain) as folder:
             stats = score_file(
                 SavedTask.open(folder, task),
@@ -151,15 +159,18 @@ def score(
                 engine_options.ray(),
                 notation.conventions(),
             )
-    _show_result("Scored", stats, out, terminal)
+    _show_result("Scored", stats, output.path, terminal)
 
 
 def encode(
     file: DataFile,
     text: Text,
     out: Annotated[
-        Location,
-        Option(metavar="FILE.parquet", help="The file to write: the input's columns, then `embedding`."),
+        str,
+        Option(
+            metavar="FILE.parquet|FOLDER/",
+            help=f"The file to write: the input's columns, then `embedding`. {_FOLDER_HELP}",
+        ),
     ],
     reading: Reading,
     engine_options: EngineOptions,
@@ -183,7 +194,6 @@ def encode(
     with machine.runtime(terminal, no_cache) as runtime:
         from embedpipe.config.pipeline_file import frozen_encoder
         from embedpipe.scoring.encode import encode_file
-        from embedpipe.scoring.output_file import OutputFile
         from embedpipe.tables.documents import TextColumns
 
         keys = {"precision": precision.value}
@@ -191,9 +201,16 @@ def encode(
             keys["model"] = encoder
         settings = frozen_encoder(keys, overrides or ())
         texts = TextColumns(text, is_pair=False)
-        output = OutputFile(out, keep or (), escape_formulas, overwrite)
+        output = _output(out, keep, escape_formulas, overwrite)
         stats = encode_file(file, reading.options(), texts, settings, output, runtime, engine_options.ray())
-    _show_result("Encoded", stats, out, terminal)
+    _show_result("Encoded", stats, output.path, terminal)
+
+
+def _output(out: str, keep: list[str] | None, escape_formulas: bool, overwrite: bool) -> "OutputFile":
+    from embedpipe.scoring.output_file import OutputFile
+
+    is_folder = out.endswith(("/", os.sep))
+    return OutputFile(s3.parse_location(out), keep or (), escape_formulas, overwrite, is_folder=is_folder)
 
 
 @contextmanager

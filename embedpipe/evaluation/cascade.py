@@ -13,7 +13,9 @@ from embedpipe.trust.novelty import Scores
 
 _MAX_LOSS = 0.005  # in the primary metric
 _MIN_MARGIN = 0.002  # of that loss, kept in reserve for the luck of the rows that come later
-_PERCENTAGES = range(99, 4, -1)  # at least the 5% of rows that are the strangest are sent on
+# New rows are less like the training rows than held-out ones are, which hurts a student more than the full
+# model. So at least 15% are sent on, even where the held-out rows would allow fewer.
+_PERCENTAGES = range(99, 14, -1)
 _MAX_USEFUL_SHARE = 0.5  # above it, scoring is not even twice as fast
 _BLOCKS = 20  # of rows, whose losses give a standard error
 

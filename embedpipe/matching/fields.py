@@ -12,7 +12,7 @@ from embedpipe.errors import counted
 from embedpipe.features.field_similarity import FieldSimilarity, Similarities
 from embedpipe.matching.corpus import Corpus, Indices
 from embedpipe.reporting import Reporter
-from embedpipe.tables.extras import FieldSide, UnreadableCells, field_columns
+from embedpipe.tables.extras import FieldSide, check_readable, field_columns
 from embedpipe.tables.fields import FieldKind, NamedField
 from embedpipe.tables.table import Conventions
 
@@ -56,7 +56,7 @@ class Field:
         index_of = {"": GAP}
         values = []
         for side, reader in zip(sides, readers, strict=False):
-            UnreadableCells([reader]).count([side.cells]).warn(side.table.name, reporter)
+            check_readable([reader], [side.cells], side.table.name, reporter)
             indices = [index_of.setdefault(value, len(index_of)) for value in reader.field_values(side.cells)]
             values.append(np.array(indices, np.int64))
         counts = np.bincount(np.concatenate(values), minlength=len(index_of))

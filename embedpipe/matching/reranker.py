@@ -13,7 +13,7 @@ from embedpipe.model.manifest import SavedTask
 from embedpipe.model.predictor import Predictor
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
-from embedpipe.tables.extras import ExtraCells, UnreadableCells
+from embedpipe.tables.extras import ExtraCells, check_readable
 from embedpipe.tables.labels import YES, label_key
 from embedpipe.tables.table import Conventions
 from embedpipe.targets import Categorical
@@ -49,7 +49,7 @@ class Reranker:
         for extra, (side, name) in zip(saved.task.extras, inputs, strict=True):
             table, cells = corpora[side].table, corpora[side].cells[name]
             column = extra.model_copy(update={"name": name}).for_table(table, cells, conventions)
-            UnreadableCells([column]).count([cells]).warn(table.name, runtime.reporter)
+            check_readable([column], [cells], table.name, runtime.reporter)
             self._columns.append(column)
         self._output = 0
         self._score_range: tuple[float, float] | None = None  # of a regression, on the candidates

@@ -16,7 +16,7 @@ from embedpipe.model.evidence import LoadedEvidence
 from embedpipe.model.manifest import SavedTask
 from embedpipe.model.neighbours import Neighbours
 from embedpipe.reporting import Advance, Reporter
-from embedpipe.tables.extras import NO_EXTRAS, ExtraCells, UnreadableCells
+from embedpipe.tables.extras import NO_EXTRAS, ExtraCells, check_readable
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.table import ROWS_PER_CHUNK
 from embedpipe.threads import overlapped
@@ -84,7 +84,7 @@ class BasePredictor(ABC):
             for chunk in self._predict_chunks(rows.sides, rows.extra_cells, advance):
                 outputs.append(chunk.outputs)
                 novelty.append(self.novelty(chunk))
-        UnreadableCells(rows.extra_columns).count(rows.extras).warn(rows.file, self._reporter)
+        check_readable(rows.extra_columns, rows.extras, rows.file, self._reporter)
         return Predicted(np.vstack(outputs), np.concatenate(novelty) if self.evidence.novelty else None)
 
     def _predict_chunks(

@@ -132,6 +132,7 @@ class Manifest(Stored):
     encoders: dict[str, StoredEncoder]
     tasks: dict[str, StoredTask]
     files: dict[str, str]  # the digest of each file that scoring reads
+    digest: str = Field(default="", exclude=True)  # the file's checksum, which no later release changes
 
     def choose_task(self, name: str | None, folder: Path) -> str:
         if name is None and len(self.tasks) > 1:
@@ -145,11 +146,6 @@ class Manifest(Stored):
     def save(self, folder: Path) -> None:
         content = self.model_dump(by_alias=True)
         write_json(folder / MANIFEST, content | {"checksum": digest_value(content)})
-
-    @cached_property
-    def digest(self) -> str:
-        """It identifies the model, since it covers every file that scoring reads."""
-        return digest_value(self.model_dump(by_alias=True))
 
     def verify(self, folder: Path, with_encoders: bool = True) -> None:
         skipped = () if with_encoders else tuple(f"{encoder.path}/" for encoder in self.encoders.values())
@@ -196,6 +192,19 @@ class SavedTask:
     def extra_columns(self) -> list[str]:
         return [column.name for column in self.task.extras]
 
+    @property
+    def columns(self) -> list[str]:
+        """All that it reads: the texts, and then the extra columns."""
+        return list(dict.fromkeys([*self.task.columns.names, *self.extra_columns]))
+
+    @property
+    def max_tokens(self) -> int:
+        """The length past which one of its encoders truncates a text."""
+        limits = (
+            self.manifest.encoders[name].max_length * count for name, count in self.task.windows.items()
+        )
+        return min(limits, default=0)
+
     def training_rows(self) -> Path | None:
         """The file with the recorded digest, in the review folder or in the model folder, if there is one."""
         digest = self.task.training_rows
@@ -225,11 +234,12 @@ def read_manifest(folder: Path) -> Manifest:
             f"{folder} is a model of format {content['format']}, which is newer than the {FORMAT} that this "
             "embedpipe reads. Upgrade embedpipe."
         )
-    if content.pop("checksum", None) != digest_value(content):
+    checksum = content.pop("checksum", None)
+    if checksum != digest_value(content):
         raise damaged(path, "it has changed since the model was saved")
     upgrade(content, folder)
     try:
-        return Manifest.model_validate(content | {"format": FORMAT})
+        return Manifest.model_validate(content | {"format": FORMAT, "digest": checksum})
     except ValidationError as error:
         raise damaged(path, error.errors()[0]["msg"]) from None
 

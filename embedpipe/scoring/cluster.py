@@ -10,27 +10,20 @@ from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from urllib.parse import urlsplit
 
-from embedpipe.errors import InputError
+from embedpipe.errors import InputError, require_extra
 from embedpipe.runtime import Runtime
 
 _CONNECT_TIMEOUT = 18  # seconds
-_THREAD_TIMEOUT = 30  # seconds
-# How the names of Ray Data's threads start, in every supported version of Ray.
-_DATA_THREADS = "StreamingExecutor", "ray-data-", "iter_threaded", "map_tp_"
-_NO_USAGE_STATS = {"RAY_USAGE_STATS_ENABLED": "0"}
 # Even with usage statistics off, Ray sends a report that says so, and probes each cloud's metadata service.
 # A proxy with no host makes those requests fail before they open a socket.
-NO_TELEMETRY = _NO_USAGE_STATS | {
-    "http_proxy": "http://",
-    "https_proxy": "http://",
-    "no_proxy": "",
-    "NO_PROXY": "",
-}
+_NO_PROXY_HOST = {"http_proxy": "http://", "https_proxy": "http://", "no_proxy": "", "NO_PROXY": ""}
+NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0"} | _NO_PROXY_HOST
 
 
 @contextmanager
 def connect(address: str | None, runtime: Runtime) -> Iterator[None]:
     """Join the cluster at `address`, or start one on this machine, and disconnect at the end."""
+    require_extra("--engine ray", package="ray", extra="ray")
     if address:
         _check_address(address)
     else:  # Ray's ports accept work from anyone, so a local cluster listens only on loopback
@@ -44,25 +37,22 @@ def connect(address: str | None, runtime: Runtime) -> Iterator[None]:
             _init_with_timeout(partial(init, address), address)
         else:
             init("local", num_cpus=runtime.threads, include_dashboard=False)
-    with (
-        _environment(_NO_USAGE_STATS),  # Ray Data reads it in this process, each time that a dataset runs
-        redirect_stdout(None),  # Ray prints its log there when a node is lost
-    ):
+    with redirect_stdout(None):  # Ray prints its log there when a node is lost
         try:
             yield
         finally:
-            _wait_for_data_threads()
             ray.shutdown()
 
 
-def _wait_for_data_threads() -> None:
-    """Wait for the threads of a closed dataset, which Ray Data tells to stop but does not wait for.
+def proxy_settings() -> dict[str, str | None]:
+    """This process's own values of the variables that keep Ray from reporting. None means unset."""
+    return {name: os.environ.get(name) for name in _NO_PROXY_HOST}
 
-    If one of them calls Ray during `ray.shutdown`, Ray ends the process with exit code 1.
-    """
-    for thread in threading.enumerate():
-        if thread.name.startswith(_DATA_THREADS) and thread.is_alive():
-            thread.join(_THREAD_TIMEOUT)
+
+def restore_proxies(settings: dict[str, str | None]) -> None:
+    """A worker inherits the proxy with no host from Ray, and could not reach S3 through it."""
+    if os.environ.get("https_proxy") == _NO_PROXY_HOST["https_proxy"]:
+        _set_environment(settings)
 
 
 def _check_address(address: str) -> None:
@@ -117,8 +107,12 @@ def _environment(changes: dict[str, str]) -> Iterator[None]:
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)  # on Windows, no_proxy and NO_PROXY are one name
-            else:
-                os.environ[name] = value
+        _set_environment(before)
+
+
+def _set_environment(values: dict[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)  # on Windows, no_proxy and NO_PROXY are one name
+        else:
+            os.environ[name] = value

@@ -13,11 +13,11 @@ from embedpipe.errors import InputError
 from embedpipe.reporting import Advance
 from embedpipe.runtime import Runtime
 from embedpipe.s3 import Location
-from embedpipe.scoring.engines import RayOptions, engine_factory
-from embedpipe.scoring.input_file import open_input
-from embedpipe.scoring.output_file import OutputFile
+from embedpipe.scoring.driver import RayOptions, run_job
+from embedpipe.scoring.output_file import CheckedOutputFile, OutputFile
+from embedpipe.scoring.parts import TableJob
 from embedpipe.scoring.processor import ChunkProcessor, Columns, InputBatch, ModelBundle, Values
-from embedpipe.scoring.stream import StreamStats, stream
+from embedpipe.scoring.stream import StreamStats
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.table import ReadOptions
@@ -34,7 +34,10 @@ class Encoding(ChunkProcessor):
 
     def __init__(self, embedder: CachedEmbedder) -> None:
         self._embedder = embedder
-        self.embedders = [embedder]
+
+    @property
+    def embedders(self) -> list[CachedEmbedder]:
+        return [self._embedder]
 
     @property
     def identity(self) -> object:
@@ -66,18 +69,16 @@ def encode_file(
     ray: RayOptions | None = None,
 ) -> StreamStats:
     """Write the rows of `file` to `output`, each with its embedding."""
-    if format_of(output.path) == "xlsx":
+    if not output.is_folder and format_of(output.path) == "xlsx":
         raise InputError(f"--out {output.path}: a spreadsheet cannot hold vectors. Write a .parquet file.")
-    checked = output.checked(_ENCODED, file)
-    with (
-        open_input(file, read_options, texts, output, runtime.reporter) as input_file,
-        engine_factory(ray, runtime) as start_engine,
-    ):
-        umask = checked.umask(runtime.artifacts)
+
+    def load() -> tuple[Encoding, ModelBundle]:
+        umask = CheckedOutputFile(output, _ENCODED, [file]).umask(runtime.artifacts)
         embedder = CachedEmbedder.from_settings(encoder, replace(runtime, umask=umask))
-        processor = Encoding(embedder)
-        engine = start_engine(input_file.source, processor, _bundle(embedder))
-        return stream(input_file, checked, processor, engine, runtime)
+        return Encoding(embedder), _bundle(embedder)
+
+    streamed, _ = run_job(TableJob(file, read_options, texts, output, _ENCODED), load, ray, runtime)
+    return streamed.stats
 
 
 def _bundle(embedder: CachedEmbedder) -> ModelBundle:

@@ -20,6 +20,7 @@ from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
 from embedpipe.scoring.processor import ChunkProcessor, Columns, InputBatch, Values
 from embedpipe.scoring.stream import StreamStats, stream
+from embedpipe.scoring.tally import Tally
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.table import ReadOptions
@@ -104,8 +105,9 @@ class Generating(ChunkProcessor):
     def truncation_message(self, truncated_rows: int, rows: int) -> str:
         return f"{truncated_rows:,} of {rows:,} prompts were truncated to {self._max_prompt_tokens:,} tokens."
 
-    def observe(self, cells: InputBatch, values: Values) -> None:
+    def tally(self, cells: InputBatch, values: Values) -> Tally:
         self._on_texts(values["texts"].ravel().tolist())
+        return super().tally(cells, values)
 
 
 def generate_file(
@@ -119,6 +121,6 @@ def generate_file(
 ) -> StreamStats:
     """Write the rows of `file` to `output` with their answers. `on_texts` receives each chunk's answers."""
     checked = output.checked(_GENERATED, file)
-    with open_input(file, read_options, prompts, output, runtime.reporter) as input_file:
+    with open_input(file, read_options, prompts, output.keep, runtime.reporter) as input_file:
         processor = Generating(request, on_texts, runtime)
-        return stream(input_file, checked, processor, LocalEngine(processor), runtime)
+        return stream(input_file, checked, processor, LocalEngine(processor), runtime).stats

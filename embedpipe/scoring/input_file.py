@@ -8,7 +8,6 @@ from pathlib import Path
 from embedpipe.errors import counted, listing
 from embedpipe.reporting import Reporter
 from embedpipe.s3 import Location
-from embedpipe.scoring.output_file import OutputFile
 from embedpipe.scoring.processor import InputColumns
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.folder import digest_of
@@ -32,7 +31,7 @@ def open_input(
     file: Location,
     read_options: ReadOptions,
     texts: TextColumns,
-    output: OutputFile,
+    keep: Sequence[str],
     reporter: Reporter,
     extras: Sequence[str] = (),
 ) -> Iterator[InputFile]:
@@ -41,7 +40,8 @@ def open_input(
         digest = digest_of(path)
         # The path is absolute because Ray reads the table again from another working directory.
         table = open_table(path.absolute(), name, read_options, texts.names, reporter)
-        output.kept_columns(table)  # raises if one of them is missing
+        for column in keep:
+            table.find(column)  # raises if it is missing
         source = InputColumns(table, texts.locate(table), list(map(table.find, extras)))
         names = listing(table.schema.names[column] for side in source.sides for column in side)
         form = f"{table.form}, no header" if read_options.no_header else table.form

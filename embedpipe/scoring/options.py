@@ -20,6 +20,7 @@ class ScoreOptions:
     scope: float | None = None
     fast: bool = False
     escalate: float | None = None
+    quotes_rows: bool = True  # whether an explanation may show training rows
 
     def escalated_share(self, task: StoredTask) -> float | None:
         """The share of rows that the student sends on, or None if the full model answers every row."""

@@ -35,6 +35,7 @@ class OutputFile:
     escape_formulas: bool = True
     overwrite: bool = False
     flag: str = "--out"  # the option that named it, for messages
+    is_folder: bool = False  # of parts, each of which is written with the other options
 
     def checked(self, kind: OutputKind, *inputs: Location) -> "CheckedOutputFile":
         """Check, before any work starts, that writing the output would destroy nothing."""
@@ -45,7 +46,7 @@ class OutputFile:
         for file in inputs:
             if _is_same_file(out, file):
                 raise InputError(f"{self.flag} {out} is the input file. Choose another name.")
-            if _is_inside(out, file):
+            if is_inside(out, file):
                 raise InputError(
                     f"{self.flag} {out} is in the input folder, so a later run would read it as input. "
                     "Choose a path outside that folder."
@@ -139,7 +140,7 @@ def is_on_disk(source: Location) -> TypeGuard[Path]:
     return isinstance(source, Path) and not is_stream(source)
 
 
-def _is_inside(out: Location, folder: Location) -> bool:
+def is_inside(out: Location, folder: Location) -> bool:
     if isinstance(out, Path) and isinstance(folder, Path):
         return out.resolve().is_relative_to(folder.resolve())
     return isinstance(out, s3.Url) and isinstance(folder, s3.Url) and folder.contains(out)

@@ -2,17 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from embedpipe.embedding import CachedEmbedder, chunks_at_once, truncation_message
-from embedpipe.reporting import Advance
+from embedpipe.errors import counted
+from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime
+from embedpipe.scoring.tally import Tally
 from embedpipe.tables.documents import read_cells, read_sides
+from embedpipe.tables.extras import ExtraColumn
 from embedpipe.tables.table import Table
 
 # What is computed for a chunk, in arrays with one entry for each row. "truncated" marks the truncated texts.
@@ -31,6 +36,13 @@ class InputBatch:
     def __len__(self) -> int:
         return len(self.sides[0])
 
+    @classmethod
+    def join(cls, batches: Sequence["InputBatch"]) -> "InputBatch":
+        """Return the rows of one batch or more."""
+        sides = zip(*(batch.sides for batch in batches), strict=True)
+        extras = zip(*(batch.extras for batch in batches), strict=True)
+        return cls([list(chain(*parts)) for parts in sides], [list(chain(*parts)) for parts in extras])
+
 
 @dataclass(frozen=True)
 class InputColumns:
@@ -47,13 +59,12 @@ class InputColumns:
 class ChunkProcessor(ABC):
     """What a command computes for each chunk of a table, and the columns that it adds.
 
-    `prepare` and `finish` may run on another machine than the other methods, so they must keep no state that
-    those need.
+    Its methods may run on different machines, so it keeps no state between them.
     """
 
     label: str  # of the progress bar
     empty_row_result: str  # completes the warning "3 rows with no text got ..."
-    embedders: Sequence[CachedEmbedder] = ()
+    extras: Sequence[ExtraColumn] = ()  # the extra columns, as they read the table
     prepares_with_blas = False  # if so, the idle threads of BLAS would spin on cores that other chunks need
 
     @property
@@ -78,6 +89,10 @@ class ChunkProcessor(ABC):
         """Convert a chunk's values to the new columns."""
 
     @property
+    def embedders(self) -> Sequence[CachedEmbedder]:
+        return ()
+
+    @property
     def encoded(self) -> int:
         """The number of texts that have gone through an encoder."""
         return sum(embedder.encoded for embedder in self.embedders)
@@ -92,16 +107,31 @@ class ChunkProcessor(ABC):
         max_tokens = min(embedder.spec.tokens_read for embedder in self.embedders)
         return truncation_message(truncated_rows, rows, max_tokens)
 
-    def observe(self, cells: InputBatch, values: Values) -> None:  # noqa: B027 (optional)
+    def tally(self, cells: InputBatch, values: Values) -> Tally:
         """Called with every chunk, including those that an interrupted run or another machine computed."""
+        empty_rows = len(cells) - sum(map(all, zip(*cells.sides, strict=True)))
+        return Tally(len(cells), empty_rows, int(values["truncated"].sum()))
 
-    def finalize(self, table: Table) -> None:  # noqa: B027 (optional)
-        """Called once, after the last chunk."""
+    def conclude(self, tally: Tally, name: str, reporter: Reporter) -> None:
+        """Report on the whole of the table with this name, after its last chunk."""
+        if tally.empty_rows:
+            message = f"{counted(tally.empty_rows, 'row')} with no text got {self.empty_row_result}."
+            reporter.warn(Code.EMPTY_TEXTS, f"{name}: {message}")
+        if tally.truncated_rows:
+            reporter.warn(
+                Code.CUT_TEXTS, f"{name}: {self.truncation_message(tally.truncated_rows, tally.rows)}"
+            )
+
+    def with_extras(self, extras: Sequence[ExtraColumn]) -> Self:
+        """Return a processor that shares this one's model, and reads the extra columns in another way."""
+        other = copy(self)
+        other.extras = extras
+        return other
 
 
 @dataclass(frozen=True)
 class ModelBundle:
-    """What another machine needs to load a `Work`."""
+    """What another machine needs to load a `ChunkProcessor`."""
 
     files: Mapping[str, Path]  # keyed by their paths relative to BUNDLE_FOLDER
     load: Callable[[Path, Runtime], ChunkProcessor]  # called with the unpacked folder

@@ -12,15 +12,14 @@ from embedpipe.review import REVIEW_SUFFIX, training_rows_file
 from embedpipe.runtime import Runtime
 from embedpipe.s3 import Location
 from embedpipe.scoring.columns import SCORED
-from embedpipe.scoring.engines import RayOptions, engine_factory
-from embedpipe.scoring.input_file import open_input
+from embedpipe.scoring.driver import RayOptions, run_job
 from embedpipe.scoring.options import ScoreOptions
-from embedpipe.scoring.output_file import OutputFile
+from embedpipe.scoring.output_file import OutputFile, is_inside
+from embedpipe.scoring.parts import TableJob
 from embedpipe.scoring.processor import BUNDLE_FOLDER, ModelBundle
 from embedpipe.scoring.scorer import Scorer, how_to_read
-from embedpipe.scoring.stream import StreamStats, stream
+from embedpipe.scoring.stream import StreamStats
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import adapt_columns
 from embedpipe.tables.folder import files_of
 from embedpipe.tables.table import Conventions, ReadOptions
 
@@ -47,24 +46,32 @@ def score_file(
     texts, read_options = how_to_read(saved.task, texts, read_options, saved.place)
     if isinstance(output.path, Path) and output.path.exists() and not output.overwrite:
         _refuse_training_file(saved, output.path)
-    checked = output.checked(SCORED, file)
     model_files = {name: saved.folder / name for name in (MANIFEST, *saved.manifest.files)}
-    if options.explain and (training_rows := saved.training_rows()):
-        checked.sources = [file, training_rows]  # the output quotes both, so both limit its permissions
+    training_rows = saved.training_rows() if options.explain else None
+    if training_rows:
         model_files[f"../{BUNDLE_FOLDER}{REVIEW_SUFFIX}/{training_rows_file(saved.name)}"] = training_rows
 
-    with open_input(file, read_options, texts, output, runtime.reporter, saved.extra_columns) as input_file:
-        extras = adapt_columns(saved.task.extras, input_file.source.table, conventions or Conventions())
+    def load(folder: Path, runtime: Runtime) -> Scorer:
+        predictor = load_predictor(saved.moved_to(folder), runtime, options.escalated_share(saved.task))
+        return Scorer(predictor, options, runtime.reporter, is_gated=True)
 
-        def load(folder: Path, runtime: Runtime) -> Scorer:
-            predictor = load_predictor(saved.moved_to(folder), runtime, options.escalated_share(saved.task))
-            return Scorer(predictor, extras, options, runtime.reporter, is_gated=True)
-
-        with engine_factory(ray, runtime) as start_engine:
-            scorer = load(saved.folder, runtime)
-            engine = start_engine(input_file.source, scorer, ModelBundle(model_files, load))
-            stats = stream(input_file, checked, scorer, engine, runtime)
-    return ScoreStats(**asdict(stats), counts=scorer.counts, gates=scorer.gates)
+    job = TableJob(
+        source=file,
+        read_options=read_options,
+        texts=texts,
+        output=output,
+        kind=SCORED,
+        extras=saved.task.extras,
+        conventions=conventions or Conventions(),
+        options=asdict(options),
+        quoted_files=[training_rows] if training_rows else [],
+    )
+    (stats, tally), scorer = run_job(
+        job, lambda: (load(saved.folder, runtime), ModelBundle(model_files, load)), ray, runtime
+    )
+    assert isinstance(scorer, Scorer)
+    gates = [gate.as_json() for gate in scorer.gates(tally, str(file))]
+    return ScoreStats(**asdict(stats), counts=scorer.counts(tally), gates=gates)
 
 
 def _refuse_training_file(saved: SavedTask, out: Path) -> None:
@@ -84,8 +91,8 @@ def _refuse_training_file(saved: SavedTask, out: Path) -> None:
         for name in (*task.train_files, task.valid, task.calibrate_on)
         if name
     ]
-    files = [file for name in names for file in files_of(Path(pipeline.data_dir, name))]
-    if any(file.is_file() and file.samefile(out) for file in files):
+    files = [file for name in names for file in files_of(Path(pipeline.data_dir, name)) if file.is_file()]
+    if any(file.samefile(out) or is_inside(file, out) for file in files):
         raise InputError(
             f"--out {out} holds the labelled rows of {saved.folder}, so it is left as it is. Choose another "
             "name, or pass --overwrite to replace it."

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from embedpipe.embedding import CachedEmbedder, truncation_message
 from embedpipe.errors import InputError, counted
 from embedpipe.features.terms import MAX_CHARACTERS
-from embedpipe.gate_results import GateJson, GateResult, enforce
+from embedpipe.gate_results import GateResult, enforce
 from embedpipe.model.base import BasePredictor
 from embedpipe.model.cascade import CascadeRows
 from embedpipe.model.key_words import key_words
@@ -18,10 +19,11 @@ from embedpipe.scoring.columns import PredictionColumns, explanation_columns
 from embedpipe.scoring.options import ScoreOptions
 from embedpipe.scoring.processor import ChunkProcessor, Columns, InputBatch, Values
 from embedpipe.scoring.promises import CALIBRATE, Promises
+from embedpipe.scoring.tally import Tally
 from embedpipe.tables.documents import TextColumns
-from embedpipe.tables.extras import ExtraCells, ExtraColumn, UnreadableCells
-from embedpipe.tables.table import FLAG, ReadOptions, Table
-from embedpipe.trust.drift import NoveltyCounts
+from embedpipe.tables.extras import ExtraCells, unreadable_cells, warn_of_unreadable
+from embedpipe.tables.table import FLAG, ReadOptions
+from embedpipe.trust.drift import Drift, NoveltyCounts
 
 _COUNTED_STATES = {
     "escalated": "went on to the full model",
@@ -51,94 +53,68 @@ class _Chunk:
 
 
 class Scorer(ChunkProcessor):
-    """It scores one table. Any number of scorers may share a predictor."""
+    """Any number of scorers may share a predictor."""
 
     label = "Scoring"
     empty_row_result = "an empty prediction"
 
     def __init__(
-        self,
-        predictor: BasePredictor,
-        extras: Sequence[ExtraColumn],
-        options: ScoreOptions,
-        reporter: Reporter,
-        is_gated: bool = False,
+        self, predictor: BasePredictor, options: ScoreOptions, reporter: Reporter, is_gated: bool = False
     ) -> None:
-        """`extras` are the model's extra columns, as they read this table.
-
-        If `is_gated`, a promise that has no basis raises a `GateError`. Otherwise it gives a warning.
-        """
-        self._predictor = predictor
-        self._reporter = reporter
+        """If `is_gated`, a promise that has no basis raises a `GateError`. Otherwise it gives a warning."""
+        self.predictor = predictor
+        self.extras = predictor.task.extras
         self._is_gated = is_gated
-        self._gates: list[GateResult] = []
         self._promises = Promises(options, predictor, reporter)
-        self._check_validation()
+        self.validation_gates = list(self._promises.validation_gates())
+        if is_gated:
+            enforce(self.validation_gates, {}, CALIBRATE)
+        for gate in self.validation_gates:
+            if not gate.holds:
+                reporter.warn(Code.UNREACHABLE, f"{gate.message} {CALIBRATE}")
         margin = self._promises.sets.margin if self._promises.sets else None
         self._predictions = PredictionColumns(
             predictor.target, predictor.decision, options.top_k, margin, options.scope, self._promises.review
         )
-        self.embedders = list(predictor.embedders.values())
         self._explains = options.explain
-        self._neighbours = predictor.neighbours(reporter) if options.explain else None
-        self._extras = extras
-        self._unreadable = UnreadableCells(extras)
-        outputs = predictor.target.output_shape.size
-        self._novelty_counts = NoveltyCounts.of(np.empty(0), np.empty(0, np.int64), outputs)
-        self.counts = self._predictions.counts(np.empty((0, outputs)), np.empty(0))
+        self._neighbours = predictor.neighbours(reporter) if options.explain and options.quotes_rows else None
         self._escalated_share = options.escalated_share(predictor.task)
-        if self._escalated_share is not None:
-            self.counts["escalated"] = 0
-            self.prepares_with_blas = True
-
-    def _check_validation(self) -> None:
-        results = list(self._promises.validation_gates())
-        if self._is_gated:
-            self._enforce(results, {})
-        for result in results:
-            if not result.holds:
-                self._reporter.warn(Code.UNREACHABLE, f"{result.message} {CALIBRATE}")
+        self.prepares_with_blas = self._escalated_share is not None
 
     @property
-    def gates(self) -> list[GateJson]:
-        """The gates that it has passed so far."""
-        return [result.as_json() for result in self._gates]
+    def embedders(self) -> Sequence[CachedEmbedder]:
+        return list(self.predictor.embedders.values())
 
     @property
     def chunks_at_once(self) -> int:
-        return self._predictor.chunks_at_once
+        return self.predictor.chunks_at_once
 
     @property
     def identity(self) -> object:
-        saved = self._predictor.saved
+        saved = self.predictor.saved
         precisions = [embedder.spec.precision for embedder in self.embedders]
-        extras = [column.model_dump() for column in self._extras]
-        return [
-            saved.manifest.model_dump(),
-            saved.name,
-            precisions,
-            extras,
-            self._explains,
-            bool(self._neighbours),
-            self._escalated_share,
-        ]
+        extras = [column.model_dump() for column in self.extras]
+        explanation = [self._explains, bool(self._neighbours)]
+        return [saved.manifest.digest, saved.name, precisions, extras, explanation, self._escalated_share]
 
     def fields(self) -> list[pa.Field]:
-        task = self._predictor.task
-        sides = 2 if task.columns.is_pair else 1
-        empty_row = InputBatch([[""]] * sides, [[""]] * len(task.extras))
-        columns = self.columns(self.finish(self.prepare(empty_row), lambda rows: None))
         return [
             pa.field(name, column.type, metadata=FLAG if column.type == pa.bool_() else None)
-            for name, column in columns.items()
+            for name, column in self.columns(self._values_of_empty_row()).items()
         ]
 
+    def _values_of_empty_row(self) -> Values:
+        sides = 2 if self.predictor.task.columns.is_pair else 1
+        return self.finish(
+            self.prepare(InputBatch([[""]] * sides, [[""]] * len(self.extras))), lambda rows: None
+        )
+
     def prepare(self, cells: InputBatch) -> _Chunk:
-        extras = ExtraCells(self._extras, cells.extras)
-        return _Chunk(cells.sides, extras, self._predictor.prepare(cells.sides, extras))
+        extras = ExtraCells(self.extras, cells.extras)
+        return _Chunk(cells.sides, extras, self.predictor.prepare(cells.sides, extras))
 
     def finish(self, pending: _Chunk, advance: Advance) -> Values:
-        predictor = self._predictor
+        predictor = self.predictor
         predicted = predictor.finish(pending.pending, (lambda rows: None) if self._explains else advance)
         values: Values = {
             "outputs": predicted.outputs,
@@ -163,51 +139,64 @@ class Scorer(ChunkProcessor):
         return columns
 
     def truncation_message(self, truncated_rows: int, rows: int) -> str:
+        max_tokens = self.predictor.saved.max_tokens
         if self._escalated_share is None:
-            return super().truncation_message(truncated_rows, rows)
-        limits = [f"the student's limit of {MAX_CHARACTERS:,} characters"]
-        if self.embedders:
-            limits.append(f"the encoder's of {min(each.spec.tokens_read for each in self.embedders)} tokens")
-        return (
-            f"{truncated_rows:,} of {counted(rows, 'row')} had a text over {' or '.join(limits)}. Such "
-            "a text is truncated."
-        )
+            return truncation_message(truncated_rows, rows, max_tokens)
+        limits = f"the student's limit of {MAX_CHARACTERS:,} characters"
+        if self._escalated_share:
+            limits += f", or the encoder's of {max_tokens} tokens"
+        share = f"{truncated_rows:,} of {counted(rows, 'row')}"
+        return f"{share} had a text over {limits}. Such a text is truncated."
 
-    def observe(self, cells: InputBatch, values: Values) -> None:
-        self._unreadable.count(cells.extras)
+    def tally(self, cells: InputBatch, values: Values) -> Tally:
+        tally = super().tally(cells, values)
         outputs, novelty = values["outputs"], values["novelty"]
-        for name, count in self._predictions.counts(outputs, novelty).items():
-            self.counts[name] += count
+        tally.counts = self._predictions.counts(outputs, novelty)
         if "escalated" in values:
-            self.counts["escalated"] += int(values["escalated"].sum())
+            tally.counts["escalated"] = int(values["escalated"].sum())
         has_text = ~np.isnan(outputs[:, 0])
-        top_classes = outputs[has_text].argmax(axis=1)
-        self._novelty_counts += NoveltyCounts.of(novelty[has_text], top_classes, outputs.shape[1])
+        counts = NoveltyCounts.of(novelty[has_text], outputs[has_text].argmax(axis=1), outputs.shape[1])
+        tally.novelty = [counts.rows.tolist(), counts.novel.tolist(), counts.borderline.tolist()]
+        tally.unreadable = unreadable_cells(self.extras, cells.extras)
+        return tally
 
-    def finalize(self, table: Table) -> None:
-        self._unreadable.warn(table.name, self._reporter)
-        for name, state in _COUNTED_STATES.items():
-            if name in self.counts:
-                self._reporter.note(f"{self.counts[name]:,} of {counted(table.rows, 'row')} {state}")
-        check = self._predictor.evidence.novelty
-        if not check:
-            return
-        drift = check.drift_test(self._novelty_counts)
-        if drift.is_clear:
+    def counts(self, tally: Tally) -> dict[str, int]:
+        """The number of rows that each flag marks, even of a table with no rows."""
+        no_outputs = np.empty((0, self.predictor.target.output_shape.size))
+        zeros = self._predictions.counts(no_outputs, np.empty(0))
+        if self._escalated_share is not None:
+            zeros["escalated"] = 0
+        return zeros | tally.counts
+
+    def conclude(self, tally: Tally, name: str, reporter: Reporter) -> None:
+        super().conclude(tally, name, reporter)
+        warn_of_unreadable(self.extras, tally.unreadable, name, reporter)
+        for flag, state in _COUNTED_STATES.items():
+            if flag in tally.counts:
+                reporter.note(f"{tally.counts[flag]:,} of {counted(tally.rows, 'row')} {state}")
+        drift = self._drift(tally)
+        if drift and drift.is_clear:
             finding = "are unlike those that the model knows"
             if drift.is_borderline:
                 finding = "that are in scope are only barely like those that the model knows"
-            self._reporter.warn(
+            reporter.warn(
                 Code.DRIFT,
-                f"{table.name}: {drift.share:.0%} of the texts {finding}, where about "
-                f"{drift.usual_share:.0%} is usual. Its scores and probabilities may not hold here. "
-                "Label a sample, and check with `embedpipe test`.",
+                f"{name}: {drift.share:.0%} of the texts {finding}, where about {drift.usual_share:.0%} is "
+                "usual. Its scores and probabilities may not hold here. Label a sample, and check with "
+                "`embedpipe test`.",
             )
-        if self._is_gated and self._promises.given:
-            self._enforce(
-                [self._promises.drift_gate(drift, table.name)], {"rows": table.rows, "counts": self.counts}
-            )
+        if self._is_gated:
+            enforce(self.gates(tally, name), {"rows": tally.rows, "counts": self.counts(tally)}, CALIBRATE)
 
-    def _enforce(self, results: Sequence[GateResult], data: GateJson) -> None:
-        self._gates += results
-        enforce(self._gates, data, CALIBRATE)
+    def gates(self, tally: Tally, name: str) -> list[GateResult]:
+        """Whether the promises have a basis, in the validation rows and in the table with this tally."""
+        if self._promises.given and (drift := self._drift(tally)):
+            return [*self.validation_gates, self._promises.drift_gate(drift, name)]
+        return self.validation_gates
+
+    def _drift(self, tally: Tally) -> Drift | None:
+        check = self.predictor.evidence.novelty
+        if not check:
+            return None
+        counts = np.add(tally.novelty or 0, np.zeros((3, self.predictor.target.output_shape.size), np.int64))
+        return check.drift_test(NoveltyCounts(*counts))

@@ -5,15 +5,15 @@ from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from embedpipe import __version__
 from embedpipe.digests import digest_value
-from embedpipe.errors import InputError, counted
-from embedpipe.reporting import Advance, Code, Reporter
+from embedpipe.errors import InputError
+from embedpipe.reporting import Advance, Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.engines import Engine
 from embedpipe.scoring.input_file import InputFile
@@ -21,6 +21,7 @@ from embedpipe.scoring.journal import FORMAT as JOURNAL_FORMAT
 from embedpipe.scoring.journal import Journal
 from embedpipe.scoring.output_file import CheckedOutputFile
 from embedpipe.scoring.processor import ChunkProcessor, InputBatch, InputColumns, Values
+from embedpipe.scoring.tally import Tally
 from embedpipe.tables.writing import table_writer
 from embedpipe.threads import overlapped
 
@@ -34,10 +35,20 @@ class StreamStats:
     seconds: float  # since the model was ready
 
 
+class Streamed(NamedTuple):
+    stats: StreamStats
+    tally: Tally
+
+
 def stream(
-    file: InputFile, checked: CheckedOutputFile, processor: ChunkProcessor, engine: Engine, runtime: Runtime
-) -> StreamStats:
-    """Write the input's rows with the columns that `work` adds.
+    file: InputFile,
+    checked: CheckedOutputFile,
+    processor: ChunkProcessor,
+    engine: Engine,
+    runtime: Runtime,
+    is_part: bool = False,
+) -> Streamed:
+    """Write the input's rows with the columns that `processor` adds, and report on them unless `is_part`.
 
     Threads overlap three steps: reading and tokenising, encoding, and writing.
     """
@@ -51,11 +62,12 @@ def stream(
             [JOURNAL_FORMAT, __version__, file.digest, file.read_settings, processor.identity]
         )
         journal = Journal(draft.parent, job_digest, reporter)
+        tally = Tally()
         with (
             table_writer(output.path, draft, schema, table.rows, output.escape_formulas) as write,
             threadpool_limits(1, "blas") if processor.prepares_with_blas else nullcontext(),
             ThreadPoolExecutor(1) as writer,
-            closing(compute_chunks(file.source, processor, engine, reporter, journal)) as chunks,
+            closing(compute_chunks(file.source, processor, engine, tally, reporter, journal)) as chunks,
         ):
 
             def write_chunk(chunk: pa.Table, values: Values) -> None:
@@ -67,40 +79,30 @@ def stream(
                 last_write.result()  # waiting keeps unwritten chunks from piling up in memory
                 last_write = writer.submit(write_chunk, chunk, values)
             last_write.result()
+        if not is_part:
+            processor.conclude(tally, table.name, reporter)
         if file.has_changed():
             journal.clear()
             raise InputError(f"{table.name} changed while it was being read. Run the command again.")
-    return StreamStats(table.rows, engine.encoded, time.perf_counter() - engine.started)
+    return Streamed(StreamStats(table.rows, engine.encoded, time.perf_counter() - engine.started), tally)
 
 
 def compute_chunks(
     source: InputColumns,
     processor: ChunkProcessor,
     engine: Engine,
+    tally: Tally,
     reporter: Reporter,
     journal: Journal | None = None,
 ) -> Generator[tuple[pa.Table, Values], None, None]:
-    """Yield each chunk with its values, and then report the warnings about the whole table."""
-    table = source.table
-    empty_rows = 0
-    truncated_rows = 0
+    """Yield each chunk with its values, and add it to `tally`."""
     with (
-        reporter.progress(processor.label, table.rows) as advance,
+        reporter.progress(processor.label, source.table.rows) as advance,
         closing(_run_engine(source, processor, engine, reporter, journal, advance)) as chunks,
     ):
         for chunk, cells, values in chunks:
-            processor.observe(cells, values)
-            empty_rows += sum(not all(texts) for texts in zip(*cells.sides, strict=True))
-            truncated_rows += int(values["truncated"].sum())
+            tally.add(processor.tally(cells, values))
             yield chunk, values
-    if empty_rows:
-        message = f"{counted(empty_rows, 'row')} with no text got {processor.empty_row_result}."
-        reporter.warn(Code.EMPTY_TEXTS, f"{table.name}: {message}")
-    if truncated_rows:
-        reporter.warn(
-            Code.CUT_TEXTS, f"{table.name}: {processor.truncation_message(truncated_rows, table.rows)}"
-        )
-    processor.finalize(table)
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ def _run_engine(
         index, chunk = indexed_chunk
         cells = source.cells(chunk)
         saved_values = journal.read(index) if journal else None
-        pending = None if saved_values else engine.prepare(index, cells)
+        pending = None if saved_values else engine.prepare(cells)
         return _PreparedChunk(index, chunk, cells, saved_values, pending)
 
     def finish(prepared: _PreparedChunk) -> tuple[pa.Table, InputBatch, Values]:

@@ -25,13 +25,13 @@ class OutputKind:
 
     def check_replaceable(self, path: Path, name: str, flag: str = "--out") -> None:
         """Refuse to replace an existing file, unless it is empty or an earlier output of this command."""
-        if path.stat().st_size and not self._is_earlier_output(path):
+        if path.stat().st_size and not self.is_earlier_output(path):
             raise InputError(
                 f"{flag} {name} exists, and is not just an earlier output of `{self.command}`, so it is left "
                 "as it is. Choose another name, or pass --overwrite to replace it."
             )
 
-    def _is_earlier_output(self, path: Path) -> bool:
+    def is_earlier_output(self, path: Path) -> bool:
         file_format = format_of(path)
         options = ReadOptions(separator=_SEPARATORS.get(file_format, "auto"), quote='"')
         try:

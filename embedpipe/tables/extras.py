@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import compress
@@ -31,6 +31,7 @@ from embedpipe.tables.number_reader import NumberReader
 from embedpipe.tables.numbers import plain
 from embedpipe.tables.table import Conventions, Table
 
+_MAX_EXAMPLES = 3  # of unreadable cells, in a warning
 _MAX_DENSE_CATEGORIES = 20  # the most frequent ones; a column with more also gets sparse features
 _QUANTILE_COUNT = 21
 _CELLS_FOR_CODES = 500
@@ -299,11 +300,20 @@ def adapt_columns(
     columns: Sequence[ExtraColumn], table: Table, conventions: Conventions
 ) -> list[ExtraColumn]:
     """Adapt the columns to `table` as `ExtraColumn.for_table` does, in one pass and in bounded memory."""
+    return with_evidence(columns, column_evidence(columns, table), conventions)
+
+
+def column_evidence(columns: Sequence[ExtraColumn], table: Table) -> dict[str, list[Any]]:
+    """What each file of the table shows about the conventions of each column of numbers or dates."""
     factories: dict[str, Callable[[ColumnSource], Any]] = {
         column.name: column.reader.evidence for column in columns if column.is_parsed
     }
-    evidence = gather_evidence(table, factories)
+    return gather_evidence(table, factories)
 
+
+def with_evidence(
+    columns: Sequence[ExtraColumn], evidence: Mapping[str, list[Any]], conventions: Conventions
+) -> list[ExtraColumn]:
     def adapt(column: ExtraColumn) -> ExtraColumn:
         if column.kind == "number":
             numbers = column.numbers.with_evidence(evidence[column.name], conventions.decimal)
@@ -332,29 +342,38 @@ def category_hash(key: str) -> str:
     return blake2b(key.encode(), digest_size=8).hexdigest()
 
 
-class UnreadableCells:
-    """Counts the cells of one file's extra columns that cannot be read, in order to warn about them."""
+def unreadable_cells(
+    columns: Sequence[ExtraColumn], cells: Sequence[Sequence[str]]
+) -> dict[str, dict[str, int]]:
+    """Count the cells that cannot be read, by column. `cells` has one list for each column."""
+    found: dict[str, dict[str, int]] = {}
+    for column, column_cells in zip(columns, cells, strict=True):
+        if counts := Counter(column.unreadable(column_cells)):
+            add_examples(found.setdefault(column.name, {}), counts)
+    return found
 
-    _MAX_EXAMPLES = 3
 
-    def __init__(self, columns: Sequence[ExtraColumn]) -> None:
-        self._columns = columns
-        self._counts: list[Counter[str]] = [Counter() for _ in columns]
+def add_examples(counts: dict[str, int], more: Mapping[str, int]) -> None:
+    """Add to counts of cells. Only the first few cells are kept apart, and "..." stands for the others."""
+    for cell, count in more.items():
+        key = cell if cell in counts or len(counts) < _MAX_EXAMPLES else "..."
+        counts[key] = counts.get(key, 0) + count
 
-    def count(self, cells: Sequence[Sequence[str]]) -> Self:
-        """Add a batch of rows, given as one list of cells for each column."""
-        for column, column_cells, counts in zip(self._columns, cells, self._counts, strict=True):
-            for cell in column.unreadable(column_cells):
-                is_example = cell in counts or len(counts) < self._MAX_EXAMPLES
-                counts[cell if is_example else "..."] += 1
-        return self
 
-    def warn(self, file: str, reporter: Reporter) -> None:
-        for column, counts in zip(self._columns, self._counts, strict=True):
-            if counts:
-                reporter.warn(
-                    Code.UNREADABLE_EXTRAS,
-                    f"{file}, column {column.name!r} is read as {column.reading}, but "
-                    f"{counted(counts.total(), 'cell')} ({listing(counts)}) could not be read. Each is "
-                    "treated as missing.",
-                )
+def check_readable(
+    columns: Sequence[ExtraColumn], cells: Sequence[Sequence[str]], file: str, reporter: Reporter
+) -> None:
+    warn_of_unreadable(columns, unreadable_cells(columns, cells), file, reporter)
+
+
+def warn_of_unreadable(
+    columns: Sequence[ExtraColumn], found: Mapping[str, Mapping[str, int]], file: str, reporter: Reporter
+) -> None:
+    for column in columns:
+        if counts := found.get(column.name):
+            reporter.warn(
+                Code.UNREADABLE_EXTRAS,
+                f"{file}, column {column.name!r} is read as {column.reading}, but "
+                f"{counted(sum(counts.values()), 'cell')} ({listing(counts)}) could not be read. Each is "
+                "treated as missing.",
+            )

@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from glob import glob
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 
+from embedpipe import s3
 from embedpipe.digests import digest_file, digest_files, digest_value
 from embedpipe.errors import InputError, counted
+from embedpipe.s3 import Location
 from embedpipe.tables.table import Table, as_text, cells, name_key, values
 
 # This includes formats that cannot be read, so that such a file raises an error and is not skipped.
@@ -28,15 +30,34 @@ ColumnKey = tuple[str, int]  # a column's normalised name, and how many earlier 
 def table_files(folder: Path) -> list[str]:
     """Return the relative paths of a folder's table files in natural order: part-2 before part-10."""
     all_names = glob("**", root_dir=folder, recursive=True)  # noqa: PTH207 (pathlib skips linked folders)
-    names = [
+    names = [name for name in _table_names(all_names) if _has_content(folder / name)]
+    _refuse_table_logs(folder, names)
+    return names
+
+
+def parts_of(folder: Location) -> dict[str, Location]:
+    """Return the table files of a local or an S3 folder in order, by their relative paths. It reads none."""
+    if isinstance(folder, Path):
+        return {Path(name).as_posix(): folder / name for name in table_files(folder)}
+    files = s3.files_under(folder)
+    for log, product in _TABLE_LOGS.items():
+        if any(PurePosixPath(name).match(pattern) for name in files for pattern in (log, f"{log}/*")):
+            raise _table_log_error(folder.name, product, log)
+    return {name: files[name] for name in _table_names(files)}
+
+
+def with_padded_numbers(name: str, digits: int) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(digits), name)
+
+
+def _table_names(names: Iterable[str]) -> list[str]:
+    tables = (
         name
-        for name in all_names
+        for name in names
         if _TABLE.search(Path(name).name)
         and not any(part.startswith(_BOOKKEEPING) for part in Path(name).parts)
-        and _has_content(folder / name)
-    ]
-    _refuse_table_logs(folder, names)
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(30), name))
+    )
+    return sorted(tables, key=lambda name: with_padded_numbers(name, 30))
 
 
 def files_of(path: Path) -> list[Path]:
@@ -58,10 +79,14 @@ def _refuse_table_logs(folder: Path, names: Sequence[str]) -> None:
     for candidate in *sorted(subfolders), root:
         for log, product in _TABLE_LOGS.items():
             if any(candidate.glob(log)):
-                raise InputError(
-                    f"{candidate.resolve().name} is a table of {product}: it has {log}. Its files also hold "
-                    "deleted and outdated rows. Export the current rows as plain Parquet, and name that."
-                )
+                raise _table_log_error(candidate.resolve().name, product, log)
+
+
+def _table_log_error(name: str, product: str, log: str) -> InputError:
+    return InputError(
+        f"{name} is a table of {product}: it has {log}. Its files also hold deleted and outdated rows. "
+        "Export the current rows as plain Parquet, and name that."
+    )
 
 
 def _has_content(path: Path) -> bool:

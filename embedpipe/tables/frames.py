@@ -10,13 +10,22 @@ import pandas as pd
 import pyarrow as pa
 
 from embedpipe.errors import InputError
-from embedpipe.tables.table import ROWS_PER_CHUNK, Table, as_text, cells, find_column, text_schema, whole_text
+from embedpipe.tables.table import (
+    ROWS_PER_CHUNK,
+    Table,
+    as_text,
+    cells,
+    find_column,
+    fraction_columns,
+    text_schema,
+    whole_text,
+)
 
 
 def has_columns(data: Any) -> bool:
     """Return whether `data` is a frame from any library, a dict of columns or a list of records."""
     first = data[0] if isinstance(data, list | tuple) and data else data
-    return isinstance(first, Mapping) or hasattr(data, "columns")
+    return isinstance(first, Mapping) or hasattr(data, "columns") or hasattr(data, "column_names")
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -31,6 +40,8 @@ def as_frame(data: Any) -> pd.DataFrame:
     try:
         if isinstance(data, str | bytes | PathLike):
             raise ValueError("it is one text, and no file is opened")
+        if isinstance(data, Mapping) and not any(map(pd.api.types.is_list_like, data.values())):
+            return pd.DataFrame([data])  # one record
         if isinstance(data, Mapping | list | tuple) and has_columns(data):
             return pd.DataFrame(data)
         rows = np.asarray(data if hasattr(data, "__array__") else list(data), object)
@@ -62,6 +73,20 @@ def frame_table(frame: pd.DataFrame, name: str, required: Sequence[str] | None =
 
     fractions = [names[index] for index in indices if _has_fractions(frame.iloc[:, index])]
     return Table(name, schema, len(frame), "a frame", chunks, stored_fractions=fractions)
+
+
+def arrow_table(rows: pa.Table, name: str, required: Sequence[str]) -> Table:
+    """Return the required columns of an Arrow table. They keep their types, as those of a Parquet file do."""
+    rows = rows.select(
+        list(dict.fromkeys(find_column(rows.column_names, column, name) for column in required))
+    )
+
+    def chunks() -> Iterator[pa.Table]:
+        return (rows.slice(start, ROWS_PER_CHUNK) for start in range(0, len(rows), ROWS_PER_CHUNK))
+
+    return Table(
+        name, rows.schema, len(rows), "a frame", chunks, stored_fractions=fraction_columns(rows.schema)
+    )
 
 
 def _has_fractions(column: "pd.Series[Any]") -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from embedpipe.errors import InputError, first_line
-from embedpipe.tables.table import BYTES_PER_CHUNK, ROWS_PER_CHUNK, Table, name_key
+from embedpipe.tables.table import BYTES_PER_CHUNK, ROWS_PER_CHUNK, Table, fraction_columns, name_key
 
 _ROWS_PER_READ = 250  # few, because the size of a compressed row is not known until it is read
 
@@ -31,16 +31,13 @@ def open_parquet(path: Path, name: str, required: Sequence[str]) -> Table:
             rows_seen += len(chunk)
             yield chunk
 
-    fractions = [
-        field.name for field in schema if pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)
-    ]
     return Table(
         name,
         schema,
         row_count,
         "Parquet",
         chunks,
-        stored_fractions=fractions,
+        stored_fractions=fraction_columns(schema),
         class_names=_class_names(schema),
     )
 

@@ -124,6 +124,12 @@ def check_width(width: int, name: str) -> None:
         raise InputError(f"{name} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
 
 
+def fraction_columns(schema: pa.Schema) -> list[str]:
+    return [
+        field.name for field in schema if pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)
+    ]
+
+
 def text_schema(names: Iterable[str]) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in names])
 

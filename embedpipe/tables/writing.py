@@ -26,6 +26,10 @@ _FORMATS = {
 }  # fmt: skip
 
 
+def names_a_format(name: str) -> bool:
+    return name.lower().endswith(tuple(_FORMATS))
+
+
 def format_of(out: Location, flag: str = "--out") -> str:
     """Return the format that a file's extension names."""
     for ending, name in _FORMATS.items():

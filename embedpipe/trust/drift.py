@@ -33,11 +33,6 @@ class NoveltyCounts:
         selections = top_classes, top_classes[is_novel], top_classes[is_borderline]
         return cls(*(np.bincount(selected, minlength=classes) for selected in selections))
 
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            self.rows + other.rows, self.novel + other.novel, self.borderline + other.borderline
-        )
-
 
 @dataclass(frozen=True)
 class Drift:

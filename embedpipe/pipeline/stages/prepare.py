@@ -24,7 +24,7 @@ from embedpipe.pipeline.split import TrainValidSplit, split_rows
 from embedpipe.pipeline.task_files import open_task_tables, read_task
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.corrections import Correction, correct
-from embedpipe.tables.extras import UnreadableCells
+from embedpipe.tables.extras import check_readable
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.labels import label_key
@@ -247,7 +247,7 @@ def _held_out_split(
 
 
 def _extra_blocks(rows: LabelledRows, features: ExtraFeatures, reporter: Reporter) -> dict[str, Any]:
-    UnreadableCells(rows.extra_columns).count(rows.extras).warn(rows.file, reporter)
+    check_readable(rows.extra_columns, rows.extras, rows.file, reporter)
     return features.blocks(rows.extra_cells)
 
 

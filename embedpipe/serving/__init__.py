@@ -1,0 +1,1 @@
+"""`embedpipe serve`: a model behind HTTP."""
