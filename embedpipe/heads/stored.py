@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
 
@@ -81,11 +82,15 @@ class Network:
         if shapes != ((features, hidden), (hidden, outputs), (outputs,)):
             raise ValueError("the layers do not have the features' shape")
 
+    @cached_property
+    def _wide_inner(self) -> NDArray[np.float64]:
+        """Converting it takes longer than predicting a few rows."""
+        return self.inner.astype(np.float64)
+
     def add_to(self, scores: NDArray[np.float64], features: NDArray[np.float32]) -> None:
-        inner = self.inner.astype(np.float64)
         for start in range(0, len(features), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            x = features[rows] @ inner + self.inner_bias
+            x = features[rows] @ self._wide_inner + self.inner_bias
             gelu = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * x * (1 + 0.044715 * x * x)))
             outputs = gelu @ self.outer + self.outer_bias
             scores[rows] += self.span * sigmoid(outputs) if len(self.span) else outputs

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
 import uvicorn
+from threadpoolctl import threadpool_limits
 
 from embedpipe.errors import EmbedpipeError, InputError
 from embedpipe.model.manifest import SavedTask, read_manifest
@@ -100,6 +101,9 @@ def _bind(host: str, port: int) -> socket.socket:
 def _serve(worker: _Worker, on_ready: Callable[[], None]) -> None:
     metrics = Metrics()
     current = CurrentModel(worker.folder, worker.options, worker.runtime, metrics)
+    threadpool_limits(
+        1, "blas"
+    )  # after each small product, its idle threads would spin on the encoder's cores
     config = uvicorn.Config(
         Service(current, worker.access, metrics, worker.runtime.reporter).app(),
         access_log=False,  # a client may put a text in a URL
