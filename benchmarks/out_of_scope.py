@@ -1,14 +1,14 @@
 """Out-of-scope detection, the gates on real traffic, and calibration on that traffic."""
 
-import json
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from harness import arguments, embedpipe, print_machine, print_table
-from public_sets import MORE_SETS, SETS
+from public_sets import CLINC150, MORE_SETS, SETS
 from sklearn.metrics import roc_auc_score
 
 from embedpipe import load
@@ -57,7 +57,7 @@ def table(texts: object, labels: object) -> pd.DataFrame:
 
 
 def clinc_split(data: Path, name: str) -> pd.DataFrame:
-    return table(*zip(*json.loads((data / "clinc150/data_full.json").read_text())[name], strict=True))
+    return replace(CLINC150, parts=[name]).frames(data)[0]
 
 
 def read_table(path: Path) -> pd.DataFrame:

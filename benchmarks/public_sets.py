@@ -1,6 +1,7 @@
 """The labelled public sets, written out as the plain train and valid files that every contestant reads."""
 
 import csv
+import json
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,6 +63,14 @@ def _from_lines(texts: Path, labels: Path) -> pd.DataFrame:
     )
 
 
+def many_texts(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Distinct texts with the same labels, made by adding the openings and closings of a chat message."""
+    openings = "", "hi, ", "hello ", "hey, ", "ok ", "so ", "well, ", "hi there, ", "good morning, "
+    closings = "", " thanks", " thank you", " please", " cheers", " thx", " many thanks", " bye"
+    variants = [rows.assign(a=opening + rows.a + closing) for opening in openings for closing in closings]
+    return pd.concat(variants).drop_duplicates("a").sample(count, random_state=0)
+
+
 class Tweets(PublicSet):
     """A folder with a file of texts and a file of labels for each part."""
 
@@ -78,6 +87,14 @@ class TenShot(PublicSet):
     def frames(self, data: Path) -> list[pd.DataFrame]:
         folder = data / "banking77/train_10"
         return [_from_lines(folder / "seq.in", folder / "label"), self._read(data / self.files)]
+
+
+class Clinc(PublicSet):
+    """One JSON file, with a list of texts and intents for each part."""
+
+    def frames(self, data: Path) -> list[pd.DataFrame]:
+        parts = json.loads((data / self.files).read_text(encoding="utf-8"))
+        return [pd.DataFrame(parts[part], columns=["a", "label"]) for part in self.parts]
 
 
 class Authors(PublicSet):
@@ -111,6 +128,7 @@ SETS = {
     ),
     "GoEmotions": PublicSet("goemotions/{}.tsv", _DEV, [0], 1, "multilabel", _TABS | _NO_HEADER),
 }
+CLINC150 = Clinc("clinc150/data_full.json", _TEST, ["a"], "label")
 # These are compared with published figures.
 MORE_SETS = {
     "Emotion": Tweets("tweet_emotion", _TEST, ["a"], "label", metric="macro_f1"),

@@ -127,6 +127,13 @@ def delete(url: Url) -> None:
         client.delete_object(Bucket=url.bucket, Key=url.key)
 
 
+def delete_folder(url: Url) -> None:
+    with _client(url) as client:
+        for page in client.get_paginator("list_objects_v2").paginate(Bucket=url.bucket, Prefix=f"{url.key}/"):
+            if keys := [{"Key": entry["Key"]} for entry in page.get("Contents", ())]:
+                client.delete_objects(Bucket=url.bucket, Delete={"Objects": keys})
+
+
 def check_writable(url: Url) -> None:
     """Start an upload and abort it. That shows a missing permission early, and changes no object."""
     no_bucket = InputError(f"{url} is not in a bucket that exists. Check the URL.")

@@ -9,7 +9,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # several test processes sh
 import pytest
 from hypothesis import settings
 from people import FIELDS
-from support import FAST_HEADS, embedpipe, labelled_rows, make_encoder, write_csv
+from support import FAST_HEADS, LINEAR_HEAD, embedpipe, labelled_rows, make_encoder, noisy_rows, write_csv
 
 gc.set_threshold(100_000)  # as the command line does
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts deaf to it
@@ -61,6 +61,16 @@ def model(tmp_path_factory, encoder):
     file = write_csv(folder / "data.csv", ["text", "label"], labelled_rows(150))
     options = "--text", "text", "--label", "label", "--encoder", encoder, "--no-cache", *FAST_HEADS
     embedpipe("train", file, *options, "--out", folder / "model")
+    return folder / "model"
+
+
+@pytest.fixture(scope="session")
+def fast_model(tmp_path_factory, encoder):
+    """A classifier with a student, trained on rows of which some are unclear. No test may change it."""
+    folder = tmp_path_factory.mktemp("fast")
+    file = write_csv(folder / "data.csv", ["text", "label"], noisy_rows(1500))
+    options = "--text", "text", "--label", "label", "--encoder", encoder, "--no-cache", *LINEAR_HEAD
+    embedpipe("train", file, *options, "--fast", "--out", folder / "model")
     return folder / "model"
 
 

@@ -7,6 +7,7 @@ import socket
 import string
 import subprocess
 import sys
+import time
 from itertools import chain
 from pathlib import Path
 
@@ -45,6 +46,7 @@ FAMILY_SETTINGS = {
 }
 FAST_HEADS = "--set", "heads.forest.trees=10", "--set", "heads.boosting.trees=10", "--threads", "1"
 FAST_HEADS += "--set", "heads.linear.penalty=0.1"
+LINEAR_HEAD = "--set", 'tasks.label.heads=["linear"]', "--set", "heads.linear.penalty=0.1", "--threads", "1"
 _APP = build_app()
 
 
@@ -83,6 +85,14 @@ def finish(process, code=0):
     assert process.returncode == code, stderr
     assert "Traceback" not in stderr, stderr
     return stderr if code else json.loads(stdout)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 150
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
 
 
 def free_port():

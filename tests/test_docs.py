@@ -24,8 +24,8 @@ PAGES = list(
     dict.fromkeys([*FIRST, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))])
 )
 GENERATOR = runpy.run_path(ROOT / "docs/generate.py")
-# Only a parser sees these, as they need a cluster or public data. Other tests run their like.
-NOT_RUNNABLE = re.compile(r"--address|DATA/")
+# Only a parser sees these, as they need a cluster or public data, or never end. Other tests run their like.
+NOT_RUNNABLE = re.compile(r"--address|DATA/|^(embedpipe )?serve ")
 SLOW = re.compile(r"--engine ray|--budget|plan run")
 
 
@@ -90,7 +90,8 @@ def test_every_example_runs(readers_folder):
                 result, commands = invoke(words), commands + 1
                 is_gate = result.exit_code == 3 and "--require" in words  # a random encoder is a poor one
                 assert result.exit_code == 0 or is_gate, f"{page.name}: {line}\n{result.stderr}"
-        exec("".join(blocks(page, "python")), {})
+        if page.name != "engines.md":  # test_engines.py runs its recipes, and checks their results
+            exec("".join(blocks(page, "python")), {})
         if page.name == "tutorial.md":
             readers_folder()
     assert commands > 30
@@ -110,7 +111,7 @@ def test_the_slow_examples_and_those_in_the_help_run(readers_folder):
     first = [examples.pop("train"), examples.pop("init")]
     first += [first[0].replace("--out model", f"--out {name}") for name in ("old-model", "new-model")]
     slow = [line + " --overwrite" * ("--budget" in line) for line in lines if SLOW.search(line)]
-    for line in dict.fromkeys([*first, *examples.values(), *filterfalse(NOT_RUNNABLE.search, slow)]):
+    for line in dict.fromkeys([*first, *filterfalse(NOT_RUNNABLE.search, [*examples.values(), *slow])]):
         if "--engine ray" in line:  # it needs a process of its own
             finish(start(*shlex.split(line), "--threads", 1))
         else:

@@ -253,3 +253,29 @@ def test_a_url_never_becomes_a_local_folder(data, option, url):
     options = "--text", "text", "--algorithm", "bpe", "--vocab-size", 100, "--out", "tokenizer"
     assert f"{option} {url}: " in embedpipe("tokenizer", "train", data, *options, option, url, code=2)
     assert list(Path().iterdir()) == [data]
+
+
+@pytest.mark.xdist_group("s3")
+@pytest.mark.parametrize("engine", ["local", pytest.param("ray", marks=pytest.mark.slow)])
+def test_parts_go_from_the_store_to_the_store_and_are_not_done_twice(store, model, parts, engine):
+    folder = f"bucket/folders-{engine}"
+    fs.copy_files(str(parts.absolute()), f"{folder}/in", destination_filesystem=store)
+    scoring = "score", model, f"s3://{folder}/in/", "--out", f"s3://{folder}/out/", "--no-cache"
+    result = finish(start(*scoring, "--engine", "ray")) if engine == "ray" else embedpipe(*scoring)
+    assert result["rows"] == result["encoded"] == len(ROWS)
+    embedpipe("score", model, parts, "--out", "expected/")
+    for name in "part-02.csv", "later/empty.csv", "_SUCCESS":
+        with store.open_input_stream(f"{folder}/out/{name}") as file:
+            assert file.read() == Path("expected", name).read_bytes()
+    assert not store.get_file_info(fs.FileSelector(f"{folder}/out/_receipts", allow_not_found=True))
+    with store.open_output_stream(f"{folder}/in/z.csv") as file:
+        file.write(b"body\npie\n")
+    assert "z.csv has no column" in embedpipe(*scoring, code=2)
+    store.delete_file(f"{folder}/in/z.csv")
+    assert store.get_file_info(f"{folder}/out/_SUCCESS").type == fs.FileType.NotFound
+    store.delete_file(f"{folder}/out/part-02.csv")
+    assert embedpipe(*scoring)["encoded"] == 10
+    store.delete_file(f"{folder}/in/part-2.csv")
+    assert "holds 'part-02.csv'" in embedpipe(*scoring, code=2)
+    assert embedpipe(*scoring, "--overwrite")["rows"] == 20
+    assert store.get_file_info(f"{folder}/out/part-02.csv").type == fs.FileType.NotFound

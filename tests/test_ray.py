@@ -7,40 +7,36 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import codes, embeddings, embedpipe, finish, free_port, labelled_rows, start, write_csv
+from support import (
+    codes,
+    embeddings,
+    embedpipe,
+    finish,
+    free_port,
+    labelled_rows,
+    noisy_rows,
+    start,
+    wait_for,
+    write_csv,
+)
 
 from embedpipe import errors
-from embedpipe.runtime import Runtime
 from embedpipe.scoring import cluster
 from embedpipe.scoring.input_file import InputFile
-from embedpipe.scoring.processor import InputColumns
-from embedpipe.tables.frames import frame_table
 
 ON_RAY = "--engine", "ray"
 ENVIRONMENT = os.environ | cluster.NO_TELEMETRY | {"PYTHONUNBUFFERED": "1"}
 ENVIRONMENT |= {"RAY_health_check_period_ms": "300", "RAY_health_check_initial_delay_ms": "0"}
 ENVIRONMENT |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 HEAD = "127.0.0.2:6379"
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 150
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 def kill_all(process):
@@ -78,7 +74,7 @@ def node(before, *options):
 def actors(node):
     def is_actor(process):
         with suppress(psutil.Error):
-            return "MapWorker" in " ".join(process.cmdline())
+            return " ".join(process.cmdline()).startswith("ray::Actor")
 
     return list(filter(is_actor, psutil.Process(node.pid).children(recursive=True)))
 
@@ -134,8 +130,7 @@ def test_with_no_address_a_local_ray_goes_on_with_a_folder_and_leaves_nothing_ru
     monkeypatch.setattr(InputFile, "has_changed", lambda _: signal.raise_signal(signal.SIGINT))
     embedpipe(*encoding, "out.parquet", code=130)
     next(Path().glob(".out.parquet.partial/*-1.npz")).write_bytes(b"damaged")
-    slow_threads = Path(__file__).with_name("slow_ray_threads.py")
-    driver = start(*encoding, "out.parquet", *ON_RAY, "--quiet", program=[slow_threads])
+    driver = start(*encoding, "out.parquet", *ON_RAY, "--quiet")
     started = wait_for(
         lambda: driver.poll() or (actors(driver) and psutil.Process(driver.pid).children(recursive=True))
     )
@@ -190,52 +185,66 @@ def test_rays_own_reports_fail_before_they_open_a_socket(monkeypatch):
             requests.get(f"{scheme}://127.0.0.1:{free_port()}")
 
 
-@given(st.integers(1, 9000), st.lists(st.tuples(st.integers(50, 4000), st.integers(1, 9)), max_size=5))
-def test_every_row_keeps_its_place_though_each_actor_pool_has_another_batch_size(rows, pools):
-    from ray.exceptions import RayError
-
-    from embedpipe.scoring.ray_engine import RayEngine
-    from embedpipe.scoring.ray_worker import BatchResult, BatchSource, from_block
-
-    source = InputColumns(frame_table(pd.DataFrame({"text": range(rows)}), "rows", ["text"]), [[0]])
-
-    class Unlucky(RayEngine):
-        def _run_dataset(self, start):
-            size, lifetime = pools.pop() if pools else (700, None)
-            (task,) = BatchSource(source, start, size).get_read_tasks()
-            for number, (position, cells) in enumerate(map(from_block, task())):
-                if number == lifetime:
-                    raise RayError("A node was lost")
-                yield BatchResult(position, {"truncated": np.array(cells.sides[0], int)})
-
-    engine = Unlucky(source, None, Runtime(threads=1))
-    chunks = [engine.finish((n, len(each)), lambda _: None) for n, each in enumerate(source.table.chunks())]
-    assert [row for values in chunks for row in values["truncated"]] == list(range(rows))
-
-
 def test_each_gpu_gets_an_actor_and_else_each_core():
-    from embedpipe.scoring.ray_engine import ActorPool
+    from embedpipe.scoring.ray_pool import Reservation
 
     plain, with_gpus = {"CPU": 64.0}, {"CPU": 16.0, "GPU": 8.0}
-    assert ActorPool.of([plain, with_gpus], "auto") == ActorPool(actors=8, gpus=1, cores=2)
-    assert ActorPool.of([with_gpus, {"CPU": 1.0, "GPU": 2.0}], "auto") == ActorPool(10, 1, cores=0)
-    assert ActorPool.of([plain, with_gpus], "cpu") == ActorPool(80, 0, 1)
-    assert ActorPool.of([plain], "auto") == ActorPool(64, 0, 1)
+    assert Reservation.of([plain, with_gpus], "auto") == Reservation(actors=8, gpus=1, cores=2)
+    assert Reservation.of([with_gpus, {"CPU": 1.0, "GPU": 2.0}], "auto") == Reservation(10, 1, cores=0)
+    assert Reservation.of([plain, with_gpus], "cpu") == Reservation(80, 0, 1)
+    assert Reservation.of([plain], "auto") == Reservation(64, 0, 1)
     with pytest.raises(errors.InputError, match="offers no GPU"):
-        ActorPool.of([plain], "cuda")
+        Reservation.of([plain], "cuda")
 
 
-@pytest.mark.parametrize("name", ["GetTimeoutError", "ExecutionTimeoutError"])
-def test_actors_that_never_start_are_a_message(name):
-    import ray
+@pytest.mark.slow
+def test_parts_on_ray_equal_local_ones_after_a_lost_actor_and_a_killed_driver(fast_model):
+    Path("parts").mkdir()
+    texts = [text for text, _ in noisy_rows(1500)]
+    for part in range(40):
+        rows = pd.DataFrame({"id": range(part * 1500, (part + 1) * 1500), "text": texts})
+        rows.to_parquet(f"parts/part-{part}.parquet")
+    scoring = "score", fast_model, "parts", "--escalate", 0.5, "--scope", 0.9, "--out"
+    on_ray = *scoring, "out/", *ON_RAY, "--threads", 2
 
-    from embedpipe.scoring.ray_engine import RayEngine
+    def finished():
+        return {path: path.stat().st_mtime_ns for path in Path("out").glob("*.parquet")}
 
-    older = ray.exceptions.GetTimeoutError
-    engine = RayEngine(None, None, Runtime(threads=1))
-    engine._run_dataset = Mock(side_effect=getattr(ray.data.exceptions, name, older)("No progress"))
-    with pytest.raises(errors.InputError, match="ray status"):
-        engine.finish((0, 1), lambda _: None)
+    driver = start(*on_ray)
+    try:
+        wait_for(lambda: len(finished()) > 1 or driver.poll())
+        actors(driver)[0].kill()
+        assert any("A Ray worker was lost" in line for line in driver.stderr)
+        before = len(finished())
+        wait_for(lambda: len(finished()) > before + 2 or driver.poll())
+    finally:
+        kill_all(driver)
+        driver.communicate()
+    done = finished()
+    assert len(done) < 40 and not Path("out/_SUCCESS").exists()
+
+    result, expected = finish(start(*on_ray)), embedpipe(*scoring, "expected/")
+    assert len(done.items() - finished().items()) <= 2  # an actor may have died before it wrote its receipt
+    assert Path("out/_SUCCESS").exists()
+    out = pd.read_parquet("out")
+    assert list(out.id) == list(range(60_000))
+    pd.testing.assert_frame_equal(out, pd.read_parquet("expected"), atol=1e-5)
+    assert result["counts"] == expected["counts"]
+
+    write_csv("parts/part-40.csv", ["body"], [["pie"]])
+    assert "part-40.csv has no column 'text'" in finish(start(*on_ray), code=2)
+    assert not Path("out/_SUCCESS").exists()
+
+
+@pytest.mark.slow
+def test_actors_that_never_start_are_a_message(model, data):
+    program = (
+        "from embedpipe.scoring import ray_pool; ray_pool._START_TIMEOUT = 1;"
+        "ray_pool.reservation_for = lambda device: ray_pool.Reservation(1, 0, cores=999);"
+        "import embedpipe.__main__"
+    )
+    driver = start("score", model, data, "--out", "out.csv", *ON_RAY, program=("-c", program))
+    assert "ray status" in finish(driver, code=2)
 
 
 def test_a_missing_extra_names_its_install_command(model, data, monkeypatch):

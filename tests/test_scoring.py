@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import os
@@ -15,6 +16,8 @@ from support import TOPICS, codes, embedpipe, labelled_rows, printed, read_csv, 
 from embedpipe.scoring.journal import Journal
 from embedpipe.tables import table
 from embedpipe.tables.formulas import escape_formula, unescape_formula
+from embedpipe.tables.table import text_schema
+from embedpipe.tables.writing import table_writer
 
 ADDED = ["prediction", "confidence", "proba_apple", "proba_mango", "proba_zebra"]
 ZEBRA, APPLE = "herd hoof stripe savanna", "cider pie orchard core"
@@ -285,3 +288,19 @@ def test_an_encoded_file_is_the_input_and_a_list_of_floats(encoder):
         {"empty_texts"},
     )
     assert [(vector.shape, vector.dtype) for vector in frame["embedding"]] == [((32,), "float32")] * 2
+
+
+@given(
+    st.lists(st.lists(st.text(st.sampled_from("a1 ,\t\"\r\n=-'é"), max_size=4), min_size=3, max_size=3)),
+    st.integers(1, 3),
+)
+def test_a_csv_file_reads_back_as_the_cells_that_were_written(rows, width):
+    rows = [row[:width] for row in rows]
+    schema = text_schema("abc"[:width])
+    chunk = pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)
+    for name, separator in ("out.csv", ","), ("out.tsv", "\t"):
+        with table_writer(Path(name), Path(name), schema, len(rows), escape_formulas=True) as write:
+            write(chunk)
+        with Path(name).open(newline="", encoding="utf-8") as file:
+            written = list(csv.reader(file, delimiter=separator))
+        assert written[1:] == [list(map(escape_formula, row)) for row in rows]

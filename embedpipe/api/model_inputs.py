@@ -1,7 +1,7 @@
 """The rows that `predict` is given, and the frame of the same library that it gives back."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import narwhals.stable.v2 as nw
@@ -39,7 +39,9 @@ def rows_of(data: Any, saved: SavedTask) -> Rows:
         raise InputError("A LazyFrame has no rows yet. Collect it, or pass `predict` to its `map_batches`.")
     if isinstance(data, pa.Table | pa.RecordBatch) or is_polars_dataframe(data):
         return _ArrowRows(data)
-    return _PandasRows([data] if isinstance(data, str) else data, saved)
+    # A record may have a list in another field, but a dict of columns has one for its texts.
+    is_record = isinstance(data, Mapping) and isinstance(data.get(saved.columns[0]), str)
+    return _PandasRows([data] if is_record or isinstance(data, str) else data, saved)
 
 
 class _PandasRows:

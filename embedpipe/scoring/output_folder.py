@@ -1,8 +1,9 @@
 """An `--out` that is a folder: the names of its parts, what may be replaced in it, and its marker."""
 
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -18,6 +19,9 @@ from embedpipe.tables.folder import parts_of, with_padded_numbers
 from embedpipe.tables.writing import names_a_format
 
 SUCCESS = "_SUCCESS"
+RECEIPTS = (
+    "_receipts"  # of the finished parts. They go at the end, as Polars reads no folder with other files.
+)
 # For a part whose name does not give a format that can be written, by a word of `Table.form`.
 _ENDINGS = {"Parquet": ".parquet", "JSON": ".jsonl", "tab-separated": ".tsv", "": ".csv"}
 
@@ -85,6 +89,11 @@ def output_folder(
         if input_parts(source) != parts:
             raise InputError(f"{source} changed while it was being read. Run the command again.")
         write_small_file(folder / SUCCESS, b"")
+        if isinstance(folder, Path):
+            shutil.rmtree(folder / RECEIPTS, ignore_errors=True)
+        else:
+            with suppress(InputError):  # no permission to delete
+                s3.delete_folder(folder / RECEIPTS)
 
 
 def _check_removable(others: dict[str, Location], output: OutputFile, kind: OutputKind) -> None:

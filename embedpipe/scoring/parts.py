@@ -17,7 +17,7 @@ from embedpipe.s3 import Location
 from embedpipe.scoring.engines import LocalEngine
 from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
-from embedpipe.scoring.output_folder import Part, version_of, write_small_file
+from embedpipe.scoring.output_folder import RECEIPTS, Part, version_of, write_small_file
 from embedpipe.scoring.processor import ChunkProcessor
 from embedpipe.scoring.stream import stream
 from embedpipe.scoring.tally import Tally
@@ -26,7 +26,6 @@ from embedpipe.tables.earlier_output import OutputKind
 from embedpipe.tables.extras import ExtraColumn, column_evidence
 from embedpipe.tables.table import Conventions, ReadOptions
 
-_RECEIPTS = "_embedpipe"  # readers of a folder of parts skip names that start with _
 _RECEIPT_FORMAT = 1  # a part with a receipt of another format is done again
 
 
@@ -70,7 +69,7 @@ def write_part(processor: ChunkProcessor, runtime: Runtime, job: TableJob, part:
     """A part is not done again while its receipt matches the job, the input and the output."""
     processor = processor.with_extras(job.extras)
     folder = job.output.path
-    receipt = folder / _RECEIPTS / f"_{digest_value(part.name)}"
+    receipt = folder / RECEIPTS / digest_value(part.name)
     source_version = version_of(part.source)
     settings = [
         asdict(job.read_options),
