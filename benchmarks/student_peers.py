@@ -37,8 +37,9 @@ def train_fasttext(folder: Path) -> None:
         (folder / f"{name}.txt").write_text("".join(part), encoding="utf-8")
 
     def fit(name: str, settings: dict) -> object:
+        # Each of its threads initialises only a tenth of the weights, so with few it can meet NaN.
         return fasttext.train_supervised(
-            str(folder / f"{name}.txt"), bucket=200_000, thread=2, verbose=0, **settings
+            str(folder / f"{name}.txt"), bucket=200_000, thread=12, verbose=0, **settings
         )
 
     candidates = [

@@ -54,7 +54,7 @@ def test_the_parts_hold_what_one_file_would_and_other_tools_read_them_in_order(m
     pd.testing.assert_frame_equal(pd.read_parquet("out"), pd.read_parquet("one.parquet"), atol=1e-5)
     assert all(result[key] == expected[key] for key in ("rows", "encoded", "counts", "warnings"))
     assert pl.read_parquet("out")["id"].to_list() == list(range(60))
-    assert duckdb.sql("select count(*) from 'out/**/*.parquet'").fetchone() == (60,)
+    assert duckdb.sql("select count(*) from 'out/**/*.parquet'").fetchall() == [(60,)]
 
 
 def test_each_part_keeps_its_format_and_its_subfolder(model):
@@ -156,7 +156,7 @@ def test_warnings_and_gates_are_about_the_whole_input(model):
 def test_a_warning_about_many_parts_is_given_once(model):
     Path("in").mkdir()
     for part in range(3):
-        write_csv(f"in/{part}.csv", ["id", "text", "note"], [[1, "pie", "x"], [2, "herd"]])
+        write_csv(f"in/{part}.csv", ["id", "text", "note"], [[*ROWS[0], "x"], ROWS[1]])
     (warning,) = embedpipe("score", model, "in", "--out", "out/")["warnings"]
     assert warning["code"] == "short_rows" and "2 other parts" in warning["message"]
 

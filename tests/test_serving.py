@@ -284,7 +284,7 @@ def test_no_request_fails_through_a_new_model_a_damaged_one_and_sigterm(train, d
             asking = pool.submit(ask)
             try:
                 wait_for(lambda: len(psutil.Process(process.pid).children()) >= workers - 1 and digests)
-                train(data, heads=LINEAR_HEAD)
+                train(data, "--set", "heads.linear.penalty=5", heads=LINEAR_HEAD)
                 new = json.loads(Path("model/model.json").read_text())["checksum"]
                 wait_for(lambda: set(digests[-20:]) == {new})
                 shutil.copytree(model, "damaged")

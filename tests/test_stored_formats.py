@@ -168,3 +168,18 @@ def test_a_stored_review_folder_shows_what_was_edited(train, data):
     Path("model.review/suspect-labels.csv").write_text("mine")
     train(data)
     assert [path.read_text() for path in Path("model.review").glob("edited-*")] == ["mine"]
+
+
+@pytest.mark.parametrize("share", ["0", "0.4"])
+def test_a_student_answers_and_sends_on_the_same_rows(share):
+    shutil.copytree(STORED / "student-8", ".", dirs_exist_ok=True)
+    levels = "--scope", "0.9", "--target-accuracy", "0.7", "--coverage", "0.8"
+    embedpipe("score", "model", "later.csv", "--escalate", share, *levels, "--out", "now.csv", "--no-cache")
+    pd.testing.assert_frame_equal(pd.read_csv("now.csv"), pd.read_csv(f"scored-{share}.csv"), atol=1e-3)
+
+
+def test_a_pickled_model_finds_its_folder():
+    """Its paths were made relative, so that it can be moved."""
+    shutil.copytree(STORED / "student-8", ".", dirs_exist_ok=True)
+    scored = joblib.load("model.pickle").predict(pd.read_csv("later.csv"), escalate=0)
+    np.testing.assert_allclose(scored.confidence, pd.read_csv("scored-0.csv").confidence, atol=1e-4)
