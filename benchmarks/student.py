@@ -111,16 +111,16 @@ def speed(tasks: dict[str, Task]) -> None:
     print_table(["Seconds", *ways], alone_rows)
 
 
-def promises(task: Task, data: Path) -> None:
-    """Whether the promises hold on CLINC150's test rows, and how well novelty finds its rows of no intent."""
-    with_foreign = task.folder / "with-foreign.csv"
+def promises(banking: Task, clinc: Task, data: Path) -> None:
+    """Whether the promises hold on Banking77, and how well novelty finds CLINC150's rows of no intent."""
+    with_foreign = clinc.folder / "with-foreign.csv"
     pd.concat(replace(CLINC150, parts=["test", "oos_test"]).frames(data)).to_csv(with_foreign, index=False)
     rows = []
     for options in (), ("--fast",), ("--escalate", "0"):
-        result = task.score(task.test, *options, "--coverage", 0.98, "--target-accuracy", 0.98, "--top-k", 1)
-        figures = [result.get("error", "")[:60], "", ""]
-        if task.out.exists():
-            scored = task.scored()
+        banking.score(banking.test, *options, "--coverage", 0.98, "--target-accuracy", 0.98, "--top-k", 1)
+        figures = ["refused", "", ""]
+        if banking.out.exists():
+            scored = banking.scored()
             automated = scored[~scored.needs_review]
             sets = zip(scored.label, scored.prediction_set.str.split("|"), strict=True)
             covered = sum(label in labels for label, labels in sets) / len(scored)
@@ -129,8 +129,8 @@ def promises(task: Task, data: Path) -> None:
                 f"{(automated.prediction == automated.label).mean():.3f}",
                 f"{len(automated) / len(scored):.0%}",
             ]
-        task.score(with_foreign, *options, "--scope", 0.95, "--top-k", 1)
-        scored = task.scored()
+        clinc.score(with_foreign, *options, "--scope", 0.95, "--top-k", 1)
+        scored = clinc.scored()
         is_foreign = scored.label == "oos"
         figures += [
             f"{1 - scored.out_of_scope[~is_foreign].mean():.3f}",
@@ -140,7 +140,7 @@ def promises(task: Task, data: Path) -> None:
             [" ".join(("score", *options)), *figures, f"{roc_auc_score(is_foreign, scored.novelty):.3f}"]
         )
     print_table(
-        ["CLINC150", "Coverage at .98", "Accuracy at .98", "Automated", "Kept at .95", "Caught", "AUROC"],
+        ["", "Coverage at .98", "Accuracy at .98", "Automated", "Kept at .95", "Caught", "AUROC"],
         rows,
     )
 
@@ -159,7 +159,7 @@ if __name__ == "__main__":
     }
     parts = {
         "accuracy": partial(accuracy, tasks),
-        "promises": partial(promises, tasks["CLINC150"], given.data),
+        "promises": partial(promises, tasks["Banking77"], tasks["CLINC150"], given.data),
         "speed": partial(speed, tasks),
     }
     print_machine()

@@ -107,7 +107,14 @@ def files_under(url: Url) -> dict[str, Url]:
 def version(url: Url) -> str:
     """The ETag of the object at the URL, or an empty string if there is none."""
     with _client(url) as client:
-        return next((tag for key, tag in _objects(client, url) if key == url.key), "")
+        key, tag = next(_objects(client, url), ("", ""))
+    return tag if key == url.key else ""
+
+
+def versions(url: Url) -> dict[str, str]:
+    """The ETag of the object at the URL, or else of each object under it."""
+    with _client(url) as client:
+        return dict(_objects(client, url))
 
 
 def read(url: Url) -> bytes:

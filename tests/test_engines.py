@@ -41,6 +41,22 @@ def test_a_dict_is_one_record_or_columns(loaded):
     pd.testing.assert_frame_equal(loaded.predict(TICKETS.iloc[0].to_dict()), loaded.predict(TICKETS[:1]))
     assert len(loaded.predict(TICKETS.to_dict("list"))) == 30
     assert list(loaded.predict({"text": "cider pie", "tags": ["a", "b"]}).prediction) == ["apple"]
+    assert (
+        len(loaded.predict({"Body": None, "tags": []}, text="body"))
+        == len(loaded.predict(TICKETS.iloc[0]))
+        == 1
+    )
+
+
+def test_unusual_column_types_are_no_obstacle(loaded):
+    frame = pl.DataFrame(
+        {"id": pl.Series([1], dtype=pl.Int128), "text": pl.Series(["pie"], dtype=pl.Categorical)}
+    )
+    assert loaded.predict(frame)["prediction"][0] == "apple"
+    views = frame.drop("id").to_arrow(compat_level=pl.CompatLevel.newest())
+    assert loaded.predict(views)["prediction"][0].as_py() == "apple"
+    pairs = embedpipe.load(STORED / "format-2/pair-model")
+    assert pairs.predict(pl.Series([["pie", "herd"]])).equals(pairs.predict([["pie", "herd"]]))
 
 
 @pytest.mark.parametrize("rows", [30, 0])

@@ -126,6 +126,37 @@ def test_no_file_of_the_users_is_lost_and_no_stale_part_stays(score, parts):
     assert Path("out/part-02.parquet").read_bytes() == Path("kept.parquet").read_bytes()
 
 
+def test_a_run_that_fails_at_once_leaves_a_finished_folder_as_it_is(model, score):
+    score()
+    before = contents("out")
+    score("--keep", "nope", code=2)
+    embedpipe(
+        "score", model, write_csv("other.csv", ["body"], [["pie"]]), "--out", "out/", "--overwrite", code=2
+    )
+    assert contents("out") == before
+
+
+def test_a_folder_is_not_marked_if_its_parts_would_mislead(model, parts, score, monkeypatch):
+    write_csv(parts / "part-20", ["id", "text"], ROWS[:3])
+    score()
+    pd.DataFrame(ROWS[:3], columns=["id", "text"]).to_parquet(parts / "part-20")
+    assert "holds 'part-20.csv'" in score(code=2) and "_SUCCESS" not in names()
+    score("--overwrite")
+    assert "part-20.csv" not in names()
+
+    write_csv(parts / "part-30.csv", ["id", "text", "prediction"], [[1, "pie", "old"]])
+    assert "different names" in score(code=2)
+    stream = part_writing.stream
+
+    def change_an_earlier_part(file, *arguments, **options):
+        if "30" in file.path.name:
+            write_csv(parts / "part-1.parquet", ["id", "text"], ROWS)
+        return stream(file, *arguments, **options)
+
+    monkeypatch.setattr(part_writing, "stream", change_an_earlier_part)
+    assert "changed while" in score("--keep", "id", code=2) and "_SUCCESS" not in names()
+
+
 def test_a_place_that_cannot_be_a_folder_of_parts_is_refused(model, parts):
     before = contents(parts)
     for out in "parts/", "parts/out/", "./":

@@ -18,7 +18,17 @@ import pandas as pd
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support import LINEAR_HEAD, STORED, embedpipe, flip_bit, foreign_rows, labelled_rows, start, wait_for
+from support import (
+    LINEAR_HEAD,
+    STORED,
+    embedpipe,
+    flip_bit,
+    foreign_rows,
+    labelled_rows,
+    start,
+    wait_for,
+    write_csv,
+)
 
 from embedpipe import InputError, errors, load
 from embedpipe.reporting import Reporter
@@ -121,6 +131,18 @@ def test_invocations_takes_mlflows_forms_and_csv(client, model):
         assert_same(predictions(client.post("/invocations", content=content, headers=headers)), expected)
 
 
+def test_a_csv_body_keeps_its_empty_rows_in_place_and_takes_options_from_the_url(client):
+    def post(content, charset="utf-8"):
+        return client.post(
+            "/invocations?top_k=1", content=content, headers={"content-type": f"text/csv; charset={charset}"}
+        )
+
+    for content in "text\npie\n\nherd\n\n", "id,text\n1,pie\n,\n\n2,herd\n":
+        assert list(predictions(post(content)).top_1.fillna("")) == ["apple", "", "zebra"]
+    assert post("text\nab+2AA-x\n", "utf-7").status_code == 200
+    assert post(b"text\n\xe9\n").status_code == post("text\n", "nonsense").status_code == 400
+
+
 @pytest.mark.parametrize(
     ("body", "status", "cause"),
     [
@@ -142,6 +164,7 @@ def test_invocations_takes_mlflows_forms_and_csv(client, model):
         ({"texts": [], "task": "team"}, 422, "The model has no task 'team'"),
         ({"texts": ["a"] * (limits.MAX_ROWS + 1)}, 413, "rows"),
         ({"texts": ["a"] * (limits.MAX_EXPLAINED_ROWS + 1), "explain": True}, 413, "rows"),
+        ({"texts": ["a" * (limits.MAX_EXPLAINED_CHARACTERS + 1)], "explain": True}, 413, "characters"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -231,6 +254,24 @@ def test_pairs_and_extra_columns_are_read_as_in_python():
     )
     with pytest.raises(InputError, match="also reads the column"):
         query(served, texts=["pie"])
+
+
+def test_positions_booleans_and_ambiguous_dates_are_read_as_they_are_meant(train):
+    days = "01/02/2025", "02/01/2025"
+    rows = [
+        [f"{n % 2 > 0}{n % 4 > 1}", f"pie {n}", n % 2 > 0, f"2025-0{1 + (n % 4 > 1)}-0{1 + n % 7}"]
+        for n in range(120)
+    ]
+    options = "--no-header", "--text", "2", "--label", "1", "--extra", "3", "--extra", "4"
+    train(write_csv("data.csv", None, rows), *options)
+    served = served_model(Path("model"))
+    frame = pd.DataFrame([["", "pie", 1, days[0]], ["", "pie", 0, days[1]]])
+    expected = ["TrueTrue", "FalseFalse"]
+    assert list(load("model").predict(frame, date_order="dmy").prediction) == expected
+    for key, form in ("dataframe_split", "split"), ("dataframe_records", "records"):
+        body = json.dumps({key: frame.to_dict(form), "params": {"date_order": "dmy"}}).encode()
+        (answer,) = answer_all([served.query(bodies.mlflow_body(body), Reporter())])
+        assert [row["prediction"] for row in answer.predictions] == expected
 
 
 def test_a_token_guards_all_but_the_probes_and_no_log_holds_a_text(fast_model):

@@ -26,7 +26,7 @@ from support import (
 )
 
 from embedpipe import InputError, load
-from embedpipe.evaluation.cascade import StudentSummary, choose_share
+from embedpipe.evaluation.cascade import CascadeScores, StudentSummary, choose_share
 from embedpipe.features.terms import Terms, TermVocabulary
 from embedpipe.heads import discriminant
 from embedpipe.heads.link import OutputShape
@@ -144,6 +144,7 @@ def test_train_says_what_the_student_gains_and_adding_one_repeats_no_work(train,
     assert "score --escalate 0" in Path("model/report.html").read_text()
     assert "--fast saves" in printed("run", "model/pipeline.toml", "--threads", 1).stdout
     assert "gains little" in StudentSummary(0.7, None).verdict
+    assert "lost 0.020" in StudentSummary(0.2, CascadeScores(0.2, 0.02, {}, {}, {})).verdict
 
 
 def test_the_share_is_the_least_that_loses_under_half_a_point():

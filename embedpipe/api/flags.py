@@ -28,7 +28,7 @@ _TASK_KEYS = (
 COMMAND_LINE_ONLY = (
     "--address", "--beams", "--budget", "--by", "--engine", "--gpu", "--gpu-table", "--host", "--keep",
     "--lowercase", "--max-tokens", "--only-if-better", "--over", "--port", "--report", "--require",
-    "--strategy", "--temperature", "--top-p", "--vocab-size",
+    "--strategy", "--temperature", "--top-p", "--vocab-size", "--workers",
 )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ from embedpipe.errors import InputError
 from embedpipe.model.manifest import SavedTask
 from embedpipe.scoring.in_memory import names_for_plain_texts
 from embedpipe.tables.frames import arrow_table, as_frame, frame_table, has_columns
-from embedpipe.tables.table import Table
+from embedpipe.tables.table import Table, find_column, name_key
 
 _NAME = "The frame"
 Warnings = list[dict[str, str]]
@@ -34,14 +34,26 @@ class Rows(Protocol):
     def result(self, new: pa.Table, found: Warnings) -> Any: ...
 
 
-def rows_of(data: Any, saved: SavedTask) -> Rows:
+def rows_of(data: Any, saved: SavedTask, text_column: str) -> Rows:
     if is_polars_lazyframe(data):
         raise InputError("A LazyFrame has no rows yet. Collect it, or pass `predict` to its `map_batches`.")
-    if isinstance(data, pa.Table | pa.RecordBatch) or is_polars_dataframe(data):
+    if isinstance(data, pa.Table | pa.RecordBatch):
         return _ArrowRows(data)
-    # A record may have a list in another field, but a dict of columns has one for its texts.
-    is_record = isinstance(data, Mapping) and isinstance(data.get(saved.columns[0]), str)
-    return _PandasRows([data] if is_record or isinstance(data, str) else data, saved)
+    if is_polars_dataframe(data):
+        return _PolarsRows(data)
+    if _is_record(data, text_column):
+        return _PandasRows(pd.DataFrame([data]), saved)
+    return _PandasRows([data] if isinstance(data, str) else data, saved)
+
+
+def _is_record(data: Any, text_column: str) -> bool:
+    """A dict, or one row of a frame. Its other fields may be lists, so only its text can tell."""
+    if isinstance(data, pd.Series):
+        return text_column in data.index and data.name != text_column
+    if not isinstance(data, Mapping):
+        return False
+    texts = (value for key, value in data.items() if name_key(str(key)) == name_key(text_column))
+    return any(not pd.api.types.is_list_like(text) for text in texts)
 
 
 class _PandasRows:
@@ -77,29 +89,39 @@ class _PandasRows:
 
 
 class _ArrowRows:
-    """An Arrow table or record batch, or a Polars frame."""
-
-    def __init__(self, data: Any) -> None:
-        self._data = data
-        self._table = nw.from_native(data).to_arrow() if is_polars_dataframe(data) else pa.table(data)
+    def __init__(self, data: pa.Table | pa.RecordBatch) -> None:
+        self._is_batch = isinstance(data, pa.RecordBatch)
+        self._table = pa.table(data)
         self.names = self.kept_names = self._table.column_names
 
     def table(self, names: Sequence[str], required: Sequence[str]) -> Table:
         return arrow_table(self._table.rename_columns(names), _NAME, required)
 
-    def result(self, new: pa.Table, found: Warnings) -> Any:
+    def result(self, new: pa.Table, found: Warnings) -> pa.Table | pa.RecordBatch:
         issue_warnings(found)
-        if is_polars_dataframe(self._data):
-            frame = nw.from_native(self._data, eager_only=True)
-            added = nw.from_arrow(new, backend=frame.implementation)
-            return frame.with_columns(added.iter_columns()).to_native()
         columns = [*self._table.columns, *new.columns]
-        schema = pa.schema(
-            [*self._table.schema, *map(pa.Field.remove_metadata, new.schema)], self._table.schema.metadata
-        )
-        if isinstance(self._data, pa.RecordBatch):
+        fields = [*self._table.schema, *map(pa.Field.remove_metadata, new.schema)]
+        schema = pa.schema(fields, self._table.schema.metadata)
+        if self._is_batch:
             return pa.RecordBatch.from_arrays([column.combine_chunks() for column in columns], schema=schema)
         return pa.Table.from_arrays(columns, schema=schema)
+
+
+class _PolarsRows:
+    def __init__(self, data: Any) -> None:
+        self._frame = nw.from_native(data, eager_only=True)
+        self.names = self.kept_names = self._frame.columns
+
+    def table(self, names: Sequence[str], required: Sequence[str]) -> Table:
+        """The other columns are not converted, as Arrow lacks some of Polars' types."""
+        indices = sorted({find_column(list(names), column, _NAME) for column in required})
+        rows = self._frame[:, indices].to_arrow().rename_columns([names[index] for index in indices])
+        return arrow_table(rows, _NAME, required)
+
+    def result(self, new: pa.Table, found: Warnings) -> Any:
+        issue_warnings(found)
+        added = nw.from_arrow(new, backend=self._frame.implementation)
+        return self._frame.with_columns(added.iter_columns()).to_native()
 
 
 def issue_warnings(found: Warnings) -> None:

@@ -23,7 +23,7 @@ from embedpipe.scoring.processor import InputColumns
 from embedpipe.scoring.scorer import Scorer, how_to_read
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import adapt_columns
-from embedpipe.tables.table import Conventions, ReadOptions, positions
+from embedpipe.tables.table import Conventions, ReadOptions, as_positions
 
 _PICKLE_FORMAT = 1
 
@@ -294,12 +294,10 @@ class Model:
         loaded = self._loaded(task)
         saved = loaded.saved
         options.check(saved.task, saved.place)
-        rows = rows_of(frame, saved)
         named_texts = TextColumns.named(as_names(text), as_names(pair))
         texts, read_options = how_to_read(saved.task, named_texts, ReadOptions(), saved.place)
-        names = rows.names
-        if read_options.no_header and not set(texts.names) <= set(names):
-            names = positions(len(names))
+        rows = rows_of(frame, saved, texts.names[0])
+        names = as_positions(rows.names, texts.names) if read_options.no_header else rows.names
         table = rows.table(names, [*texts.names, *saved.extra_columns])
         source = InputColumns(table, texts.locate(table), list(map(table.find, saved.extra_columns)))
         scorer = Scorer(loaded.predictor(options.escalated_share(saved.task)), options, log)
@@ -320,6 +318,8 @@ class Model:
         saved = self._saved(task)
         with self._lock:
             if saved.name not in self._tasks:
+                if read_manifest(self._folder) != self._manifest:
+                    raise InputError(f"{self._folder} has changed since it was loaded. Load it again.")
                 self._tasks[saved.name] = LoadedTask(saved, self._runtime)
             return self._tasks[saved.name]
 

@@ -25,6 +25,7 @@ class CascadeScores:
     """What the validation rows showed."""
 
     escalated: float  # the share of them that was sent on
+    loss: float  # in the primary metric, against the full model
     metrics: Metrics
     student_metrics: Metrics  # with no row sent on
     full_metrics: Metrics  # with every row sent on
@@ -46,7 +47,13 @@ class StudentSummary:
 
     @property
     def verdict(self) -> str:
-        share = self.validation.escalated if self.validation else self.escalate
+        share = max(self.escalate, self.validation.escalated if self.validation else 0)
+        if self.validation and self.validation.loss > _MAX_LOSS:
+            return (
+                f"--fast saves {1 - share:.0%} of the encoder's work, but lost {self.validation.loss:.3f} on "
+                "the validation rows, which is more than the half point that it aims at. A higher --escalate "
+                "loses less."
+            )
         if share > _MAX_USEFUL_SHARE:
             return (
                 f"--fast gains little here: to lose at most half a point, the student sends {share:.0%} of "
@@ -66,7 +73,9 @@ def student_scores(evaluation: Evaluation) -> StudentScores:
 def measure_cascade(full: Evaluation, student: Evaluation, is_escalated: NDArray[np.bool_]) -> CascadeScores:
     """Both evaluations are of the same rows."""
     cascade = _joined(full, student, is_escalated)
-    return CascadeScores(float(is_escalated.mean()), cascade.metrics, student.metrics, full.metrics)
+    return CascadeScores(
+        float(is_escalated.mean()), _loss(full, cascade), cascade.metrics, student.metrics, full.metrics
+    )
 
 
 def choose_share(full: Evaluation, student: Evaluation, doubts: Scores) -> float:

@@ -25,7 +25,7 @@ def load_predictor(saved: SavedTask, runtime: Runtime, escalated_share: float | 
 class LoadedTask:
     """All of a task, for a program in which each call may ask for another share.
 
-    Nothing is left to be read later, when the folder may hold another model.
+    The student is read at once, because by its first use the folder may hold another model.
     """
 
     def __init__(self, saved: SavedTask, runtime: Runtime) -> None:

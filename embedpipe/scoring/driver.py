@@ -83,7 +83,7 @@ def _write_folder(
     with ExitStack() as stack:
         stack.enter_context(connect(ray.address, runtime) if ray else nullcontext())
         processor, bundle = load()
-        stack.enter_context(output_folder(job.output, job.kind, job.source, parts, reporter))
+        finished_names = stack.enter_context(output_folder(job.output, job.kind, job.source, parts, reporter))
         pool = None
         if ray:
             from embedpipe.scoring.ray_pool import ActorPool, reservation_for
@@ -110,6 +110,7 @@ def _write_folder(
         with reporter.progress(processor.label, len(parts)) as advance:
             for finished in for_each_part(write_part, job):
                 totals.add(finished)
+                finished_names.add(finished.name)
                 advance(1)
         totals.report(reporter)
         processor.with_extras(job.extras).conclude(totals.tally, name, reporter)
@@ -136,6 +137,7 @@ class _Totals:
         self.encoded = 0
         self._folder = folder
         self._reused = 0
+        self._first: FinishedPart | None = None
         self._first_warnings: dict[Code, Notice] = {}
         self._warned_parts = Counter[Code]()
 
@@ -144,6 +146,12 @@ class _Totals:
             raise InputError(
                 f"A Ray worker wrote {part.name} to a disk that this machine does not see. Put --out on S3, "
                 "or on a disk that every node has at the same path."
+            )
+        first = self._first = self._first or part
+        if part.last_column != first.last_column:
+            raise InputError(
+                f"The new columns would have different names in {first.name} and {part.name}, because one of "
+                "their inputs has such columns already. Choose the columns to copy with --keep."
             )
         self.tally.add(part.tally)
         self.encoded += part.encoded

@@ -17,7 +17,7 @@ from embedpipe.s3 import Location
 from embedpipe.scoring.engines import LocalEngine
 from embedpipe.scoring.input_file import open_input
 from embedpipe.scoring.output_file import OutputFile
-from embedpipe.scoring.output_folder import RECEIPTS, Part, version_of, write_small_file
+from embedpipe.scoring.output_folder import RECEIPTS, SUCCESS, Part, delete, version_of, write_small_file
 from embedpipe.scoring.processor import ChunkProcessor
 from embedpipe.scoring.stream import stream
 from embedpipe.scoring.tally import Tally
@@ -51,6 +51,7 @@ class TableJob:
 @dataclass(frozen=True)
 class FinishedPart:
     name: str
+    last_column: str  # it has a suffix if the input had such a column already
     tally: Tally
     warnings: list[Notice]
     encoded: int = 0
@@ -98,8 +99,10 @@ def write_part(processor: ChunkProcessor, runtime: Runtime, job: TableJob, part:
         checked = replace(job.output, path=folder / name, is_folder=False).checked(job.kind, part.source)
         checked.sources = [part.source, *job.quoted_files]
         part_runtime = replace(runtime, artifacts=Path(uploads), reporter=reporter)
+        schema = job.output.schema(file.source.table, processor.fields(), reporter)
+        delete(folder / SUCCESS)  # only now, so that a wrong option leaves a finished folder as it is
         stats, tally = stream(file, checked, processor, LocalEngine(processor), part_runtime, is_part=True)
-    finished = FinishedPart(name, tally, reporter.warnings, stats.encoded)
+    finished = FinishedPart(name, schema.names[-1], tally, reporter.warnings, stats.encoded)
     content = asdict(finished) | {"job": job_digest, "output": version_of(folder / name)}
     umask = checked.umask(receipt) if isinstance(receipt, Path) else 0  # a warning may quote a cell
     write_small_file(receipt, json.dumps(content).encode(), umask)
@@ -111,5 +114,7 @@ def _read_receipt(receipt: Location, job_digest: str, folder: Location) -> Finis
         content = json.loads(receipt.read_bytes() if isinstance(receipt, Path) else s3.read(receipt))
         if content["job"] == job_digest and content["output"] == version_of(folder / content["name"]):
             warnings = [Notice(Code(notice["code"]), notice["message"]) for notice in content["warnings"]]
-            return FinishedPart(content["name"], Tally(**content["tally"]), warnings, is_reused=True)
+            return FinishedPart(
+                content["name"], content["last_column"], Tally(**content["tally"]), warnings, is_reused=True
+            )
     return None

@@ -82,6 +82,7 @@ class ActorPool:
         self._free: SimpleQueue[Any] = SimpleQueue()
         self._lock = Lock()
         self._actors: list[Any] = []
+        self._loaded: list[Any] = []
         self._ready = 0
         self._has_started = False
         self._is_closed = False
@@ -101,12 +102,14 @@ class ActorPool:
         self._threads.shutdown()  # a thread that called Ray during its shutdown would end the process
 
     def _add_actor(self) -> None:
-        def join(_: object) -> None:  # even if it failed, so that a call finds out why
+        def join(loading: Future[None]) -> None:  # even if it failed, so that a call finds out why
             with self._lock:
                 if not self._has_started:
                     self.started = time.perf_counter()
                 self._has_started = True
                 self._ready += 1
+                if not loading.exception():
+                    self._loaded.append(actor)
             self._free.put(actor)
 
         with self._lock:
@@ -132,8 +135,11 @@ class ActorPool:
         raise CancelledError
 
     def _call(self, function: Callable[..., Result], arguments: Sequence[object]) -> Result:
-        for _ in range(_MAX_ATTEMPTS):
+        for attempt in range(_MAX_ATTEMPTS):
             actor = self._free_actor()
+            while attempt and self._has_died_while_free(actor):  # a lost node takes many actors with it
+                self._replace(actor)
+                actor = self._free_actor()
             try:
                 result, warnings = ray.get(actor.call.remote(function, *arguments))
             except RayError as error:
@@ -152,6 +158,14 @@ class ActorPool:
             f"Ray failed {_MAX_ATTEMPTS} times at the same rows ({cause}). Check that every node has this "
             "version of embedpipe and enough memory for the model, then run the same command to resume."
         )
+
+    def _has_died_while_free(self, actor: Any) -> bool:
+        if actor in self._loaded:  # one that dies as it loads must count, or there would be no end
+            try:
+                ray.get(actor.__ray_ready__.remote())
+            except RayError:
+                return True
+        return False
 
     def _replace(self, actor: Any) -> None:
         ray.kill(actor)

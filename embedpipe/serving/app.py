@@ -121,20 +121,18 @@ class Service:
 
     async def _answer(self, request: Request, content: bytes) -> dict[str, Any]:
         model = self._current.model
-        is_mlflow = request.scope["path"] == "/invocations"
-        encoding = _csv_encoding(request.headers.get("content-type", "")) if is_mlflow else None
         try:
-            if encoding or len(content) > _MAX_BYTES_READ_IN_LOOP:
-                query = await run_in_threadpool(_query, model, content, is_mlflow, encoding)
+            if len(content) > _MAX_BYTES_READ_IN_LOOP or _csv_type(request):
+                query = await run_in_threadpool(_query, model, request, content)
             else:
-                query = _query(model, content, is_mlflow, encoding)
+                query = _query(model, request, content)
             answer = await self._batcher.answer(query)
         except EmbedpipeError as error:
             raise HttpError(422, model.for_client(str(error))) from None
         self._metrics.count(answer.tally)
 
         result: dict[str, Any] = {"predictions": answer.predictions}
-        if not is_mlflow:
+        if not _is_mlflow(request):
             result["model"] = model.manifest.digest
         # A row with no text shows that by its null prediction.
         if warnings := [notice for notice in query.reporter.warnings if notice.code != Code.EMPTY_TEXTS]:
@@ -144,18 +142,24 @@ class Service:
         return result
 
 
-def _query(model: ServedModel, content: bytes, is_mlflow: bool, csv_encoding: str | None) -> Query:
+def _query(model: ServedModel, request: Request, content: bytes) -> Query:
     reporter = Reporter()
-    if csv_encoding:
-        return model.query(bodies.csv_body(content, csv_encoding, reporter), reporter)
-    return model.query(bodies.mlflow_body(content) if is_mlflow else bodies.predict_body(content), reporter)
+    if content_type := _csv_type(request):
+        return model.query(bodies.csv_body(content, content_type, request.query_params, reporter), reporter)
+    return model.query(
+        (bodies.mlflow_body if _is_mlflow(request) else bodies.predict_body)(content), reporter
+    )
 
 
-def _csv_encoding(content_type: str) -> str | None:
+def _is_mlflow(request: Request) -> bool:
+    return request.scope["path"] == "/invocations"
+
+
+def _csv_type(request: Request) -> Message | None:
     """None unless the body is CSV. Any other body is read as JSON, whatever its type says."""
     header = Message()
-    header["content-type"] = content_type
-    return header.get_content_charset() or "utf-8" if header.get_content_type() == "text/csv" else None
+    header["content-type"] = request.headers.get("content-type", "")
+    return header if _is_mlflow(request) and header.get_content_type() == "text/csv" else None
 
 
 def _json_response(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -2,11 +2,10 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from email.message import Message
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -17,9 +16,17 @@ from embedpipe.reporting import Reporter
 from embedpipe.scoring.in_memory import names_for_plain_texts
 from embedpipe.serving.limits import MAX_NESTING, HttpError, check_rows
 from embedpipe.tables.delimited import open_delimited
-from embedpipe.tables.folder import in_memory
-from embedpipe.tables.lines import Lines
-from embedpipe.tables.table import ReadOptions, Table, as_text, find_column, name_key, text_schema, whole_text
+from embedpipe.tables.lines import TextLines
+from embedpipe.tables.table import (
+    ReadOptions,
+    Table,
+    as_positions,
+    as_text,
+    find_column,
+    name_key,
+    text_schema,
+    whole_text,
+)
 
 NAME = "The request"
 _Share = Annotated[float, Field(gt=0, lt=1)]
@@ -40,6 +47,10 @@ class RequestOptions(BaseModel):
     """Add novelty and out_of_scope, which is false for this share of ordinary rows."""
     explain: bool | None = None
     """Add the most influential words. This is slower."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark of an extra column whose numbers are ambiguous, such as 1.785."""
+    date_order: Literal["dmy", "mdy"] | None = None
+    """Whether the day or the month comes first in ambiguous dates, such as 02/11/2024."""
 
 
 @dataclass(frozen=True)
@@ -75,21 +86,28 @@ def mlflow_body(content: bytes) -> Body:
     )
 
 
-def csv_body(content: bytes, encoding: str, reporter: Reporter) -> Body:
-    """It is read as a file would be."""
+def csv_body(
+    content: bytes, content_type: Message, parameters: Mapping[str, str], reporter: Reporter
+) -> Body:
+    """It is read as a file would be, but keeps its empty rows: only position ties an answer to a row."""
+    try:
+        text = whole_text(content.decode(content_type.get_content_charset() or "utf-8"))
+    except (LookupError, ValueError):
+        raise HttpError(
+            400,
+            "The body is not text in its charset. Send UTF-8, or a Content-Type like text/csv; "
+            "charset=cp1252.",
+        ) from None
 
     def read(saved: SavedTask) -> Table:
         options = ReadOptions(no_header=saved.task.columns.no_header)
-        with TemporaryDirectory(prefix="embedpipe-") as folder:
-            path = Path(folder, "body.csv")
-            path.write_bytes(content)
-            table = open_delimited(
-                Lines(path, NAME, encoding, is_gzip=False), options, saved.columns, reporter
-            )
-            check_rows(table.rows)
-            return in_memory(table, saved.columns)
+        table = open_delimited(
+            TextLines.of(text, NAME), options, saved.columns, reporter, keeps_empty_rows=True
+        )
+        check_rows(table.rows)
+        return table
 
-    return Body(RequestOptions(), read)
+    return Body(_options(dict(parameters), strict=False), read)
 
 
 def _json_object(content: bytes) -> dict[str, Any]:
@@ -118,7 +136,7 @@ def _only_key(document: dict[str, Any], keys: Sequence[str]) -> str:
     return present[0]
 
 
-def _options(values: Any) -> RequestOptions:
+def _options(values: Any, strict: bool = True) -> RequestOptions:
     if not isinstance(values, dict):
         raise InputError("'params' is not a JSON object.")
     for key in values:
@@ -128,7 +146,7 @@ def _options(values: Any) -> RequestOptions:
                 f"{suggest(key[:40], RequestOptions.model_fields)}"
             )
     try:
-        return RequestOptions.model_validate(values)
+        return RequestOptions.model_validate(values, strict=strict)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{first['loc'][0]}: {first['msg']}.") from None
@@ -166,6 +184,8 @@ def _split_frame(frame: Any, saved: SavedTask) -> Table:
     ):
         raise InputError("'columns' must be a list, and each row of 'data' a list of the same length.")
     names = list(map(as_text, names))
+    if saved.task.columns.no_header:
+        names = as_positions(names, saved.columns)
     indices = {name: find_column(names, name, NAME) for name in saved.columns}
     return _records([{name: row[index] for name, index in indices.items()} for row in rows], saved)
 
@@ -187,6 +207,9 @@ def _records(rows: list[Any], saved: SavedTask) -> Table:
     if not all(isinstance(row, dict) for row in rows):
         raise InputError('Each row must be an object of columns, like {"text": "..."}.')
     keys = list(dict.fromkeys(key for row in rows for key in row)) if rows else saved.columns
+    if saved.task.columns.no_header and "0" in keys:  # pandas counts from 0
+        rows = [{name: row.get(str(int(name) - 1)) for name in saved.columns} for row in rows]
+        keys = [name for name in saved.columns if str(int(name) - 1) in keys]
     columns = {}
     for name in saved.columns:
         find_column(

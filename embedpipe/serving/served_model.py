@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 
+from embedpipe.errors import InputError
 from embedpipe.gate_results import enforce
 from embedpipe.model.loaded import load_predictor
 from embedpipe.model.manifest import SavedTask, read_manifest
@@ -16,13 +17,13 @@ from embedpipe.scoring.processor import InputBatch, InputColumns
 from embedpipe.scoring.promises import CALIBRATE
 from embedpipe.scoring.scorer import Scorer
 from embedpipe.serving.bodies import Body, RequestOptions
-from embedpipe.serving.limits import MAX_EXPLAINED_ROWS, check_rows
+from embedpipe.serving.limits import check_explained
 from embedpipe.tables.documents import TextColumns
 from embedpipe.tables.extras import ExtraColumn, adapt_columns
 from embedpipe.tables.table import Conventions
 
 _SCORERS_KEPT = 32  # each set of options has its own
-_FLAG = re.compile(r"--(task|top-k|coverage|target-accuracy|scope|explain)\b")
+_FLAG = re.compile(r"--(task|top-k|coverage|target-accuracy|scope|explain|decimal|date-order)\b")
 
 
 @dataclass(frozen=True)
@@ -63,24 +64,29 @@ class ServedModel:
         scorer, warnings = self._scorer(body.options, saved)
         reporter.warnings += warnings
         table = body.table(saved)
-        if body.options.explain:
-            check_rows(table.rows, MAX_EXPLAINED_ROWS)
         texts = TextColumns(saved.task.columns.names, saved.task.columns.is_pair)
         source = InputColumns(table, texts.locate(table), list(map(table.find, saved.extra_columns)))
         cells = InputBatch.join(
             [source.cells(chunk) for chunk in table.chunks()] or [source.cells(table.schema.empty_table())]
         )
-        return Query(scorer, adapt_columns(saved.task.extras, table, Conventions()), cells, reporter)
+        if body.options.explain:
+            check_explained(cells)
+        conventions = Conventions(body.options.decimal or "auto", body.options.date_order or "auto")
+        return Query(scorer, adapt_columns(saved.task.extras, table, conventions), cells, reporter)
 
     def for_client(self, message: str) -> str:
         """A message in the names of the request's keys, and without the server's paths."""
         message = message.replace(str(self.folder), "the model")
         message = _FLAG.sub(lambda flag: flag[1].replace("-", "_"), message)
-        return message.replace("the model", "The model", 1) if message.startswith("the model") else message
+        return re.sub(r"(^|\. )the model", r"\1The model", message)
 
     def _scorer(self, request: RequestOptions, saved: SavedTask) -> tuple[Scorer, list[Notice]]:
         with self._lock:
             if request not in self._scorers:
+                if request.explain and self.escalated_shares[saved.name] is not None:
+                    raise InputError(
+                        "This server answers with a student, which cannot explain. Leave out explain."
+                    )
                 options = ScoreOptions(
                     top_k=request.top_k,
                     coverage=request.coverage,

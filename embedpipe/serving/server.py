@@ -148,6 +148,7 @@ def _supervise(worker: _Worker, count: int, on_ready: Callable[[], None]) -> Non
         for library in "OMP", "OPENBLAS", "RAYON":
             os.environ[f"{library}_NUM_THREADS"] = str(worker.runtime.threads)
         try:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the workers inherit this until they can handle it
             for process in processes:
                 process.start()
             for number in _STOP_SIGNALS:

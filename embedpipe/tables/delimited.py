@@ -70,7 +70,13 @@ class Dialect:
         return shape if self.quote else f"{shape} with quotes as plain characters"
 
 
-def open_delimited(lines: Lines, options: ReadOptions, required: Sequence[str], reporter: Reporter) -> Table:
+def open_delimited(
+    lines: Lines,
+    options: ReadOptions,
+    required: Sequence[str],
+    reporter: Reporter,
+    keeps_empty_rows: bool = False,
+) -> Table:
     """Open delimited text. The separator and the quoting are detected, unless `options` gives them."""
     sample = [line[:_SAMPLE_LINE_CHARACTERS] for line in islice(lines, _SAMPLE_LINES)]
     if sample and "\0" in sample[0]:
@@ -102,6 +108,8 @@ def open_delimited(lines: Lines, options: ReadOptions, required: Sequence[str], 
         grid = read_as(dialect)
     if options.quote != '"':  # with that option, the user vouches for the file's quoting
         grid.detector.check_line_breaks()
+    if keeps_empty_rows:
+        grid = grid.keeping_empty_rows()
     table = _unescape_formulas(grid.table(str(dialect), reporter))
     return replace(table, has_semicolons=separator == ";")
 

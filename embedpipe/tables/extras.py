@@ -31,6 +31,7 @@ from embedpipe.tables.number_reader import NumberReader
 from embedpipe.tables.numbers import plain
 from embedpipe.tables.table import Conventions, Table
 
+_BOOLEANS = {"1": "true", "0": "false"}  # as a database may export a column that was trained as the words
 _MAX_EXAMPLES = 3  # of unreadable cells, in a warning
 _MAX_DENSE_CATEGORIES = 20  # the most frequent ones; a column with more also gets sparse features
 _QUANTILE_COUNT = 21
@@ -186,11 +187,14 @@ class ExtraColumn(Stored):
         if not self.categories:
             return np.ones((len(cells), 1), np.float32)
         index_by_hash = {category: index for index, category in enumerate(self.categories)}
+        is_boolean = set(self.categories) <= set(map(category_hash, ["", *_BOOLEANS.values()]))
         other_index = len(index_by_hash)
 
         def index_of(key: str) -> int:
             if gaps.is_gap(key) and category_hash(key) not in index_by_hash:
                 key = ""
+            if is_boolean:
+                key = _BOOLEANS.get(key, key)
             return index_by_hash.get(category_hash(key), other_index)
 
         keys = self._keys(cells, values)

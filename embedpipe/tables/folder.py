@@ -46,10 +46,6 @@ def parts_of(folder: Location) -> dict[str, Location]:
     return {name: files[name] for name in _table_names(files)}
 
 
-def with_padded_numbers(name: str, digits: int) -> str:
-    return re.sub(r"\d+", lambda number: number[0].zfill(digits), name)
-
-
 def _table_names(names: Iterable[str]) -> list[str]:
     tables = (
         name
@@ -57,7 +53,7 @@ def _table_names(names: Iterable[str]) -> list[str]:
         if _TABLE.search(Path(name).name)
         and not any(part.startswith(_BOOKKEEPING) for part in Path(name).parts)
     )
-    return sorted(tables, key=lambda name: with_padded_numbers(name, 30))
+    return sorted(tables, key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(30), name))
 
 
 def files_of(path: Path) -> list[Path]:

@@ -33,8 +33,11 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, pd.Series):
-        holds_rows = data.dtype == object and any(isinstance(row, list | tuple) for row in data)
-        return as_frame(data.tolist()).set_axis(data.index) if holds_rows else data.to_frame()
+        if data.dtype != object or not any(isinstance(row, list | tuple | np.ndarray) for row in data):
+            return data.to_frame()
+        return as_frame([row.tolist() if isinstance(row, np.ndarray) else row for row in data]).set_axis(
+            data.index
+        )
     if hasattr(data, "to_pandas"):
         return as_frame(data.to_pandas())
     try:

@@ -1,7 +1,7 @@
 """Separating the header from the data in the rows of a text file or a sheet."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from embedpipe.errors import InputError, counted
@@ -30,6 +30,16 @@ class Grid:
     has_survey_rows: bool = False
     rows: int = 0
     empty_rows: int = 0
+
+    def keeping_empty_rows(self) -> "Grid":
+        """Return a grid in which a row of empty cells is data. So is a blank line within a single column."""
+        last_line = max((line for line, row in self.read() if row), default=0)
+        has_one_column = len(self.columns) == 1
+
+        def read() -> Iterator[Row]:
+            return ((line, row) for line, row in self.read() if line <= last_line and (row or has_one_column))
+
+        return replace(self, read=read, rows=sum(line > self.header_line for line, _ in read()), empty_rows=0)
 
     def table(self, form: str, reporter: Reporter) -> Table:
         """Return the data rows as a table, and warn about anything odd. `form` describes the format."""

@@ -95,6 +95,20 @@ class Lines:
         )
 
 
+@dataclass(frozen=True)
+class TextLines(Lines):
+    """The lines of a text that is in memory."""
+
+    text: str
+
+    @classmethod
+    def of(cls, text: str, name: str) -> "TextLines":
+        return cls(Path(), name, "utf-8", is_gzip=False, text=text)
+
+    def _open(self) -> TextIO:
+        return StringIO(self.text, newline="")
+
+
 def too_large_error(name: str, line: int) -> InputError:
     return InputError(
         f"{name}, line {line:,}: a line or cell is over the limit of {MAX_CELL_CHARACTERS:,} characters. "

@@ -119,6 +119,12 @@ def positions(width: int) -> list[str]:
     return [str(position + 1) for position in range(width)]
 
 
+def as_positions(names: list[str], needed: Sequence[str]) -> list[str]:
+    """Return a frame's column names for a model that knows its columns by position. pandas counts from 0."""
+    counts_from_0 = names == [str(position) for position in range(len(names))]
+    return names if set(needed) <= set(names) and not counts_from_0 else positions(len(names))
+
+
 def check_width(width: int, name: str) -> None:
     if width > MAX_COLUMNS:
         raise InputError(f"{name} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep fewer.")
@@ -167,7 +173,7 @@ def chunked(
 
 def cells(column: pa.ChunkedArray) -> list[str]:
     """Return a column of any type as text. A missing value becomes an empty string."""
-    if pa.types.is_dictionary(column.type):
+    if pa.types.is_dictionary(column.type) and column.type.value_type != pa.string_view():  # it has no cast
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type):
         return [cell or "" for cell in values(column)] if column.null_count else values(column)
