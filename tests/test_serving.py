@@ -137,7 +137,7 @@ def test_a_csv_body_keeps_its_empty_rows_in_place_and_takes_options_from_the_url
             "/invocations?top_k=1", content=content, headers={"content-type": f"text/csv; charset={charset}"}
         )
 
-    for content in "text\npie\n\nherd\n\n", "id,text\n1,pie\n,\n\n2,herd\n":
+    for content in "text\npie\n\nherd\n\n", "id,text\n1,pie\n,\n \n\n2,herd\n":
         assert list(predictions(post(content)).top_1.fillna("")) == ["apple", "", "zebra"]
     assert post("text\nab+2AA-x\n", "utf-7").status_code == 200
     assert post(b"text\n\xe9\n").status_code == post("text\n", "nonsense").status_code == 400

@@ -33,11 +33,15 @@ class Grid:
 
     def keeping_empty_rows(self) -> "Grid":
         """Return a grid in which a row of empty cells is data. So is a blank line within a single column."""
-        last_line = max((line for line, row in self.read() if row), default=0)
-        has_one_column = len(self.columns) == 1
+
+        def has_cells(row: list[str]) -> bool:
+            return len(row) > 1 or any(map(str.strip, row))
+
+        last_line = max((line for line, row in self.read() if has_cells(row) or row == [""]), default=0)
 
         def read() -> Iterator[Row]:
-            return ((line, row) for line, row in self.read() if line <= last_line and (row or has_one_column))
+            rows = ((line, row) for line, row in self.read() if line <= last_line)
+            return rows if len(self.columns) == 1 else ((line, row) for line, row in rows if has_cells(row))
 
         return replace(self, read=read, rows=sum(line > self.header_line for line, _ in read()), empty_rows=0)
 
