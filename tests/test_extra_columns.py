@@ -161,6 +161,7 @@ def test_every_head_learns_from_hundreds_of_categories(train):
 
 
 @pytest.mark.parametrize("shop_count", [30, 500, 5000])
+@pytest.mark.slow
 def test_a_random_identifier_predicts_nothing_out_of_fold(train, shop_count):
     frame = shops(shop_count=shop_count).assign(label=np.random.default_rng(1).normal(size=1500))
     train(saved(frame), "--extra", "shop", *ON_VECTORS, heads=ENOUGH_TREES)
@@ -202,6 +203,7 @@ def test_a_model_stores_nothing_of_a_category_that_one_row_has(train):
 
 
 @pytest.mark.parametrize("kind", ["classify", "multilabel"])
+@pytest.mark.slow
 def test_an_mlp_learns_many_classes_from_their_categories(train, kind):
     shop = np.arange(720) % 60
     frame = pd.DataFrame({"text": noise(720), "shop": shop, "label": [f"c{n % 24}" for n in shop]})

@@ -105,6 +105,7 @@ def test_kill_9_while_scoring_leaves_the_output_whole_or_absent(model):
 
 
 @pytest.mark.parametrize(("blow", "code"), [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)])
+@pytest.mark.slow
 def test_a_stopped_score_resumes(model, large, blow, code):
     command = "score", model, large, "--out", "out.csv", "--threads", 1
     process = start(*command)

@@ -255,8 +255,9 @@ def test_a_url_never_becomes_a_local_folder(data, option, url):
     assert list(Path().iterdir()) == [data]
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("s3")
-@pytest.mark.parametrize("engine", ["local", pytest.param("ray", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("engine", ["local", "ray"])
 def test_parts_go_from_the_store_to_the_store_and_are_not_done_twice(store, model, parts, engine):
     folder = f"bucket/folders-{engine}"
     fs.copy_files(str(parts.absolute()), f"{folder}/in", destination_filesystem=store)

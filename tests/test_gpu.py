@@ -206,7 +206,7 @@ def test_scoring_several_chunks_at_once_writes_the_same_file(model, monkeypatch)
         threads.add(threading.get_ident())
         return finish(*arguments)
 
-    monkeypatch.setattr("embedpipe.scoring.engines.chunks_at_once", lambda _: 3)
+    monkeypatch.setattr("embedpipe.model.base.chunks_at_once", lambda _: 3)
     monkeypatch.setattr(engine, "CpuDispatcher", GpuDispatcher)
     monkeypatch.setattr(embedding.CachedEmbedder, "finish", watched)
     assert (

@@ -18,7 +18,10 @@ from support import ROOT, read_csv
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # Each extra's package, and the only files that may import it.
 OPTIONAL = {
-    "ray": "cluster ray_engine ray_worker",
+    "ray": "cluster ray_pool ray_worker",
+    "prometheus_client": "app metrics",
+    "starlette": "access app",
+    "uvicorn": "server",
     "usearch": "indexed",
     "mlflow": "tracking",
     "wandb": "tracking",

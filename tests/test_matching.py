@@ -203,6 +203,7 @@ def test_a_model_of_numbers_scores_on_its_own_scale(match):
     )
 
 
+@pytest.mark.slow
 def test_past_the_limit_an_index_finds_nearly_the_same_and_says_how_nearly(match, monkeypatch):
     _, exact = match(texts_file([text for text, _ in labelled_rows(1500)]))
     monkeypatch.setattr(search, "_MAX_EXACT_PAIRS", 100)

@@ -191,6 +191,7 @@ def test_a_forced_stage_gives_the_same_bytes_so_nothing_after_it_runs(run):
         assert ran(run(*boosting, "--force", stage)) == [stage]
 
 
+@pytest.mark.slow
 def test_workers_fit_the_heads_that_one_thread_does(train, data):
     train(data, "--out", "alone", "--no-cache")
     train(data, "--out", "together", "--threads", 2)

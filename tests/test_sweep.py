@@ -17,6 +17,7 @@ def pipeline(data, encoder):
     return "p.toml"
 
 
+@pytest.mark.slow
 def test_a_grid_shares_stages_and_gives_what_run_gives(pipeline):
     over = "--over", "encoders.main.pooling=mean,cls", "--over", "heads.forest.max_features=sqrt, 0.5"
     result = embedpipe("sweep", pipeline, *over, "--out", "grid.csv")

@@ -125,13 +125,6 @@ class Evaluation:
         arrays: Any = {name: array[rows] for name, array in self._row_arrays.items()}
         return replace(self, **arrays)
 
-    def concat(self, other: Self) -> Self:
-        theirs = other._row_arrays
-        arrays: Any = {
-            name: np.concatenate([array, theirs[name]]) for name, array in self._row_arrays.items()
-        }
-        return replace(self, **arrays)
-
     def save(self, path: Path) -> None:
         header = [self.target.kind, asdict(self.target), self.metric.name, self.decision.model_dump()]
         np.savez(path, allow_pickle=False, header=json.dumps(header), **self._row_arrays)

@@ -1,9 +1,11 @@
-"""Fitting a model's novelty detector, and gathering the held-out rows that set its thresholds.
+"""Fitting a model's novelty detector, and gathering the held-out scores that set its thresholds.
 
 The full model and its student both use this, so their scores are of the same rows in the same order.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,7 @@ from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.results import NONE, TRAIN, SplitFiles
 from embedpipe.trust.cross_fitting import EmbeddedRows, cross_fit
 from embedpipe.trust.distances import MAX_PROTOTYPES
+from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.trust.novelty import (
     FEATURES,
     MIN_REFERENCE_ROWS,
@@ -24,6 +27,8 @@ from embedpipe.trust.novelty import (
     row_features,
 )
 from embedpipe.trust.prototypes import Vectors
+
+AnyScores = TypeVar("AnyScores", bound=HeldOutScores)
 
 
 @dataclass(frozen=True)
@@ -127,26 +132,28 @@ def _with_calibrated_scope(novelty: FittedNovelty, rows: PredictedSplit) -> Fitt
     return replace(novelty, detector=novelty.detector.with_reference(ordinary))
 
 
-def threshold_rows(
+def threshold_scores(
     inputs: Inputs,
+    scores_of: Callable[[Evaluation], AnyScores],
     out_of_fold: Evaluation,
     novelty: FittedNovelty | None,
     none_rows: PredictedSplit | None,
     calibration_rows: PredictedSplit | None,
-) -> Evaluation:
-    """The rows that set the thresholds: the calibration rows, if there are any.
+) -> AnyScores:
+    """The scores of the rows that set the thresholds: the calibration rows, if there are any.
 
     Otherwise, the held-out training rows, and as many none rows as the file's share implies.
     """
     if calibration_rows:
-        return calibration_rows.with_novelty(novelty)
+        return scores_of(calibration_rows.with_novelty(novelty))
     if novelty:
         rows = inputs.load(results.OUT_OF_FOLD_ROWS)
         out_of_fold = replace(out_of_fold, novelty=novelty.of_training_rows(rows))
     if not (none_rows and len(out_of_fold)):
-        return out_of_fold
+        return scores_of(out_of_fold)
     evaluation = none_rows.evaluation
     if novelty:
         evaluation = replace(evaluation, novelty=novelty.rank(novelty.none_features))
     count = round(len(out_of_fold) * inputs.load(results.SUMMARY).none_ratio)
-    return out_of_fold.concat(evaluation.take(np.random.default_rng(0).permutation(len(evaluation))[:count]))
+    sample = np.random.default_rng(0).permutation(len(evaluation))[:count]
+    return scores_of(out_of_fold).concat(scores_of(evaluation.take(sample)))

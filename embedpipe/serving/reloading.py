@@ -1,6 +1,8 @@
 """Following a model folder, so that a new model takes over from the old one with no request lost."""
 
+import ctypes
 import gc
+import sys
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
@@ -25,6 +27,7 @@ class CurrentModel:
         self._metrics = metrics
         self._seen = self._listing()
         self.model = ServedModel(folder, options, runtime)
+        _release_memory()
 
     def follow(self, stopped: Event) -> None:
         """Run in a thread. A folder that could not be loaded is tried again whenever its files change."""
@@ -32,6 +35,8 @@ class CurrentModel:
             if (listing := self._listing()) != self._seen:
                 self._seen = listing
                 self._reload()
+                if not stopped.wait(_POLL_SECONDS):  # the old model's last requests are answered meanwhile
+                    _release_memory()
 
     def _listing(self) -> list[tuple[Path, int, int, int]] | None:
         with suppress(OSError):  # a file went while the folder was listed
@@ -44,7 +49,6 @@ class CurrentModel:
         try:
             if read_manifest(self._folder).digest == self.model.manifest.digest:
                 return
-            gc.collect()  # or the models before the current one could pile up
             self.model = ServedModel(self._folder, self._options, self._runtime)
         except Exception as error:  # whatever is wrong with the new model, the old one must go on
             cause = str(error) if isinstance(error, EmbedpipeError) else first_line(error)
@@ -56,3 +60,10 @@ class CurrentModel:
         wants_student = self._options.fast or self._options.escalate is not None
         if wants_student and all(share is None for share in self.model.escalated_shares.values()):
             reporter.waiting("The new model has no student, so the full model answers every row.")
+
+
+def _release_memory() -> None:
+    """Without this, glibc would keep the pages of earlier models."""
+    gc.collect()
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)

@@ -141,6 +141,11 @@ class HeldOutScores:
     def _arrays(self) -> dict[str, NDArray[Any]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def concat(self, other: Self) -> Self:
+        return type(self)(
+            *map(np.concatenate, zip(self._arrays.values(), other._arrays.values(), strict=True))
+        )
+
     def where(self, is_taken: NDArray[np.bool_], other: Self) -> Self:
         """These scores for the marked rows, and for the rest those of another model on the same rows."""
         theirs = other._arrays

@@ -17,7 +17,7 @@ from embedpipe.heads.problem import Problem
 from embedpipe.heads.stored import SparseAffine
 from embedpipe.model.student import Student, StudentWeights, probabilities
 from embedpipe.pipeline import results
-from embedpipe.pipeline.evidence import PredictedSplit, fit_novelty, threshold_rows
+from embedpipe.pipeline.evidence import PredictedSplit, fit_novelty, threshold_scores
 from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.results import CALIBRATION, NONE, TRAIN, VALID, SplitFiles
@@ -69,9 +69,9 @@ def student(job: Job, *, task: str, seed: int, calibrate: bool) -> None:
     )
     if novelty:
         job.save(results.NOVELTY_DETECTOR, novelty.detector)
-    rows = threshold_rows(inputs, out_of_fold, novelty, none_rows, calibration_rows)
-    job.save(results.STUDENT_HELD_OUT, student_scores(rows))
-    doubts = student_scores(threshold_rows(inputs, out_of_fold, novelty, None, None)).doubts
+    held_out = threshold_scores(inputs, student_scores, out_of_fold, novelty, none_rows, calibration_rows)
+    job.save(results.STUDENT_HELD_OUT, held_out)
+    doubts = threshold_scores(inputs, student_scores, out_of_fold, novelty, None, None).doubts
     job.save(results.DOUBTS, np.sort(doubts))
     share = choose_share(full, out_of_fold, doubts)
 

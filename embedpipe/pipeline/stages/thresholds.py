@@ -10,7 +10,7 @@ from embedpipe.evaluation.holdout import Holdout
 from embedpipe.features.blocks import encoders_of
 from embedpipe.features.lexicon import Lexicon
 from embedpipe.pipeline import results
-from embedpipe.pipeline.evidence import FittedNovelty, PredictedSplit, fit_novelty, threshold_rows
+from embedpipe.pipeline.evidence import FittedNovelty, PredictedSplit, fit_novelty, threshold_scores
 from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.results import CALIBRATION, HEAD, LEXICON, NONE, TRAIN, TUNING, VALID, SplitFiles
@@ -33,8 +33,10 @@ def thresholds(job: Job, *, checks_validation: bool) -> None:
     if novelty:
         job.save(results.NOVELTY_DETECTOR, novelty.detector)
         job.save(results.NOVELTY_ENCODER, encoder)
-    rows = threshold_rows(inputs, out_of_fold, novelty, none_rows, calibration_rows)
-    job.save(results.HELD_OUT_SCORES, holdout.held_out_scores(rows))
+    scores = threshold_scores(
+        inputs, holdout.held_out_scores, out_of_fold, novelty, none_rows, calibration_rows
+    )
+    job.save(results.HELD_OUT_SCORES, scores)
 
     if results.EVALUATION in inputs:
         evaluation = inputs.load(results.EVALUATION)
