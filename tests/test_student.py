@@ -109,7 +109,7 @@ def test_python_and_test_agree_with_score(fast_model, score):
 def test_a_rows_answer_does_not_depend_on_its_batch(loaded, texts):
     together = loaded.predict(texts, escalate=0)
     alone = loaded.predict(texts[-1:], escalate=0)
-    np.testing.assert_allclose(*(each.filter(like="proba_")[-1:] for each in (together, alone)), atol=2e-8)
+    np.testing.assert_allclose(*(each.filter(like="proba_")[-1:] for each in (together, alone)), atol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -238,3 +238,8 @@ def test_a_damaged_student_is_refused(fast_model, data):
     shutil.copytree(fast_model, "model")
     flip_bit("model/students/label/weights.safetensors")
     assert "is damaged" in embedpipe("score", "model", data, "--escalate", 0, "--out", "o.csv", code=2)
+
+
+def test_an_order_number_does_not_make_a_text_strange(loaded):
+    numbered = [f"{text} #{70_000 + 37 * row}" for row, text in enumerate(NEW.text[:300])]
+    assert loaded.predict(numbered, escalate=0, scope=0.95).out_of_scope.mean() < 0.15

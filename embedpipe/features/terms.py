@@ -46,11 +46,12 @@ class Terms:
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Self:
-        split = [_WORD.findall(normalize("NFKC", text[:MAX_CHARACTERS]).casefold()) for text in texts]
-        starts = np.cumsum([0, *map(len, split)])
-        indices = defaultdict[str, int](count().__next__)
-        occurrences = np.fromiter(map(indices.__getitem__, chain.from_iterable(split)), np.int64, starts[-1])
-        return cls(list(indices), counts_of(occurrences, starts, len(indices)))
+        # Splitting at spaces is far quicker than the pattern, which then sees each distinct piece only once.
+        split = [normalize("NFKC", text[:MAX_CHARACTERS]).casefold().split() for text in texts]
+        pieces, piece_counts = _counted(split)
+        words, words_of_piece = _counted(list(map(_WORD.findall, pieces)))
+        occurrences = words_of_piece[piece_counts.indices]
+        return cls(words, counts_of(occurrences.indices, occurrences.indptr[piece_counts.indptr], len(words)))
 
     @cached_property
     def _bigrams(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -110,6 +111,14 @@ def in_chunks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
 def counts_of(items: NDArray[np.integer], starts: NDArray[np.integer], width: int) -> csr_array:
     """A row of counts for each run of items. Their order is kept, so that no sum depends on the batch."""
     return csr_array((np.ones(len(items), np.float32), items, starts), (len(starts) - 1, width))
+
+
+def _counted(runs: Sequence[Sequence[str]]) -> tuple[list[str], csr_array]:
+    """The distinct items of the runs, and their counts in each run."""
+    starts = np.cumsum([0, *map(len, runs)])
+    indices = defaultdict[str, int](count().__next__)
+    occurrences = np.fromiter(map(indices.__getitem__, chain.from_iterable(runs)), np.int64, starts[-1])
+    return list(indices), counts_of(occurrences, starts, len(indices))
 
 
 def _word_hashes(characters: Hashes, lengths: NDArray[np.int64]) -> Hashes:

@@ -1,7 +1,9 @@
 """Static token vectors: what an encoder gives for each token alone. A text's vector is then a mere sum."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -14,6 +16,10 @@ from tokenizers import Tokenizer
 from embedpipe.features.terms import Terms, counts_of
 
 MAX_WIDTH = 256
+_WORDS_REMEMBERED = 50_000
+# An order number is many tokens. At full weight, it would make an ordinary text look strange.
+_MINOR_WORD = re.compile(r"\d|^[!-/:-@\[-`{-~]$")  # it has a digit, or is an ASCII mark
+_MINOR_WEIGHT = 0.1
 _TOKENIZER = "tokenizer.json"
 _VECTORS = "vectors.safetensors"
 
@@ -35,15 +41,25 @@ class TokenVectors:
 
     def text_vectors(self, terms: Terms) -> NDArray[np.float32]:
         """The sum of each text's token vectors, at unit length."""
-        # Some tokenizers take the space before a word as part of it.
-        spaced = [f" {word}" for word in terms.words]
-        encodings = self.tokenizer.encode_batch_fast(spaced, add_special_tokens=False)
-        ids = [encoding.ids for encoding in encodings]
+        ids = list(map(self._ids_of_word, terms.words))
         starts = np.cumsum([0, *map(len, ids)])
         distinct, tokens = np.unique(np.fromiter(chain.from_iterable(ids), np.int64), return_inverse=True)
         token_counts = counts_of(tokens, starts, len(distinct))
-        sums = terms.word_counts @ (token_counts @ self.vectors[distinct].astype(np.float32))
+        word_vectors = token_counts @ self.vectors[distinct].astype(np.float32)
+        word_vectors[[bool(_MINOR_WORD.search(word)) for word in terms.words]] *= _MINOR_WEIGHT
+        sums = terms.word_counts @ word_vectors
         return sums / np.maximum(np.sqrt(np.einsum("ij,ij->i", sums, sums)), 1e-12)[:, None]
+
+    @cached_property
+    def _ids_of_word(self) -> Callable[[str], list[int]]:
+        tokenizer = self.tokenizer
+
+        @lru_cache(_WORDS_REMEMBERED)
+        def ids_of_word(word: str) -> list[int]:
+            # Some tokenizers take the space before a word as part of it.
+            return tokenizer.encode(f" {word}", add_special_tokens=False).ids
+
+        return ids_of_word
 
     def save(self, path: Path) -> None:
         path.mkdir(parents=True)

@@ -137,8 +137,9 @@ class Cascade(BasePredictor):
             outputs[has_text] = answers
             if self._loaded.detector:
                 novelty[has_text] = self._loaded.detector.novelty(vectors, answers)
-            margins = self.target.decision_margin(answers, self.decision)
-            is_escalated[has_text] = doubts_of(margins, novelty[has_text]) > self._threshold
+            if self._full:
+                margins = self.target.decision_margin(answers, self.decision)
+                is_escalated[has_text] = doubts_of(margins, novelty[has_text]) > self._threshold
         rows = CascadeRows(outputs, lengths > MAX_CHARACTERS, has_text, {}, novelty, is_escalated)
         if not (self._full and is_escalated.any()):
             return _Pending(rows, None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +25,8 @@ class StudentWeights:
 
     vocabulary: TermVocabulary
     of_terms: csr_array  # features, outputs
-    of_vectors: NDArray[np.float64]  # width, outputs
-    offset: NDArray[np.float64]
+    of_vectors: NDArray[np.float32]  # width, outputs
+    offset: NDArray[np.float32]
 
     def save(self, path: Path) -> None:
         arrays = {
@@ -64,8 +64,9 @@ class Student:
 
     def predict(self, texts: Sequence[str]) -> StudentOutputs:
         """The calibrated probabilities of one text or more."""
-        outputs, vectors = zip(*(self._predict(Terms.of(chunk)) for chunk in in_chunks(texts)), strict=True)
-        return StudentOutputs(np.vstack(outputs), np.vstack(vectors)[None])
+        chunks = [self._predict(Terms.of(chunk)) for chunk in in_chunks(texts)]
+        outputs, vectors = chunks[0] if len(chunks) == 1 else map(np.vstack, zip(*chunks, strict=True))
+        return StudentOutputs(outputs, vectors[None])
 
     def _predict(self, terms: Terms) -> tuple[NDArray[np.float64], NDArray[np.float32]]:
         weights = self.weights
@@ -85,6 +86,6 @@ class Student:
         return of_terms.toarray() if math.prod(of_terms.shape) <= _MAX_DENSE_WEIGHTS else None
 
 
-def probabilities(link: Link, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+def probabilities(link: Link, scores: NDArray[Any]) -> NDArray[np.float64]:
     """They have as many digits as the full model's."""
-    return apply_link(link, scores).round(8)
+    return apply_link(link, scores).astype(np.float64).round(8)

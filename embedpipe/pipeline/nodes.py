@@ -36,7 +36,7 @@ _STEPS = {
     "audit": Step(Stage.EXPORT, "checks", 4),
     "thresholds": Step(Stage.EXPORT, "thresholds", 2),
     "distil": Step(Stage.EXPORT, "student", 1),
-    "student": Step(Stage.EXPORT, "student", 2),
+    "student": Step(Stage.EXPORT, "student", 4),
     "diagnose": Step(Stage.EXPORT, "checks", 5),
     "export": Step(Stage.EXPORT, "export", 11),
 }

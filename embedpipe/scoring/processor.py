@@ -65,6 +65,7 @@ class ChunkProcessor(ABC):
     label: str  # of the progress bar
     empty_row_result: str  # completes the warning "3 rows with no text got ..."
     extras: Sequence[ExtraColumn] = ()  # the extra columns, as they read the table
+    max_quick_rows = 0  # a job of so few rows takes only seconds, and keeps no journal to resume from
     prepares_with_blas = False  # if so, the idle threads of BLAS would spin on cores that other chunks need
 
     @property

@@ -80,6 +80,8 @@ class Scorer(ChunkProcessor):
         self._neighbours = predictor.neighbours(reporter) if options.explain and options.quotes_rows else None
         self._escalated_share = options.escalated_share(predictor.task)
         self.prepares_with_blas = self._escalated_share is not None
+        if self._escalated_share == 0:
+            self.max_quick_rows = 500_000
 
     @property
     def embedders(self) -> Sequence[CachedEmbedder]:
@@ -155,7 +157,7 @@ class Scorer(ChunkProcessor):
         if "escalated" in values:
             tally.counts["escalated"] = int(values["escalated"].sum())
         has_text = ~np.isnan(outputs[:, 0])
-        counts = NoveltyCounts.of(novelty[has_text], outputs[has_text].argmax(axis=1), outputs.shape[1])
+        counts = NoveltyCounts.of(novelty[has_text], outputs.argmax(axis=1)[has_text], outputs.shape[1])
         tally.novelty = [counts.rows.tolist(), counts.novel.tolist(), counts.borderline.tolist()]
         tally.unreadable = unreadable_cells(self.extras, cells.extras)
         return tally

@@ -61,7 +61,9 @@ def stream(
         job_digest = digest_value(
             [JOURNAL_FORMAT, __version__, file.digest, file.read_settings, processor.identity]
         )
-        journal = Journal(draft.parent, job_digest, reporter)
+        journal = (
+            Journal(draft.parent, job_digest, reporter) if table.rows > processor.max_quick_rows else None
+        )
         tally = Tally()
         with (
             table_writer(output.path, draft, schema, table.rows, output.escape_formulas) as write,
@@ -82,7 +84,8 @@ def stream(
         if not is_part:
             processor.conclude(tally, table.name, reporter)
         if file.has_changed():
-            journal.clear()
+            if journal:
+                journal.clear()
             raise InputError(f"{table.name} changed while it was being read. Run the command again.")
     return Streamed(StreamStats(table.rows, engine.encoded, time.perf_counter() - engine.started), tally)
 

@@ -38,14 +38,16 @@ def read_sides(chunk: pa.Table, sides: Sequence[Sequence[int]]) -> list[list[str
     texts = []
     for side in sides:
         columns = [cells(chunk.column(index)) for index in side]
-        texts.append([_join_fields(fields) for fields in zip(*columns, strict=True)])
+        stripped = [map(str.strip, column) for column in columns]
+        joined = (
+            stripped[0]
+            if len(side) == 1
+            else (" ".join(filter(None, row)) for row in zip(*stripped, strict=True))
+        )
+        texts.append([text.replace("\r\n", "\n").replace("\r", "\n") for text in joined])
     return texts
 
 
 def read_cells(chunk: pa.Table, columns: Sequence[int]) -> list[list[str]]:
     """Return the cells of each column as text, without outer spaces."""
     return [list(map(str.strip, cells(chunk.column(column)))) for column in columns]
-
-
-def _join_fields(fields: Sequence[str]) -> str:
-    return " ".join(filter(None, map(str.strip, fields))).replace("\r\n", "\n").replace("\r", "\n")

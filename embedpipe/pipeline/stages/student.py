@@ -129,8 +129,8 @@ def _fit(
     weights = StudentWeights(
         vocabulary=vocabulary,
         of_terms=body.sparse_weights() * np.float32(1 / temperature),
-        of_vectors=body.weights.astype(np.float64) / temperature,
-        offset=fitted.head.offset / temperature,
+        of_vectors=(body.weights / temperature).astype(np.float32),
+        offset=(fitted.head.offset / temperature).astype(np.float32),
     )
     return Student(token_vectors, weights, shape.link), out_of_fold, vectors
 
