@@ -2,8 +2,10 @@
 
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -84,31 +86,39 @@ def accuracy(tasks: dict[str, Task]) -> None:
     print_table(["Accuracy on the test rows", "score", "--fast", *alone, "Sent on by --fast"], rows)
 
 
-def speed(tasks: dict[str, Task]) -> None:
-    """The slow commands run once. Each quick one keeps its best of five passes, which take turns."""
-    cascade_rows, alone_rows = [], []
+def numbered_texts(rows: pd.DataFrame, count: int) -> pd.DataFrame:
+    """Distinct texts with the same labels, made by adding a ticket number."""
+    sample = rows.sample(count, replace=True, random_state=0)
+    return sample.assign(a=[f"{text} #{number}" for number, text in enumerate(sample.a, 100_000)])
+
+
+def write_texts(task: Task, make: Callable, count: int) -> Path:
+    path = task.folder / "texts.csv"
+    make(pd.read_csv(task.test), count).to_csv(path, index=False)
+    return path
+
+
+def cascade_speed(tasks: dict[str, Task], make: Callable) -> None:
+    rows = []
     for name in TIMED:
-        task = tasks[name]
-        many, few = task.folder / "many.csv", task.folder / "few.csv"
-        texts = many_texts(pd.read_csv(task.test), ROWS)
-        texts.to_csv(many, index=False)
-        texts[:10].to_csv(few, index=False)
-        full, fast = task.score(many), task.score(many, "--fast")
+        file = write_texts(tasks[name], make, ROWS)
+        full, fast = tasks[name].score(file), tasks[name].score(file, "--fast")
         times = [f"{full['wall']:.1f}", f"{fast['wall']:.1f}", f"{full['wall'] / fast['wall']:.2f}"]
-        cascade_rows.append(
-            [name, *times, escalated(fast), f"{full['accuracy']:.4f}", f"{fast['accuracy']:.4f}"]
+        rows.append([name, *times, escalated(fast), f"{full['accuracy']:.4f}", f"{fast['accuracy']:.4f}"])
+    print_table([make.__name__, "score, s", "--fast, s", "Ratio", "Sent on", "Accuracy", "With --fast"], rows)
+
+
+def speed_alone(tasks: dict[str, Task]) -> None:
+    """Each keeps its best of five passes, which take turns."""
+    rows = []
+    for name, count in product(TIMED, (ROWS, 10)):
+        file = write_texts(tasks[name], many_texts, count)
+        ways = tasks[name].alone()
+        passes = [[score(file)["wall"] for score in ways.values()] for _ in range(5)]
+        rows.append(
+            [f"{name}, {count:,} rows", *(f"{min(times):.2f}" for times in zip(*passes, strict=True))]
         )
-        ways = task.alone()
-        for file, label in (many, f"{ROWS:,} rows"), (few, "10 rows"):
-            passes = [[score(file)["wall"] for score in ways.values()] for _ in range(5)]
-            alone_rows.append(
-                [f"{name}, {label}", *(f"{min(times):.2f}" for times in zip(*passes, strict=True))]
-            )
-    print_table(
-        [f"{ROWS:,} rows", "score, s", "--fast, s", "Ratio", "Sent on", "Accuracy", "With --fast"],
-        cascade_rows,
-    )
-    print_table(["Seconds", *ways], alone_rows)
+    print_table(["Seconds", *ways], rows)
 
 
 def promises(banking: Task, clinc: Task, data: Path) -> None:
@@ -151,7 +161,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--peers", metavar="PYTHON", help="an interpreter that has fasttext and model2vec[distill,train]"
     )
-    parser.add_argument("--only", nargs="+", choices=["accuracy", "promises", "speed"])
+    parser.add_argument("--only", nargs="+", choices=["accuracy", "promises", "chat", "numbered", "alone"])
     given = parser.parse_args()
     tasks = {
         name: Task(public, given.data, given.work / name, given.peers)
@@ -160,7 +170,9 @@ if __name__ == "__main__":
     parts = {
         "accuracy": partial(accuracy, tasks),
         "promises": partial(promises, tasks["Banking77"], tasks["CLINC150"], given.data),
-        "speed": partial(speed, tasks),
+        "chat": partial(cascade_speed, tasks, many_texts),
+        "numbered": partial(cascade_speed, tasks, numbered_texts),
+        "alone": partial(speed_alone, tasks),
     }
     print_machine()
     for name in given.only or parts:
