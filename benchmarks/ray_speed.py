@@ -13,7 +13,7 @@ def main(data: Path, work: Path) -> None:
     source = write_column(work / "texts.csv", short_texts(data)), "--text", "text", "--no-cache"
     rows = []
     for name, words in {"score": [work / "model", *source], "encode": source}.items():
-        outs = {engine: work / f"{engine}.parquet" for engine in ("local", "ray")}
+        outs = {engine: work / f"{name}-{engine}.parquet" for engine in ("local", "ray")}
         passes = [
             [embedpipe(name, *words, "--engine", engine, "--out", out) for engine, out in outs.items()]
             for _ in range(2)
