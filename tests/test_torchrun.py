@@ -45,6 +45,18 @@ pair_loss = "cosine_ranking"
 [heads.finetuned]
 """
 
+# Runs at the start of every process.
+SITE = """
+import atexit, glob, os, pathlib
+
+os.symlink = None  # as for most users of Windows
+
+@atexit.register
+def list_threads():
+    names = [pathlib.Path(path).read_text() for path in glob.glob("/proc/self/task/*/comm")]
+    pathlib.Path(f"threads-{os.environ.get('RANK')}.txt").write_text("".join(names))
+"""
+
 
 @pytest.mark.slow
 def test_two_processes_reach_the_weights_that_one_does(encoder):
@@ -52,7 +64,7 @@ def test_two_processes_reach_the_weights_that_one_does(encoder):
     pairs = [[*row, other[0], int(row[1] == other[1])] for row, other in zip(rows, rows[::-1], strict=True)]
     write_csv("data.csv", ["text", "label", "other", "same"], pairs)
     Path("p.toml").write_text(PIPELINE.format(encoder=encoder))
-    Path("sitecustomize.py").write_text("import os\nos.symlink = None")  # as for most users of Windows
+    Path("sitecustomize.py").write_text(SITE)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(free_port()), "-m", "embedpipe"]
     process = subprocess.run(
@@ -64,6 +76,8 @@ def test_two_processes_reach_the_weights_that_one_does(encoder):
     )
     assert process.returncode == 0, process.stderr
     assert "in 2 processes" in process.stderr
+    for rank in 0, 1:  # a thread of gloo's that is still running can abort the process as it exits
+        assert "gloo" not in Path(f"threads-{rank}.txt").read_text()
     assert json.loads(process.stdout)["stages"]["finetune"] == "ran"
     embedpipe("finetune", "p.toml", "--artifacts", "one")
     before = load_file(encoder / "model.safetensors")

@@ -20,6 +20,10 @@ _TIMEOUT = timedelta(days=7)  # the other processes wait through every other sta
 
 def join() -> bool:
     """Join the process group, and return whether this is the first process."""
+    # The first optimiser would import this, and it would keep the group as a default argument. A group that
+    # is kept never stops its threads, and one of them can abort the process while Python shuts down.
+    import torch.distributed.nn.functional
+
     if gpus := torch.cuda.device_count():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
     has_own_gpu = gpus >= _local_processes()  # NCCL cannot share one
