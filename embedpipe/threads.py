@@ -1,5 +1,6 @@
 """Using threads to overlap the steps of a stream of work."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +17,12 @@ def usable_cores() -> int:
     from joblib import cpu_count
 
     return cpu_count(only_physical_cores=True)
+
+
+def limit_native_threads(threads: int) -> None:
+    """Size the thread pools of native libraries that are imported later, here or in a child process."""
+    for library in "OMP", "OPENBLAS", "RAYON":
+        os.environ[f"{library}_NUM_THREADS"] = str(threads)
 
 
 def prefetch(items: Iterable[ItemT]) -> Generator[ItemT, None, None]:

@@ -299,7 +299,7 @@ class Model:
         rows = rows_of(frame, saved, texts.names[0])
         names = as_positions(rows.names, texts.names) if read_options.no_header else rows.names
         table = rows.table(names, [*texts.names, *saved.extra_columns])
-        source = InputColumns(table, texts.locate(table), list(map(table.find, saved.extra_columns)))
+        source = InputColumns.locate(table, texts, saved.extra_columns)
         scorer = Scorer(loaded.predictor(options.escalated_share(saved.task)), options, log)
         return rows, new_columns(
             source, scorer.with_extras(adapt_columns(saved.task.extras, table, conventions)), log

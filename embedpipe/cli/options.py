@@ -16,7 +16,7 @@ from embedpipe.errors import InputError
 from embedpipe.reporting import Reporter
 from embedpipe.runtime import ARTIFACTS, ARTIFACTS_VARIABLE, Runtime
 from embedpipe.s3 import Location
-from embedpipe.threads import usable_cores
+from embedpipe.threads import limit_native_threads, usable_cores
 
 if TYPE_CHECKING:
     from embedpipe.tables.documents import TextColumns
@@ -147,9 +147,8 @@ class Machine:
     def runtime(self, reporter: Reporter, no_cache: bool = False) -> Iterator[Runtime]:
         """Yield the runtime. With `no_cache`, its artifacts folder is a temporary one."""
         threads = self.threads or usable_cores()
-        if self.threads:  # native libraries size their thread pools from these variables when imported
-            for library in ("OMP", "OPENBLAS", "RAYON"):
-                os.environ[f"{library}_NUM_THREADS"] = str(threads)
+        if self.threads:
+            limit_native_threads(threads)
         if not no_cache:
             yield Runtime(self.artifacts, self.device, threads, reporter=reporter)
             return

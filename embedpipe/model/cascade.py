@@ -43,10 +43,12 @@ class LoadedStudent:
     full_evidence: LoadedEvidence
 
     @classmethod
-    def load(cls, saved: SavedTask) -> Self:
+    def load(cls, saved: SavedTask, full: "Predictor | None") -> Self:
+        """If the full model is loaded, it has verified the files, and read its own evidence."""
         folder, stored = saved.folder, saved.task.student
         assert stored is not None
-        saved.manifest.verify(folder, with_encoders=False)
+        if full is None:
+            saved.manifest.verify(folder, with_encoders=False)
         token_vectors = load_stored(TokenVectors.load, folder / stored.token_vectors)
         weights = load_stored(StudentWeights.load, folder / stored.weights)
         detector = load_stored(NoveltyDetector.load, folder / stored.novelty) if stored.novelty else None
@@ -60,7 +62,7 @@ class LoadedStudent:
             doubts=load_stored(np.load, folder / stored.doubts),
             held_out=load_stored(StudentScores.load, folder / stored.held_out_scores),
             validation=validation,
-            full_evidence=LoadedEvidence.load(saved),
+            full_evidence=full.evidence if full else LoadedEvidence.load(saved),
         )
         saved.check_not_replaced()
         return loaded

@@ -19,7 +19,7 @@ def load_predictor(saved: SavedTask, runtime: Runtime, escalated_share: float | 
     if escalated_share is None:
         return _load_full(saved, runtime)
     full = _load_full(saved, runtime) if escalated_share else None
-    return Cascade(LoadedStudent.load(saved), full, escalated_share, runtime)
+    return Cascade(LoadedStudent.load(saved, full), full, escalated_share, runtime)
 
 
 class LoadedTask:
@@ -31,7 +31,7 @@ class LoadedTask:
     def __init__(self, saved: SavedTask, runtime: Runtime) -> None:
         self.saved = saved
         full = self._full = _load_full(saved, runtime)
-        student = LoadedStudent.load(saved) if saved.task.student else None
+        student = LoadedStudent.load(saved, full) if saved.task.student else None
 
         @lru_cache(_CASCADES_KEPT)
         def cascade(share: float) -> Cascade:

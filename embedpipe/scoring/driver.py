@@ -55,7 +55,7 @@ def _write_file(
         stack.enter_context(connect(ray.address, runtime) if ray else nullcontext())
         processor, bundle = load()
         processor = processor.with_extras(extras)
-        engine: Engine = LocalEngine(processor)
+        engine: Engine
         if ray and (rows := file.source.table.rows):
             from embedpipe.scoring.ray_engine import RayEngine, batch_size_for
             from embedpipe.scoring.ray_pool import ActorPool, reservation_for
@@ -65,6 +65,8 @@ def _write_file(
             reservation = replace(reservation, actors=min(reservation.actors, math.ceil(rows / batch_size)))
             pool = stack.enter_context(closing(ActorPool(bundle, reservation, runtime)))
             engine = RayEngine(pool, batch_size, extras)
+        else:
+            engine = LocalEngine(processor)
         return stream(file, checked, processor, engine, runtime), processor
 
 
@@ -92,7 +94,7 @@ def _write_folder(
             reservation = replace(reservation, actors=min(reservation.actors, len(parts)))
             pool = stack.enter_context(closing(ActorPool(bundle, reservation, runtime)))
             job, parts = _with_absolute_paths(job, parts)
-        started = pool.started if pool else LocalEngine(processor).started
+        workers = pool or LocalEngine(processor)
 
         def for_each_part(function: Callable[..., Any], job: TableJob) -> Iterator[Any]:
             if not pool:
@@ -114,7 +116,7 @@ def _write_folder(
                 advance(1)
         totals.report(reporter)
         processor.with_extras(job.extras).conclude(totals.tally, name, reporter)
-        seconds = time.perf_counter() - (pool.started if pool else started)
+        seconds = time.perf_counter() - workers.started
     return Streamed(StreamStats(totals.tally.rows, totals.encoded, seconds), totals.tally), processor
 
 

@@ -38,11 +38,10 @@ def open_input(
     """Open the table, check that it has every column that is needed, and report how it is read."""
     with rereadable_file(file) as (path, name):
         digest = digest_of(path)
-        # The path is absolute because Ray reads the table again from another working directory.
-        table = open_table(path.absolute(), name, read_options, texts.names, reporter)
+        table = open_table(path, name, read_options, texts.names, reporter)
         for column in keep:
             table.find(column)  # raises if it is missing
-        source = InputColumns(table, texts.locate(table), list(map(table.find, extras)))
+        source = InputColumns.locate(table, texts, extras)
         names = listing(table.schema.names[column] for side in source.sides for column in side)
         form = f"{table.form}, no header" if read_options.no_header else table.form
         reporter.note(f"{table.name}: {form}; {counted(table.rows, 'row')}; texts from {names}")

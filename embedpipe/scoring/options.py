@@ -22,6 +22,10 @@ class ScoreOptions:
     escalate: float | None = None
     quotes_rows: bool = True  # whether an explanation may show training rows
 
+    @property
+    def wants_student(self) -> bool:
+        return self.fast or self.escalate is not None
+
     def escalated_share(self, task: StoredTask) -> float | None:
         """The share of rows that the student sends on, or None if the full model answers every row."""
         if self.escalate is None and self.fast and task.student:
@@ -43,7 +47,7 @@ class ScoreOptions:
             if value and not isinstance(task.target, Categorical):
                 raise InputError(f"{place} predicts a number, so {option} does not apply. Leave it out.")
 
-        if self.fast or self.escalate is not None:
+        if self.wants_student:
             self._check_student(task, place)
 
         evidence = task.evidence

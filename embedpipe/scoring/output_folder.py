@@ -22,9 +22,8 @@ from embedpipe.tables.writing import names_a_format
 
 _NUMBER = re.compile(r"\d+")
 SUCCESS = "_SUCCESS"
-RECEIPTS = (
-    "_receipts"  # of the finished parts. They go at the end, as Polars reads no folder with other files.
-)
+# The receipts of finished parts are deleted at the end, as Polars reads no folder with other files in it.
+RECEIPTS = "_receipts"
 # For a part whose name does not give a format that can be written, by a word of `Table.form`.
 _ENDINGS = {"Parquet": ".parquet", "JSON": ".jsonl", "tab-separated": ".tsv", "": ".csv"}
 

@@ -16,7 +16,7 @@ from embedpipe.errors import counted
 from embedpipe.reporting import Advance, Code, Reporter
 from embedpipe.runtime import Runtime
 from embedpipe.scoring.tally import Tally
-from embedpipe.tables.documents import read_cells, read_sides
+from embedpipe.tables.documents import TextColumns, read_cells, read_sides
 from embedpipe.tables.extras import ExtraColumn
 from embedpipe.tables.table import Table
 
@@ -51,6 +51,10 @@ class InputColumns:
     table: Table
     sides: list[list[int]]
     extras: Sequence[int] = ()
+
+    @classmethod
+    def locate(cls, table: Table, texts: TextColumns, extra_names: Sequence[str]) -> Self:
+        return cls(table, texts.locate(table), list(map(table.find, extra_names)))
 
     def cells(self, chunk: pa.Table) -> InputBatch:
         return InputBatch(read_sides(chunk, self.sides), read_cells(chunk, self.extras))

@@ -100,16 +100,13 @@ class Scorer(ChunkProcessor):
         return [saved.manifest.digest, saved.name, precisions, extras, explanation, self._escalated_share]
 
     def fields(self) -> list[pa.Field]:
+        sides = 2 if self.predictor.task.columns.is_pair else 1
+        empty_row = InputBatch([[""]] * sides, [[""]] * len(self.extras))
+        values = self.finish(self.prepare(empty_row), lambda rows: None)
         return [
             pa.field(name, column.type, metadata=FLAG if column.type == pa.bool_() else None)
-            for name, column in self.columns(self._values_of_empty_row()).items()
+            for name, column in self.columns(values).items()
         ]
-
-    def _values_of_empty_row(self) -> Values:
-        sides = 2 if self.predictor.task.columns.is_pair else 1
-        return self.finish(
-            self.prepare(InputBatch([[""]] * sides, [[""]] * len(self.extras))), lambda rows: None
-        )
 
     def prepare(self, cells: InputBatch) -> _Chunk:
         extras = ExtraCells(self.extras, cells.extras)

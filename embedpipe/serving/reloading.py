@@ -57,8 +57,8 @@ class CurrentModel:
             return
         self._metrics.reloads.labels("loaded").inc()
         reporter.note(f"Now serving the model {self.model.manifest.digest}")
-        wants_student = self._options.fast or self._options.escalate is not None
-        if wants_student and all(share is None for share in self.model.escalated_shares.values()):
+        has_student = any(share is not None for share in self.model.escalated_shares.values())
+        if self._options.wants_student and not has_student:
             reporter.waiting("The new model has no student, so the full model answers every row.")
 
 

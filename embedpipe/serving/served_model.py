@@ -65,7 +65,7 @@ class ServedModel:
         reporter.warnings += warnings
         table = body.table(saved)
         texts = TextColumns(saved.task.columns.names, saved.task.columns.is_pair)
-        source = InputColumns(table, texts.locate(table), list(map(table.find, saved.extra_columns)))
+        source = InputColumns.locate(table, texts, saved.extra_columns)
         cells = InputBatch.join(
             [source.cells(chunk) for chunk in table.chunks()] or [source.cells(table.schema.empty_table())]
         )

@@ -26,6 +26,7 @@ from embedpipe.serving.access import TOKEN_VARIABLE, Access
 from embedpipe.serving.app import Service
 from embedpipe.serving.metrics import SHARED_FOLDER_VARIABLE, Metrics
 from embedpipe.serving.reloading import CurrentModel
+from embedpipe.threads import limit_native_threads
 
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 _KEEP_ALIVE_SECONDS = 75  # longer than that of the common load balancers, which must close first
@@ -101,9 +102,8 @@ def _bind(host: str, port: int) -> socket.socket:
 def _serve(worker: _Worker, on_ready: Callable[[], None]) -> None:
     metrics = Metrics()
     current = CurrentModel(worker.folder, worker.options, worker.runtime, metrics)
-    threadpool_limits(
-        1, "blas"
-    )  # after each small product, its idle threads would spin on the encoder's cores
+    # After each small product, the idle threads of BLAS would spin on the encoder's cores.
+    threadpool_limits(1, "blas")
     config = uvicorn.Config(
         Service(current, worker.access, metrics, worker.runtime.reporter).app(),
         access_log=False,  # a client may put a text in a URL
@@ -145,8 +145,7 @@ def _supervise(worker: _Worker, count: int, on_ready: Callable[[], None]) -> Non
 
     with TemporaryDirectory(prefix="embedpipe-") as counters:
         os.environ[SHARED_FOLDER_VARIABLE] = counters
-        for library in "OMP", "OPENBLAS", "RAYON":
-            os.environ[f"{library}_NUM_THREADS"] = str(worker.runtime.threads)
+        limit_native_threads(worker.runtime.threads)
         try:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # the workers inherit this until they can handle it
             for process in processes:

@@ -28,9 +28,8 @@ _EMBEDDING_WEIGHTS = "word_embeddings.weight", "tok_embeddings.weight"
 _TINY = 1e-30  # keeps a logarithm finite
 _HYPERPARAMETERS = discriminant.Hyperparameters(shrinkage=1, ngram_scale=6, ngram_rate=2, epochs=10)
 _MAX_NGRAMS = 50_000
-_TEACHER_WEIGHT = (
-    0.25  # of the full model's probabilities in what the student learns; the labels have the rest
-)
+# The share of the full model's probabilities in what the student learns. The labels have the rest.
+_TEACHER_WEIGHT = 0.25
 _MAX_PROTOTYPES = 250  # as many as the full model has would cost more than the rest of the student
 
 
