@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, count, pairwise
 from operator import matmul
-from typing import Self
+from typing import Self, TypeVar
 from unicodedata import normalize
 
 import numpy as np
@@ -35,6 +35,7 @@ _BIGRAM_BASE = np.uint64(0xCBF29CE484222325)
 
 _CHARACTERS_PER_CHUNK = 500_000
 Hashes = NDArray[np.uint64]
+ItemT = TypeVar("ItemT")
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,12 @@ class Terms:
     def of(cls, texts: Sequence[str]) -> Self:
         # Splitting at spaces is far quicker than the pattern, which then sees each distinct piece only once.
         split = [normalize("NFKC", text[:MAX_CHARACTERS]).casefold().split() for text in texts]
-        pieces, piece_counts = _counted(split)
-        words, words_of_piece = _counted(list(map(_WORD.findall, pieces)))
+        pieces, piece_counts = count_distinct(split)
+        words, words_of_piece = count_distinct(list(map(_WORD.findall, pieces)))
         occurrences = words_of_piece[piece_counts.indices]
-        return cls(words, counts_of(occurrences.indices, occurrences.indptr[piece_counts.indptr], len(words)))
+        return cls(
+            words, _counts_of(occurrences.indices, occurrences.indptr[piece_counts.indptr], len(words))
+        )
 
     @cached_property
     def _bigrams(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -67,7 +70,7 @@ class Terms:
         """As (texts, terms). The words come before the bigrams."""
         distinct, bigrams = self._bigrams
         terms = np.column_stack([self.word_counts.indices, len(self.words) + bigrams]).ravel()
-        return counts_of(terms, 2 * self.word_counts.indptr, len(self.words) + len(distinct))
+        return _counts_of(terms, 2 * self.word_counts.indptr, len(self.words) + len(distinct))
 
     @cached_property
     def buckets(self) -> csr_array:
@@ -108,17 +111,17 @@ def in_chunks(texts: Sequence[str]) -> Iterator[Sequence[str]]:
     return (texts[start:end] for start, end in pairwise([*starts, len(texts)]))
 
 
-def counts_of(items: NDArray[np.integer], starts: NDArray[np.integer], width: int) -> csr_array:
+def _counts_of(items: NDArray[np.integer], starts: NDArray[np.integer], width: int) -> csr_array:
     """A row of counts for each run of items. Their order is kept, so that no sum depends on the batch."""
     return csr_array((np.ones(len(items), np.float32), items, starts), (len(starts) - 1, width))
 
 
-def _counted(runs: Sequence[Sequence[str]]) -> tuple[list[str], csr_array]:
+def count_distinct(runs: Sequence[Sequence[ItemT]]) -> tuple[list[ItemT], csr_array]:
     """The distinct items of the runs, and their counts in each run."""
     starts = np.cumsum([0, *map(len, runs)])
-    indices = defaultdict[str, int](count().__next__)
+    indices = defaultdict[ItemT, int](count().__next__)
     occurrences = np.fromiter(map(indices.__getitem__, chain.from_iterable(runs)), np.int64, starts[-1])
-    return list(indices), counts_of(occurrences, starts, len(indices))
+    return list(indices), _counts_of(occurrences, starts, len(indices))
 
 
 def _word_hashes(characters: Hashes, lengths: NDArray[np.int64]) -> Hashes:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 from tokenizers import Tokenizer
 
-from embedpipe.features.terms import Terms, counts_of
+from embedpipe.features.terms import Terms, count_distinct
 
 MAX_WIDTH = 256
 _WORDS_REMEMBERED = 50_000
@@ -41,11 +40,8 @@ class TokenVectors:
 
     def text_vectors(self, terms: Terms) -> NDArray[np.float32]:
         """The sum of each text's token vectors, at unit length."""
-        ids = list(map(self._ids_of_word, terms.words))
-        starts = np.cumsum([0, *map(len, ids)])
-        distinct, tokens = np.unique(np.fromiter(chain.from_iterable(ids), np.int64), return_inverse=True)
-        token_counts = counts_of(tokens, starts, len(distinct))
-        word_vectors = token_counts @ self.vectors[distinct].astype(np.float32)
+        ids, token_counts = count_distinct(list(map(self._ids_of_word, terms.words)))
+        word_vectors = token_counts @ self.vectors[ids].astype(np.float32)
         word_vectors[[bool(_MINOR_WORD.search(word)) for word in terms.words]] *= _MINOR_WEIGHT
         sums = terms.word_counts @ word_vectors
         return sums / np.maximum(np.sqrt(np.einsum("ij,ij->i", sums, sums)), 1e-12)[:, None]

@@ -37,13 +37,11 @@ def read_sides(chunk: pa.Table, sides: Sequence[Sequence[int]]) -> list[list[str
     """Return each side's texts: its columns stripped and joined by spaces, with line endings normalised."""
     texts = []
     for side in sides:
-        columns = [cells(chunk.column(index)) for index in side]
-        stripped = [map(str.strip, column) for column in columns]
-        joined = (
-            stripped[0]
-            if len(side) == 1
-            else (" ".join(filter(None, row)) for row in zip(*stripped, strict=True))
-        )
+        columns = read_cells(chunk, side)
+        if len(columns) == 1:  # the usual case, which is quicker with no join
+            joined = columns[0]
+        else:
+            joined = [" ".join(filter(None, row)) for row in zip(*columns, strict=True)]
         texts.append([text.replace("\r\n", "\n").replace("\r", "\n") for text in joined])
     return texts
 

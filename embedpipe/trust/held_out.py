@@ -142,9 +142,8 @@ class HeldOutScores:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def concat(self, other: Self) -> Self:
-        return type(self)(
-            *map(np.concatenate, zip(self._arrays.values(), other._arrays.values(), strict=True))
-        )
+        theirs = other._arrays
+        return type(self)(*(np.concatenate([ours, theirs[name]]) for name, ours in self._arrays.items()))
 
     def where(self, is_taken: NDArray[np.bool_], other: Self) -> Self:
         """These scores for the marked rows, and for the rest those of another model on the same rows."""
