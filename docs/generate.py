@@ -105,7 +105,7 @@ def settings_tables(name: str, section: type[Section]) -> Iterator[str]:
     """Yield the paragraphs about one table of the pipeline file, and about the tables inside it."""
     yield f"## `[{name}]`" if name else "## Top level"
     yield inspect.getdoc(section)
-    descriptions = section.descriptions()
+    descriptions = section.key_descriptions()
     if descriptions:
         # The class's own keys come before those that it inherits.
         keys = sorted(descriptions, key=lambda key: key not in section.__annotations__)

@@ -316,4 +316,4 @@ def test_the_kinds_can_be_imported_without_pydantic():
 
 def test_every_key_has_a_description_that_ends_as_a_sentence():
     for key, section in all_keys():
-        assert section.descriptions()[key.rpartition(".")[2]].endswith("."), key
+        assert section.key_descriptions()[key.rpartition(".")[2]].endswith("."), key

@@ -8,7 +8,6 @@ from embedpipe.budget.clock import Clock, OutOfTime
 from embedpipe.budget.planner import Planner
 from embedpipe.budget.task_data import TaskData
 from embedpipe.budget.trials import ModelSearch, TrialPlan
-from embedpipe.config.settings import Pipeline
 from embedpipe.errors import InputError
 from embedpipe.pipeline.runner import Run
 
@@ -28,13 +27,15 @@ def search_models(run: Run, clock: Clock, on_best: Callable[[Path], None]) -> Mo
             "classes are rare. Remove one of them."
         )
     (task,) = pipeline.tasks
+    if not pipeline.tasks[task].label_columns:
+        raise InputError("--budget compares models on labelled rows. Pass --label, or leave out --budget.")
     reporter = run.runtime.reporter
     runtime = replace(run.runtime, use_cache=True)  # even a temporary cache serves the later trials
     run.complete("prepare")
     search = ModelSearch(task, TaskData(run, task), clock, runtime, on_best, runs=[run])
     if run.graph.refit:
         search.clock = replace(clock, seconds=_SEARCH_SHARE_BEFORE_REFIT * clock.seconds)
-    planner = Planner(_with_all_rows(pipeline, False), search)
+    planner = Planner(pipeline.with_task(task, all_rows=False), search)
 
     search.run_trial(planner.first_plan())
     if clock.elapsed > clock.seconds:
@@ -51,15 +52,11 @@ def search_models(run: Run, clock: Clock, on_best: Callable[[Path], None]) -> Mo
     if run.graph.refit:
         search.clock = clock
         name = f"{search.best.name}, on all rows"
+        on_all_rows = search.best.run.pipeline.with_task(task, all_rows=True)
         try:
-            search.run_trial(TrialPlan(name, _with_all_rows(search.best.run.pipeline, True), wins_ties=True))
+            search.run_trial(TrialPlan(name, on_all_rows, wins_ties=True))
         except OutOfTime:
             reporter.note("The time is up, so the model was not trained again on all rows")
     for notice in search.best.run.runtime.reporter.warnings:
         reporter.warn(notice.code, notice.message)
     return search
-
-
-def _with_all_rows(pipeline: Pipeline, all_rows: bool) -> Pipeline:
-    tasks = {name: task.model_copy(update={"all_rows": all_rows}) for name, task in pipeline.tasks.items()}
-    return pipeline.model_copy(update={"tasks": tasks})

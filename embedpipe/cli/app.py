@@ -17,6 +17,7 @@ from embedpipe.cli import (
     cache,
     demo,
     generate,
+    label,
     match,
     plan,
     serve,
@@ -49,7 +50,17 @@ def build_app() -> typer.Typer:
     """Return the application with all its commands, in the panels of `--help`."""
     app = typer.Typer(callback=_root, no_args_is_help=True, pretty_exceptions_enable=False)
     function: Callable[..., None]
-    for function in train.train, apply.score, test.test, serve.serve, apply.encode, match.match, demo.demo:
+    everyday = (
+        label.label,
+        train.train,
+        test.test,
+        apply.score,
+        serve.serve,
+        match.match,
+        apply.encode,
+        demo.demo,
+    )
+    for function in everyday:
         app.command(rich_help_panel="Everyday work")(command(function))
 
     for function in train.init, stages.run, stages.status, sweep.sweep:

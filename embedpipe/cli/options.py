@@ -249,12 +249,13 @@ class Labelling:
     """What to predict, and which rows to train and validate on."""
 
     label: Annotated[
-        list[str],
+        list[str] | None,
         Option(
             metavar="COL",
-            help="The column to predict. For a multilabel task, repeat it for each column of 0s and 1s.",
+            help="The column to predict. For a multilabel task, repeat it for each column of 0s and 1s. "
+            "Without it, the model comes from --classes alone.",
         ),
-    ]
+    ] = None
     valid: Annotated[
         Location | None,
         Option(
@@ -374,16 +375,23 @@ class Labelling:
 
     def task_keys(self) -> dict[str, Any]:
         """Return the task's other keys, as a pipeline file would hold them."""
+        if not (self.label or self.classes):
+            raise InputError(
+                "--label is missing. Name the column to predict or, if you have no labels, name the classes "
+                "with --classes."
+            )
+        classes = described_classes(self.classes)
         relabel = {}
         for assignment in self.relabel or ():
             _require_equals_sign("--relabel", assignment)
             old, _, new = assignment.rpartition("=")  # a label such as <=50K contains the sign itself
             relabel[old] = new
         return {
-            "label": one_or_more(self.label),
-            "classes": class_names(self.classes) if self.classes else [],
+            "label": one_or_more(self.label or []),
+            "classes": list(classes),
+            "descriptions": {name: description for name, description in classes.items() if description},
             "none_label": self.none_label,
-            "all_rows": self.all_rows,
+            "all_rows": self.all_rows or "auto",
             "fast": self.fast,
             "kind": self.kind or "auto",
             "metric": metric_name(self.metric or "auto"),
@@ -402,17 +410,27 @@ def one_or_more(values: list[str]) -> str | list[str]:
     return distinct[0] if len(distinct) == 1 else distinct
 
 
-def class_names(value: str) -> list[str]:
-    """Parse --classes: a comma-separated list, or a file whose lines are `name` or `name: description`."""
-    if not os.path.isfile(value):  # noqa: PTH113 (Path.is_file raises for a list that is too long for a path)
-        if "," not in value:
-            raise InputError(f"--classes {value} is neither a file nor a list. Write it like bug,billing.")
-        return [name.strip() for name in value.split(",")]
-    try:
-        lines = Path(value).read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InputError(f"--classes {value} is not UTF-8 text. Save it as UTF-8.") from None
-    return [line.partition(": ")[0].strip() for line in lines if line.strip()]
+def described_classes(value: str | None) -> dict[str, str]:
+    """Parse --classes: a comma-separated list, or a file whose lines are `name` or `name: description`.
+
+    Return each name with its description, which may be empty.
+    """
+    if not value:
+        return {}
+    if os.path.isfile(value):  # noqa: PTH113 (Path.is_file raises for a list that is too long for a path)
+        try:
+            lines = Path(value).read_text(encoding="utf-8-sig").splitlines()
+        except UnicodeDecodeError:
+            raise InputError(f"--classes {value} is not UTF-8 text. Save it as UTF-8.") from None
+        parts = (f"{line.strip()} ".partition(": ") for line in lines if line.strip())
+        classes = [(name.strip(), description.strip()) for name, _, description in parts]
+    elif "," in value:
+        classes = [(name.strip(), "") for name in value.split(",")]
+    else:
+        raise InputError(f"--classes {value} is neither a file nor a list. Write it like bug,billing.")
+    if not classes or len({name.casefold() for name, _ in classes} - {""}) < len(classes):
+        raise InputError("--classes has an empty or a repeated name. Give each class its own name.")
+    return dict(classes)
 
 
 def metric_name(value: str) -> str:

@@ -74,6 +74,8 @@ def with_intervals(metrics: "Metrics", intervals: "Intervals") -> list[str]:
 
 
 def _row_counts(rows: Mapping[str, int]) -> str:
+    if "unlabelled" in rows:
+        return f"not measured; made from the class names and {counted(rows['unlabelled'], 'unlabelled text')}"
     counts = (
         f"{counted(rows['train'], 'training row')}, {counted(rows['valid'], 'validation row')}, "
         f"{rows['skipped']:,} skipped"

@@ -10,7 +10,9 @@ MAIN_ENCODER = "main"
 
 def one_task(task: dict[str, Any], encoder: object = None, finetune: bool = False) -> dict[str, Any]:
     """Return a pipeline document with one task, named after its label, and one encoder, named `main`."""
-    label = task["label"] if isinstance(task["label"], str) else "labels"
+    label = task["label"] or "label"
+    if not isinstance(label, str):
+        label = "labels"
     name = re.sub(r"\W+", "_", label)[:50].strip("_") or "task"
     main: dict[str, object] = {}
     if encoder:

@@ -95,7 +95,7 @@ class Section(BaseModel):
     )
 
     @classmethod
-    def descriptions(cls) -> dict[str, str]:
+    def key_descriptions(cls) -> dict[str, str]:
         """Return each key's description on one line. A key that only holds a table has none."""
         return {
             key: " ".join(field.description.split())

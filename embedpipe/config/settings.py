@@ -74,6 +74,8 @@ class Pipeline(Section):
 
     def heads_of(self, task: str) -> list[str]:
         """Return the heads that a task selects, or else its default heads, in the order of `Heads`."""
+        if not self.tasks[task].label_columns:  # all of them learn from labels
+            return []
         selected = set(self.tasks[task].heads)
         if not selected:
             selected = set(DEFAULT_HEADS)
@@ -126,6 +128,10 @@ class Pipeline(Section):
             return "tuning"
         return self.stacking.folds
 
+    def with_task(self, name: str, **changes: object) -> Self:
+        task = self.tasks[name].model_copy(update=changes)
+        return self.model_copy(update={"tasks": self.tasks | {name: task}})
+
     def with_encoder(self, name: str, encoder: EncoderSettings) -> Self:
         return self.model_copy(update={"encoders": self.encoders | {name: encoder}})
 
@@ -134,7 +140,7 @@ class Pipeline(Section):
         tasks = {
             name: task.on_all_rows()
             for name, task in self.tasks.items()
-            if task.all_rows and (task.valid or task.valid_share)
+            if task.all_rows is True and (task.valid or task.valid_share)
         }
         return self.model_copy(update={"tasks": self.tasks | tasks}) if tasks else None
 
@@ -192,6 +198,8 @@ class Pipeline(Section):
                 f"tasks.{name}.metric is tuned on out-of-fold predictions, but stacking is off. "
                 'Add a [stacking] table, in place of any stacking = "none"'
             )
+        if not task.label_columns and any(name in self.learnt_by(encoder) for encoder in self.encoders):
+            raise ValueError(f"fine-tuning needs labelled rows, and the task {name!r} has no label. Give one")
         if not self.read_by_heads(name):
             raise ValueError(f"features.encoders has none of the encoders of the task {name!r}. Add one")
         if self.heads_of(name) == ["finetuned"] and not self.trained_on(name):

@@ -22,6 +22,10 @@ from embedpipe.errors import InputError
 
 # The new name of a class. An empty name, or None, drops the class.
 _NewLabel = Annotated[str, BeforeValidator(lambda name: "" if name is None else name)]
+_KEYS_THAT_NEED_LABELS = (
+    "pair", "valid", "calibrate_on", "corrections", "none_label", "extra", "weight", "relabel", "group",
+    "time", "heads", "fast", "augment",
+)  # fmt: skip
 
 
 class Reading(Section):
@@ -77,11 +81,16 @@ class Task(Reading):
     """The text column, or several columns that are joined in this order into one document."""
     pair: Names = []
     """The two text columns of a pair. Give either `text` or `pair`."""
-    label: OneOrMore
-    """The column to predict, or a list of 0/1 columns with one column for each label."""
+    label: str | list[str] = []
+    """The column to predict, or a list of 0/1 columns with one column for each label. If empty, the model
+    comes from `classes` and the texts alone."""
     classes: Names = []
-    """The names of the label's codes, or of the positions in its 0/1 vectors, starting at 0. For an
-    ordinal task, the levels from lowest to highest."""
+    """The names of the classes, which a classifier of single texts also learns from. They name the label's
+    codes, or the positions in its 0/1 vectors, starting at 0. For an ordinal task, they are the levels from
+    lowest to highest."""
+    descriptions: Annotated[dict[str, str], DropsUnset] = {}
+    """A sentence about some or all of `classes`, to learn from as well. For example,
+    `{ billing = "Invoices, charges and refunds" }`."""
     none_label: str = ""
     """The label that means "none of these". Its rows teach the novelty score, and are not a class."""
     extra: Names = []
@@ -128,8 +137,9 @@ class Task(Reading):
     """A column of times to split by. The latest rows become the validation set."""
     valid_share: Share = 0.2
     """The fraction of all rows that becomes the validation set, if `valid` is empty."""
-    all_rows: bool = False
-    """Whether the model is trained again after it has been measured, on the validation rows too."""
+    all_rows: bool | Literal["auto"] = "auto"
+    """Whether the model is trained again after it has been measured, on the validation rows too. `auto` does
+    that only if those rows come from a file that `embedpipe label` keeps."""
     fast: bool = False
     """Whether to add a student that needs no encoder, for `score --fast`. It is for single texts
     with classes."""
@@ -164,6 +174,25 @@ class Task(Reading):
             )
 
     @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        names = {name.strip().casefold() for name in self.classes} - {""}
+        if len(names) < len(self.classes):
+            raise ValueError("classes has an empty or a repeated name. Give each class its own name")
+        for name in self.descriptions:
+            if name.strip().casefold() not in names:
+                raise ValueError(f"descriptions has {name!r}, which is not in classes. Add it there")
+        if self.label_columns:
+            return self
+        if len(self.classes) < 2:
+            raise ValueError("give label, the column to predict. If you have no labels, name the classes")
+        for key in _KEYS_THAT_NEED_LABELS:
+            if getattr(self, key):
+                raise ValueError(f"{key} needs labelled rows. Give label, or leave {key} out")
+        if self.kind not in ("auto", "classify"):
+            raise ValueError(f"the kind {self.kind} needs labelled rows. Give label, or leave kind out")
+        return self
+
+    @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         if bool(self.text) == bool(self.pair):
             raise ValueError("give either text (one column or several) or pair (two columns)")
@@ -175,9 +204,6 @@ class Task(Reading):
             raise ValueError('class_weights needs exactly one class per row. Set metric = "macro_f1" instead')
         if self.augment and (self.pair or self.kind in ("regress", "multilabel")):
             raise ValueError("augment works only for the classification of single texts. Remove it")
-        distinct_names = {name.strip().casefold() for name in self.classes} - {""}
-        if len(distinct_names) < len(self.classes):
-            raise ValueError("classes has an empty or a repeated name. Give each class its own name")
         if self.none_label and self.kind == "regress":
             raise ValueError(
                 "none_label is for tasks with classes, and this one predicts a number. Remove it"

@@ -61,7 +61,7 @@ def _table(name: str, section: type[Section] | None, table: dict[str, Any]) -> s
 
 def _key_lines(section: type[Section] | None, table: dict[str, Any]) -> str:
     """Return the lines of the keys that are not tables themselves."""
-    descriptions = section.descriptions() if section else {}
+    descriptions = section.key_descriptions() if section else {}
     lines = []
     for key, value in table.items():
         if not isinstance(value, dict):

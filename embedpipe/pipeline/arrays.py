@@ -1,7 +1,7 @@
 """The arrays that steps hand on, and how they are saved."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -52,8 +52,17 @@ class HeldOutRows(_ArrayFields):
     """What the out-of-fold predictions of the training rows can be used for."""
 
     is_usable: NDArray[np.bool_]  # a fold holds the row out, and has all of its near copies
+    is_representative: NDArray[np.bool_]  # it is like a new row, so it may calibrate the model
     rare: NDArray[np.int64]  # rows of classes that are too rare for the validation set; they count in scores
     unfoldable: NDArray[np.int64]  # rows of classes that are too rare for any fold to hold out
+
+    def with_added_rows(self, count: int) -> "HeldOutRows":
+        """The same, followed by rows that are not from the user's data, and so show nothing."""
+        return replace(
+            self,
+            is_usable=np.pad(self.is_usable, (0, count)),
+            is_representative=np.pad(self.is_representative, (0, count)),
+        )
 
 
 @dataclass(frozen=True)

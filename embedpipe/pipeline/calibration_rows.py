@@ -1,18 +1,13 @@
 """The rows of `calibrate_on` that set a model's thresholds."""
 
 import numpy as np
-from rapidfuzz.fuzz import ratio
-from rapidfuzz.process import extractOne
-from rapidfuzz.utils import default_process
 
 from embedpipe.errors import InputError, listing
 from embedpipe.reporting import Code, Reporter
+from embedpipe.tables.class_names import find_typos
 from embedpipe.tables.labelled import LabelledRows, warn_of_unlabelled_traffic
-from embedpipe.tables.labels import digits_of
 from embedpipe.tables.repeats import is_mostly_among, row_hashes
 from embedpipe.targets import Categorical, Target
-
-_MIN_TYPO_SIMILARITY = 92  # out of 100; the names of two real classes can be nearly as alike
 
 
 def calibration_rows(
@@ -48,17 +43,9 @@ def calibration_rows(
 
 def _warn_of_typos(target: Target, place: str, reporter: Reporter) -> None:
     """Any unknown label means "out of scope" here, so a mistyped class would pass in silence."""
-    typos = []
-    for label in target.unseen:
-        match = extractOne(
-            label, target.classes, scorer=ratio, processor=default_process, score_cutoff=_MIN_TYPO_SIMILARITY
-        )
-        if match and digits_of(label) == digits_of(match[0]):
-            typos.append((label, match[0]))
-    if typos:
-        labels, classes = zip(*typos, strict=True)
+    if typos := find_typos(target.unseen, target.classes):
         reporter.warn(
             Code.UNSEEN_LABELS,
-            f"{place}: rows labelled {listing(labels)} count as out of scope. If you meant "
-            f"{listing(classes)}, correct them, or pass --relabel.",
+            f"{place}: rows labelled {listing(typos)} count as out of scope. If you meant "
+            f"{listing(typos.values())}, correct them, or pass --relabel.",
         )

@@ -49,7 +49,7 @@ class ExportGraph:
         self._frozen = frozen
         self._fit = fit
         self._probes: list[Node] = []
-        self._audits = {task: self._audit(task) for task in tasks}
+        self._audits = {task: self._audit(task) for task in tasks if pipeline.tasks[task].label_columns}
         self._thresholds = {task: self._thresholds_node(task) for task in tasks}
         self._diagnoses = {task: self._diagnose(task) for task in tasks}
         self._distilled: dict[str, Node] = {}  # by encoder
@@ -163,7 +163,9 @@ class ExportGraph:
         files = nodes.prepared.outputs(results.GOAL, results.SUMMARY, results.CORRECTIONS)
         files |= self._fit.model_files(task) | self._thresholds[task].outputs(results.VALIDATION_SCORES)
         files |= nodes.evaluated.outputs(results.TASK_SCORES)
-        files |= self._audits[task].outputs(results.AUDIT) | self._diagnoses[task].outputs(results.DIAGNOSIS)
+        files |= self._diagnoses[task].outputs(results.DIAGNOSIS)
+        if audit := self._audits.get(task):
+            files |= audit.outputs(results.AUDIT)
         if student := self.students.get(task):
             files |= within(
                 results.STUDENT, student.outputs(results.STUDENT_SUMMARY, results.STUDENT_VALIDATION)

@@ -10,7 +10,7 @@ from embedpipe.config.settings import Pipeline
 from embedpipe.features import blocks
 from embedpipe.pipeline import results
 from embedpipe.pipeline.nodes import Node, Output, Outputs, within
-from embedpipe.pipeline.results import FOLDS, HEAD, LEXICON, OUTPUT_SHAPE, TRAIN, TUNING
+from embedpipe.pipeline.results import FOLDS, HEAD, LEXICON, OUTPUT_SHAPE, TRAIN, TUNING, UNLABELLED
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class _Role:
 
 
 _AUDIT_HEAD = "linear"
+_HEAD_WITHOUT_LABELS = "prototypes"
 _HEADS = {
     "boosting": _Role(is_stacked=True, replaced_by=("linear", "mlp", "forest")),
     "forest": _Role(is_stacked=True, replaced_by=("linear", "mlp")),
@@ -38,6 +39,8 @@ _AUDIT_PAIR_FEATURES = "absdiff", "product", "cosine"
 
 def blocks_of(pipeline: Pipeline, task: str) -> list[str]:
     """Every feature block that the fitted heads of a task may read."""
+    if not pipeline.tasks[task].label_columns:
+        return [f"{pipeline.read_by_heads(task)[0]}.vector"]
     is_pair = bool(pipeline.tasks[task].pair)
     features = pipeline.features
     pair_features = blocks.EVERY_PAIR_FEATURE if features.pair == "auto" else features.pair
@@ -72,6 +75,7 @@ class FitGraph:
         self._lexical = dict(self._lexical_nodes())
         self._symmetry = dict(self._symmetry_nodes())
         self.networks = self._mlp_nodes()
+        self._self_trained_nodes: list[Node] = []
         self._first_layer: list[Node] = []
         self._second_layer: list[Node] = []  # they read predictions of the first layer and the networks
         self.heads = {task: self._head_outputs(task) for task in pipeline.tasks}
@@ -79,6 +83,7 @@ class FitGraph:
 
     def groups(self) -> Iterator[list[Node]]:
         yield from ([node] for node in (*self._lexical.values(), *self._symmetry.values()))
+        yield from ([node] for node in self._self_trained_nodes)
         yield self._first_layer
         yield from ([node] for node in dict.fromkeys(self.networks.values()))
         yield self._second_layer
@@ -150,6 +155,8 @@ class FitGraph:
 
     def _head_outputs(self, task: str) -> Outputs:
         """The folder of each of the task's heads, by its name in the model."""
+        if not self._pipeline.tasks[task].label_columns:
+            return {_HEAD_WITHOUT_LABELS: self._self_trained(task)}
         names = self._pipeline.heads_of(task)
         base_heads = {name: self._fitted(task, name, {}) for name in names if _HEADS[name].is_base}
         heads: Outputs = {}
@@ -159,6 +166,16 @@ class FitGraph:
             else:
                 heads[name] = base_heads.get(name) or self._fitted(task, name, base_heads)
         return heads
+
+    def _self_trained(self, task: str) -> Output:
+        (block,) = self._blocks[task]
+        (embedded,) = self._embedded[task].values()
+        inputs = self._prepared[task].outputs(TRAIN.labels) | embedded.outputs(
+            TRAIN.vectors, UNLABELLED.vectors
+        )
+        node = Node("self_train", f"{task}.{_HEAD_WITHOUT_LABELS}", {"block": block}, inputs)
+        self._self_trained_nodes.append(node)
+        return node / HEAD
 
     def _finetuned(self, task: str, name: str) -> Iterator[tuple[str, Output]]:
         encoders = self._pipeline.trained_on(task)

@@ -11,7 +11,16 @@ from embedpipe.pipeline import results
 from embedpipe.pipeline.export_graph import ExportGraph, TaskNodes, threshold_splits
 from embedpipe.pipeline.fit_graph import FitGraph, blocks_of
 from embedpipe.pipeline.nodes import Node, Output, Outputs, within
-from embedpipe.pipeline.results import ENCODER, ENCODER_SPEC, OUTPUT_SHAPE, TRAIN, TUNING, VALID, SplitFiles
+from embedpipe.pipeline.results import (
+    ENCODER,
+    ENCODER_SPEC,
+    OUTPUT_SHAPE,
+    TRAIN,
+    TUNING,
+    UNLABELLED,
+    VALID,
+    SplitFiles,
+)
 from embedpipe.pipeline.sources import EncoderSource, FileSource, Source, TextOptions
 from embedpipe.reporting import Notice
 
@@ -39,8 +48,13 @@ class Graph:
             for task in tasks
         }
         self.export = ExportGraph(pipeline, task_nodes, self.trained, self.frozen, self.fit)
-        on_all_rows = pipeline.on_all_rows()
-        self.refit = Graph(on_all_rows) if on_all_rows else None  # of the model that ships, if it is another
+        self.refit: Graph | None = None  # of the model that ships, if it is another
+        self.plan_refit(pipeline)
+
+    def plan_refit(self, pipeline: Pipeline) -> None:
+        """`pipeline` differs from this graph's only in `all_rows`, which the training file may decide."""
+        if on_all_rows := pipeline.on_all_rows():
+            self.refit = Graph(on_all_rows)
 
     def groups_of_refit(self) -> Iterator[list[Node]]:
         """The groups that make the model on all rows. The report describes the one that was measured."""
@@ -185,6 +199,8 @@ class Graph:
             splits = []
             if encoder in read_by_heads:
                 splits.append(TRAIN)
+                if not self._pipeline.tasks[task].label_columns:
+                    splits.append(UNLABELLED)
             if encoder in self._pipeline.trained_on(task):
                 splits.append(TUNING)
             if splits:

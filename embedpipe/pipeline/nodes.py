@@ -20,8 +20,8 @@ class Step(NamedTuple):
 
 # Work that only a model folder needs belongs to export, so that a sweep does not pay for it.
 _STEPS = {
-    "prepare": Step(Stage.PREPARE, "prepare", 10),
-    "augment": Step(Stage.PREPARE, "augment", 3),
+    "prepare": Step(Stage.PREPARE, "prepare", 11),
+    "augment": Step(Stage.PREPARE, "augment", 4),
     "adapt": Step(Stage.ADAPT, "adapt", 7),
     "finetune": Step(Stage.FINETUNE, "finetune", 6),
     "freeze": Step(Stage.EMBED, "embed", 3),
@@ -29,8 +29,9 @@ _STEPS = {
     "lexical": Step(Stage.FIT, "features", 3),
     "symmetry": Step(Stage.FIT, "features", 2),
     "fit": Step(Stage.FIT, "fit", 6),
+    "self_train": Step(Stage.FIT, "self_train", 1),
     "mlp": Step(Stage.FIT, "mlp", 5),
-    "combine": Step(Stage.FIT, "combine", 8),
+    "combine": Step(Stage.FIT, "combine", 9),
     "evaluate": Step(Stage.EVALUATE, "evaluate", 6),
     "probe": Step(Stage.EXPORT, "checks", 5),
     "audit": Step(Stage.EXPORT, "checks", 4),
@@ -38,7 +39,7 @@ _STEPS = {
     "distil": Step(Stage.EXPORT, "student", 1),
     "student": Step(Stage.EXPORT, "student", 4),
     "diagnose": Step(Stage.EXPORT, "checks", 5),
-    "export": Step(Stage.EXPORT, "export", 11),
+    "export": Step(Stage.EXPORT, "export", 12),
 }
 
 

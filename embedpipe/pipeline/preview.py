@@ -53,10 +53,11 @@ def preview(run: Run, name: str) -> tuple[TaskPreview, Pipeline]:
     summary = prepared.summary
     train = prepared.train.rows
     first = train.take(range(min(_FIRST_ROWS, len(train))))
+    sides = [prepared.unlabelled] if prepared.unlabelled else train.sides
     class_rows = zip(prepared.target.classes, summary.train_class_rows, summary.valid_class_rows, strict=True)
     pipeline = run.pipeline
     if MAIN_ENCODER in run.graph.frozen:
-        encoder = for_language(pipeline.encoders[MAIN_ENCODER], train.sides, run.runtime, download=False)
+        encoder = for_language(pipeline.encoders[MAIN_ENCODER], sides, run.runtime, download=False)
         pipeline = pipeline.with_encoder(MAIN_ENCODER, encoder)
     task_preview: TaskPreview = {
         "kind": prepared.target.kind,
@@ -74,7 +75,7 @@ def preview(run: Run, name: str) -> tuple[TaskPreview, Pipeline]:
         "extras": {column.name: column.compared_as or column.kind for column in train.extra_columns},
         "readings": {
             **dict.fromkeys(task.pair or task.text, "text"),
-            train.label_column: prepared.reader.reading,
+            **({train.label_column: prepared.reader.reading} if task.label_columns else {}),
             **{column.name: column.reading for column in train.extra_columns},
             **train.other_readings,
         },

@@ -77,6 +77,7 @@ TUNING = SplitFiles("tuning")
 VALID = SplitFiles("valid")
 CALIBRATION = SplitFiles("calibration")  # the rows of `calibrate_on`
 NONE = SplitFiles("none")  # the rows of the training file that have the none label
+UNLABELLED = SplitFiles("unlabelled")  # the texts of a task with no label
 SPLITS = TRAIN, TUNING, VALID, CALIBRATION, NONE
 
 
@@ -126,12 +127,14 @@ class DataSummary:
     valid_class_rows: list[int]
     label_range: list[float] | None  # of a numeric label
     prior: list[float]
+    has_picks: bool = False  # the training file is one that `label` keeps
 
 
 GOAL = json_file("goal.json", Goal)  # without the validation set's unseen labels, which fit must not see
 VALID_GOAL = json_file("valid-goal.json", Goal)
 OUTPUT_SHAPE = json_file("output-shape.json", OutputShape)
 SUMMARY = json_file("summary.json", DataSummary)
+# The training rows are those of the file, then the names of the classes, and then any paraphrases.
 FOLDS = array_file("folds.npy")  # for each training row, the fold that holds it out, or -1
 AUDIT_FOLDS = array_file("audit-folds.npy")  # several folds, even where the heads have only the tuning rows
 HELD_OUT_ROWS = stored_file("held-out-rows.safetensors", arrays.HeldOutRows)

@@ -55,7 +55,10 @@ class Run:
         if not encoder or is_named(encoder) or MAIN_ENCODER not in self.graph.frozen:
             return self
         self.complete("prepare")
-        sides = [side for node in self.graph.read.values() for side in self.load(node, results.TRAIN.texts)]
+        sides = []
+        for name, node in self.graph.read.items():
+            split = results.TRAIN if self.pipeline.tasks[name].label_columns else results.UNLABELLED
+            sides += self.load(node, split.texts)
         pipeline = self.pipeline.with_encoder(MAIN_ENCODER, for_language(encoder, sides, self.runtime))
         run = Run(pipeline, self.runtime, self.forced)
         for old_nodes, new_nodes in zip(self.groups("prepare"), run.groups("prepare"), strict=True):
@@ -71,7 +74,8 @@ class Run:
         if "export" not in stages:
             yield from groups
             return
-        groups += self.graph.groups_of_refit()
+        yield from (nodes for nodes in groups if nodes[0].step == "prepare")  # they may call for a refit
+        groups = [*(nodes for nodes in groups if nodes[0].step != "prepare"), *self.graph.groups_of_refit()]
         yield from sorted(groups, key=lambda nodes: nodes[0].step != "prepare")  # a bad file shows at once
         outcomes = (outcome for node, outcome in self.outcomes.items() if node not in self.refit_nodes)
         warnings = (notice for outcome in outcomes for notice in outcome.result.warnings)
@@ -194,6 +198,8 @@ class Run:
         self.outcomes[node] = outcome
         if node.step == "prepare":  # only now is the kind of task known
             self.pipeline.tasks[node.name].check_student(self.load(node, results.GOAL).kind)
+            if self.load(node, results.SUMMARY).has_picks:
+                self._ship_all_rows(node.name)
         if node in self.refit_nodes:  # its findings would only repeat those of the measured model
             if node.step == "combine":
                 self.runtime.reporter.note(f"{node.settings['task']}: trained again on all rows")
@@ -202,6 +208,14 @@ class Run:
             self.runtime.reporter.warn(notice.code, notice.message)
         if results.DESCRIPTION.name in outcome.result.outputs:
             self.runtime.reporter.note(self.load(node, results.DESCRIPTION))
+
+    def _ship_all_rows(self, name: str) -> None:
+        """Every row of a file that `label` keeps took a person's time, so the model learns from them all."""
+        task = self.pipeline.tasks[name]
+        if task.all_rows == "auto" and not task.valid:
+            self.pipeline = self.pipeline.with_task(name, all_rows=True)
+            self.graph.plan_refit(self.pipeline)
+            self.refit_nodes = set(chain(*self.graph.groups_of_refit()))
 
     def _pinned_pipeline(self) -> Pipeline:
         """The pipeline, with the commit that each Hub name stood for."""

@@ -18,6 +18,7 @@ from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts, with_times, with_weights
 from embedpipe.tables.labels import check_relabelled, label_key
 from embedpipe.tables.none_rows import check_none_label, without_spare_none_label
+from embedpipe.tables.picks import has_picks, mistyped_labels, warn_of_mistyped, with_picks
 from embedpipe.tables.reading import open_tables
 from embedpipe.tables.table import Conventions, ReadOptions, Table
 from embedpipe.targets import TARGETS, Target
@@ -59,10 +60,15 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     fields = {NamedField.of_pairs(value, header): field_kind for value, field_kind in stated}
     task = task.model_copy(update={"extra": [*(extra.name for extra in named), *chain(*fields)]})
     table, cells = _cells(task, tables["train"], task.group or task.time, task.weight)
+    if not task.time and has_picks(tables["train"]):
+        cells = with_picks(cells, tables["train"])
     reader = _label_reader(task, cells, table)
     kind = TARGETS[reader.kind if task.kind == "auto" else task.kind]
     spellings = reader.spellings(cells) if task.relabel else []
     rows = reader.read(cells, (), reporter)
+    if rows.is_random and reader.kind == "classify":
+        typos = mistyped_labels(rows.labels, task.classes)
+        warn_of_mistyped(typos, rows.place, "Correct it, or the model learns it as a class.", reporter)
     column_cells = iter(rows.extras)
     columns = [ExtraColumn.infer(table, extra, next(column_cells), given) for extra in named]
     for field, field_kind in fields.items():
@@ -95,6 +101,11 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     return TaskRows(
         kind, task.classes or reader.names, reader, rows, later.get("valid"), later.get("calibrate_on")
     )
+
+
+def read_unlabelled(task: Task, table: Table) -> LabelledRows:
+    """The rows of a task with no label that pass `where` and have a text."""
+    return _cells(task, table)[1]
 
 
 def _label_reader(task: Task, cells: LabelledRows, table: Table) -> LabelReader:

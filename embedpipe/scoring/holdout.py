@@ -26,6 +26,7 @@ from embedpipe.tables.folder import in_memory
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.none_rows import without_spare_none_label
+from embedpipe.tables.picks import LABEL
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.repeats import is_mostly_among, load_hashes, row_hashes
 from embedpipe.tables.table import Conventions, ReadOptions
@@ -124,7 +125,7 @@ def read_rows(candidates: Sequence[Candidate], file: HoldoutFile, reporter: Repo
     first = candidates[0].task
     readings = [how_to_read(model.task, file.texts, file.options, model.place) for model in candidates]
     first_texts, options = readings[0]
-    label = file.label or as_list(first.columns.label)
+    label = file.label or as_list(first.columns.label or LABEL)
     needed = [column for texts, _ in readings for column in texts.names]
     needed += [column for model in candidates for column in model.extra_columns]
     with rereadable_file(file.file) as (path, name):

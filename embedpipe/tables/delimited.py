@@ -137,7 +137,7 @@ def _parse_character(option: str, value: str, by_word: dict[str, str]) -> str:
 def _detect_separator(sample: list[str], required: Sequence[str], no_header: bool) -> str:
     """Return the separator with which a header names the required columns, or else CleverCSV's choice."""
     if not no_header:
-        separator = _separator_from_header(sample, required)
+        separator = separator_from_header(sample, required)
         if separator:
             return separator
     from clevercsv import Detector
@@ -149,7 +149,7 @@ def _detect_separator(sample: list[str], required: Sequence[str], no_header: boo
     return dialect.delimiter or _ONE_COLUMN
 
 
-def _separator_from_header(sample: list[str], required: Sequence[str]) -> str | None:
+def separator_from_header(sample: list[str], required: Sequence[str]) -> str | None:
     """Return the separator whose header names the most required columns. The earliest, widest wins a tie."""
     candidates = []
     for separator in _SEPARATORS.values():

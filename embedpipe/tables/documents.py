@@ -35,15 +35,16 @@ class TextColumns:
 
 def read_sides(chunk: pa.Table, sides: Sequence[Sequence[int]]) -> list[list[str]]:
     """Return each side's texts: its columns stripped and joined by spaces, with line endings normalised."""
-    texts = []
-    for side in sides:
-        columns = read_cells(chunk, side)
-        if len(columns) == 1:  # the usual case, which is quicker with no join
-            joined = columns[0]
-        else:
-            joined = [" ".join(filter(None, row)) for row in zip(*columns, strict=True)]
-        texts.append([text.replace("\r\n", "\n").replace("\r", "\n") for text in joined])
-    return texts
+    return [join_cells(read_cells(chunk, side)) for side in sides]
+
+
+def join_cells(columns: Sequence[Sequence[str]]) -> list[str]:
+    """Return each row's text, from its stripped cells."""
+    if len(columns) == 1:  # the usual case, which is quicker with no join
+        joined = columns[0]
+    else:
+        joined = [" ".join(filter(None, row)) for row in zip(*columns, strict=True)]
+    return [text.replace("\r\n", "\n").replace("\r", "\n") for text in joined]
 
 
 def read_cells(chunk: pa.Table, columns: Sequence[int]) -> list[list[str]]:

@@ -26,6 +26,10 @@ def is_gap(cell: str) -> bool:
     return cell.casefold() in _GAPS
 
 
+def is_spreadsheet_error(cell: str) -> bool:
+    return cell.casefold() in SPREADSHEET_ERRORS
+
+
 def is_placeholder(cell: str) -> bool:
     """Return whether a cell of a record says nothing about it, so that equal ones are no sign of a match."""
     return is_gap(cell) or (len(cell) <= _MAX_FILLER_LENGTH and bool(_FILLER.fullmatch(cell.casefold())))

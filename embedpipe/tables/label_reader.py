@@ -89,8 +89,10 @@ class LabelReader(Stored):
         )
         reader = reader.model_copy(update={"layout": LabelLayout.infer(cells, reader.is_multilabel)})
         reader._check_width(rows, len(reader.names))
-        reader = reader._detect_codes(cells, has_stored_names=bool(stored_names))
-        if names:
+        reader = reader._detect_codes(
+            cells, has_stored_names=bool(stored_names), allows_others=bool(rows.is_random)
+        )
+        if names and (reader.has_codes or not rows.is_random):  # people add classes as they label
             reader._check_all_named(rows, cells)
         labels = reader._labels(rows, cells, known=())
         if kind == "auto":
@@ -169,9 +171,10 @@ class LabelReader(Stored):
         ]
         kept = rows.where(bool(labels.get(cell)) for cell in rows.labels)
         if not kept:
-            raise InputError(
-                f"{rows.file} has no row with both a text and a label. Check the columns and --relabel."
-            )
+            advice = "Fill in some labels first." if rows.is_random else "Check the columns and --relabel."
+            raise InputError(f"{rows.file} has no row with both a text and a label. {advice}")
+        if rows.is_random:  # the others are only waiting for their labels
+            unlabelled = []
         kept = replace(
             kept,
             labels=[labels[cell] for cell in kept.labels],
@@ -263,7 +266,9 @@ class LabelReader(Stored):
             return False
         return set(map(label_key, labels)) == {UNLABELLED_CODE} and UNLABELLED_CODE not in self.names
 
-    def _detect_codes(self, cells: Mapping[str, ParsedCell], has_stored_names: bool) -> Self:
+    def _detect_codes(
+        self, cells: Mapping[str, ParsedCell], has_stored_names: bool, allows_others: bool = False
+    ) -> Self:
         """Set `has_codes`. With names such as 1 to 5, most cells could be a name or a code.
 
         The cells that can be only one of the two decide. Gaps and other stray cells say nothing.
@@ -276,7 +281,7 @@ class LabelReader(Stored):
         if has_stored_names or self.layout.form == "vectors":
             has_codes = True
         elif names.isdisjoint(codes):
-            has_codes = not keys <= {"", *names}
+            has_codes = not keys <= {"", *names} and not (allows_others and keys.isdisjoint(codes))
         elif keys & (names - codes):
             has_codes = False
         else:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import compress
 
+import numpy as np
+from numpy.typing import NDArray
+
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.dates import LOOKS_LIKE_DATE, DateReader
@@ -32,6 +35,7 @@ class LabelledRows:
     split_cells: list[str]  # the cells of the group or time column
     extras: list[list[str]]  # the cells of each extra column
     weights: list[float] = field(default_factory=list)  # empty if all rows count equally
+    is_random: list[bool] = field(default_factory=list)  # how `label` picked each; empty for any other file
     originals: list[str] = field(default_factory=list)  # a key that near copies share, set by `Splitter`
     skipped: list[int] = field(default_factory=list)  # the numbers of the rows with no text or no label
     unlabelled: int = 0  # how many of those have a text
@@ -54,6 +58,11 @@ class LabelledRows:
     def extra_cells(self) -> ExtraCells:
         return ExtraCells(self.extra_columns, self.extras)
 
+    @property
+    def is_representative(self) -> NDArray[np.bool_]:
+        """Select the rows that are like new ones. Those that `label` picked as informative are harder."""
+        return np.array(self.is_random or [True] * len(self), np.bool_)
+
     def with_extra_columns(
         self, columns: Sequence[ExtraColumn], table: Table, conventions: Conventions
     ) -> "LabelledRows":
@@ -69,7 +78,7 @@ class LabelledRows:
         return self.take(list(compress(range(len(self)), is_kept)))
 
     def concat(self, other: "LabelledRows") -> "LabelledRows":
-        """Return these rows followed by those of `other`. Neither may have weights."""
+        """Return these rows followed by those of `other`. Only their cells are joined."""
 
         def joined(ours: list[list[str]], theirs: list[list[str]]) -> list[list[str]]:
             return [first + second for first, second in zip(ours, theirs, strict=True)]
@@ -93,6 +102,7 @@ class LabelledRows:
             labels=[self.labels[row] for row in rows],
             split_cells=[self.split_cells[row] for row in rows],
             weights=[self.weights[row] for row in rows] if self.weights else [],
+            is_random=[self.is_random[row] for row in rows] if self.is_random else [],
             originals=[self.originals[row] for row in rows] if self.originals else [],
         )
 
@@ -147,11 +157,13 @@ def read_labelled(
         for destination, column_cells in zip(destinations, columns, strict=True):
             destination.extend(compress(column_cells, is_kept))
     if not rows_seen:
-        raise InputError(f"{table.name} has a header but no rows. Give a file with labelled rows.")
+        raise InputError(f"{table.name} has a header but no rows. Give a file with rows.")
     if not numbers:
         raise _no_match_error(table, where)
 
-    if len(label_cells) == 1:
+    if not label_cells:
+        labels = [""] * len(numbers)
+    elif len(label_cells) == 1:
         labels = label_cells[0]
     else:
         labels = _as_objects(dict(zip(label_names, label_cells, strict=True)), table.name, numbers)

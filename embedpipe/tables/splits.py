@@ -17,6 +17,7 @@ from embedpipe.tables.table import name_key
 RARE_CLASS_ROWS = 5  # a class with fewer rows than this needs them all for training
 _MAX_MERGED_GROUP_SHARE = 0.25  # groups are not merged into a unit with more than this share of the rows
 _MIN_STOCK_TEXT_ROWS = 20
+_MAX_RANDOM_VALID_SHARE = 0.5  # of the rows that `label` picked at random; the others calibrate the model
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,15 @@ class Splitter:
 
     def always_trained(self, rows: LabelledRows) -> NDArray[np.bool_]:
         """Select the rows that never go to the validation set, because their class is too small."""
-        classes = None if self.by_time else self._classes(rows)
+        classes = None if self.by_time or rows.is_random else self._classes(rows)
         if classes is None:
             return np.zeros(len(rows), np.bool_)
         return in_rare_class(_units(rows), classes)
 
     def validation(self, rows: LabelledRows, share: float, is_kept: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Select the validation set: about `share` of the rows, and none of those in `is_kept`."""
+        if rows.is_random:
+            return self._hold_out_random(rows, share, "valid", None, _MAX_RANDOM_VALID_SHARE)
         return self._hold_out(rows, share, "valid", is_kept)
 
     def tuning(self, rows: LabelledRows, share: float) -> NDArray[np.bool_]:
@@ -75,14 +78,21 @@ class Splitter:
         Rare classes are included, because the heads are still fitted on these rows, and without folds they
         are the only held-out rows.
         """
+        if any(rows.is_random):
+            return self._hold_out_random(rows, share, "tuning", self._classes(rows), 1)
         return self._hold_out(rows, share, "tuning", np.zeros(len(rows), np.bool_))
 
-    def folds(self, rows: LabelledRows, count: int) -> NDArray[np.int64]:
-        """Return each row's fold, or -1 for a row that is never held out."""
+    def folds(self, rows: LabelledRows, count: int, is_named: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """Return each row's fold, or -1 for a row that is never held out.
+
+        `is_named` marks the rows of the classes that stay known, by their names, even if all are held out.
+        """
         classes = self._classes(rows)
         if self.by_time:
-            return renumber_folds(folds_by_time(_times(rows), count), classes)
-        return renumber_folds(folds_by_hash(_units(rows), classes, count, f"folds {self.seed}"), classes)
+            folds = folds_by_time(_times(rows), count)
+        else:
+            folds = folds_by_hash(_units(rows), classes, count, f"folds {self.seed}")
+        return renumber_folds(folds, classes, is_named)
 
     def surplus(self, rows: LabelledRows, is_drawn: NDArray[np.bool_], size: int | str) -> NDArray[np.bool_]:
         """Select the rows to drop so that only `size` of those in `is_drawn` remain.
@@ -110,6 +120,14 @@ class Splitter:
         if self.by_time:
             return hold_out_latest(_times(rows), share)
         return hold_out_by_hash(_units(rows), self._classes(rows), share, f"{purpose} {self.seed}", is_kept)
+
+    def _hold_out_random(
+        self, rows: LabelledRows, share: float, purpose: str, classes: NDArray[np.int64] | None, limit: float
+    ) -> NDArray[np.bool_]:
+        """Take `share` of all rows from those that were picked at random, but at most `limit` of those."""
+        is_random = rows.is_representative
+        share = min(share * len(rows) / max(is_random.sum(), 1), limit)
+        return hold_out_by_hash(_units(rows), classes, share, f"{purpose} {self.seed}", ~is_random)
 
     def _classes(self, rows: LabelledRows) -> NDArray[np.int64] | None:
         return class_indices(rows.labels, []) if self.by_class else None
@@ -252,11 +270,13 @@ def folds_by_time(times: NDArray[np.float64], count: int) -> NDArray[np.int64]:
     return np.searchsorted(np.sort(times), times) * count // len(times)
 
 
-def renumber_folds(folds: NDArray[np.int64], classes: NDArray[np.int64] | None) -> NDArray[np.int64]:
-    """Renumber the folds from 0. A class that lies entirely in one fold gets -1, and is never held out."""
+def renumber_folds(
+    folds: NDArray[np.int64], classes: NDArray[np.int64] | None, is_named: NDArray[np.bool_] | bool = False
+) -> NDArray[np.int64]:
+    """Renumber the folds from 0. A class that lies entirely in one fold gets -1, unless it is named."""
     if classes is None:
         classes = np.zeros(len(folds), np.int64)
     folds_per_class = _count_distinct(folds, by=classes)
-    folds = np.where(folds_per_class[classes] > 1, folds, -1)
+    folds = np.where((folds_per_class[classes] > 1) | is_named, folds, -1)
     _, ranks = np.unique([-1, *folds], return_inverse=True)  # the added -1 always takes rank 0
     return ranks[1:] - 1

@@ -116,13 +116,18 @@ def _fits_excel(value: Any) -> bool:
             return isinstance(value, time)
 
 
-def _text_cell(sheet: Any, text: str) -> Any:
+def escaped_text(text: str) -> str:
+    """Return a text as a cell stores it, with a code for each character that XML cannot hold."""
     is_blank = not text.strip(" \t\n")  # openpyxl would not preserve such whitespace
     to_escape = _ANY_CHARACTER if is_blank else _NOT_XML
     escaped = to_escape.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
     if len(escaped) > _MAX_CHARACTERS:  # openpyxl would truncate it silently
         raise _limit_error(f"{_MAX_CHARACTERS:,} characters in a cell, and one starts with {text[:40]!r}")
-    cell = WriteOnlyCell(sheet, escaped)
+    return escaped
+
+
+def _text_cell(sheet: Any, text: str) -> Any:
+    cell = WriteOnlyCell(sheet, escaped_text(text))
     cell.data_type = "s"  # a text that starts with = is not a formula
     return cell if text else None
 

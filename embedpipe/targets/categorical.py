@@ -48,8 +48,10 @@ class Categorical(Target):
         """The classes are those that have a training row."""
         target = cls(declared=list(declared))
         in_file = target.class_names_in(rows.labels)
-        trained_keys = set(map(labels.label_key, set(target.class_names_in(train.labels))))
-        names = labels.class_names(in_file, rows.place, reporter)
+        in_training = set(target.class_names_in(train.labels))
+        trained_keys = set(map(labels.label_key, in_training))
+        only_named = sorted(in_training - set(in_file))  # their only examples are their names
+        names = labels.class_names(in_file + only_named, rows.place, reporter)
         target = replace(target, classes=[name for key, name in names.items() if key in trained_keys])
         if len(target.classes) < 2:
             found = f"only one class, {listing(target.classes)}" if target.classes else "no label"
@@ -57,7 +59,7 @@ class Categorical(Target):
                 f"{rows.place}: the training rows have {found}. "
                 "A classifier needs rows of two classes or more."
             )
-        sizes = np.bincount(labels.class_indices(in_file, target.keys))
+        sizes = np.bincount(labels.class_indices(in_file, target.keys), minlength=len(target.classes))
         rare = [name for name, size in zip(target.classes, sizes, strict=False) if size < RARE_CLASS_ROWS]
         if rare:
             reporter.warn(

@@ -27,6 +27,8 @@ class RowCounts:
     model_written: int | None = None  # paraphrases; None if none were asked for
     calibration: int = 0  # rows of `calibrate_on`
     none: int = 0  # rows of the training file that have the none label
+    names: int = 0  # examples that were made from the names and descriptions of the classes
+    unlabelled: int = 0  # texts that a task with no label learnt from
 
     @property
     def measured(self) -> int:
@@ -40,6 +42,8 @@ class RowCounts:
             "out_of_fold": self.out_of_fold,
             "calibration": self.calibration,
             "none": self.none,
+            "names": self.names,
+            "unlabelled": self.unlabelled,
         }
         counts |= {name: count for name, count in optional.items() if count}
         if self.model_written is not None:
@@ -95,7 +99,7 @@ class TaskReport:
     rows: RowCounts
     rare_rows: int  # training rows of classes that are too rare for the validation set
     label_range: list[float] | None  # of a numeric label
-    audit: Audit
+    audit: Audit | None  # None for a task with no label
     measurement: Measurement | None
     student: StudentSummary | None = None
 

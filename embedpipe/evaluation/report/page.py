@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib import style
 
 from embedpipe.evaluation.diagnosis import Confusion, Diagnosis
+from embedpipe.evaluation.findings import EmbeddingMap
 from embedpipe.evaluation.report import charts
 from embedpipe.evaluation.report.content import (
     TEST_REPORT_MARK,
@@ -98,9 +99,9 @@ class _TaskView:
 
 def _task_view(task: TaskReport, warnings: Sequence[Notice]) -> _TaskView:
     codes = {warning.code for warning in warnings if warning.message.startswith(f"{task.name}:")}
-    map_image, map_legend = _embedding_map(task)
+    map_image, map_legend = _embedding_map(task.target, task.audit.map) if task.audit else ("", [])
     view = _TaskView(task, verdict(task, codes), worth_of_more_labels(task), map_legend, {"map": map_image})
-    if has_useful_learning_curve(task):
+    if task.audit and has_useful_learning_curve(task):
         view.images["learning"] = charts.learning_curve(task.audit.learning_curve, task.metric.title)
     if task.measurement:
         view.charts = _score_charts(task.target, task.measurement.scores, task.measurement.diagnosis)
@@ -147,17 +148,17 @@ def _add_confusions(view: _ScoreCharts, target: Target, confusions: Sequence[Con
         view.confusions = sorted(mistakes + out_of_scope, key=lambda cell: -cell.rows)[:_CONFUSIONS_LISTED]
 
 
-def _embedding_map(task: TaskReport) -> tuple[str, Legend]:
+def _embedding_map(target: Target, embeddings: EmbeddingMap) -> tuple[str, Legend]:
     """Only the largest classes get a colour, because more colours could not be told apart."""
-    points, values = task.audit.map.points, task.audit.map.values
-    if not isinstance(task.target, Categorical):
+    points, values = embeddings.points, embeddings.values
+    if not isinstance(target, Categorical):
         quantiles = np.searchsorted(np.sort(values), values) / len(values)
         legend = [(charts.LIGHT_BLUE, f"{min(values):g}"), (charts.DARK_BLUE, f"{max(values):g}")]
         return charts.embedding_map(points, charts.blues(quantiles)), legend
     largest = Counter(int(value) for value in values if value >= 0).most_common(len(charts.PALETTE))
     palette = dict(zip(sorted(index for index, _ in largest), charts.PALETTE, strict=False))
     colours = [palette.get(int(value), charts.GREY) for value in values]
-    legend = [(colour, task.target.classes[index]) for index, colour in palette.items()]
+    legend = [(colour, target.classes[index]) for index, colour in palette.items()]
     if charts.GREY in colours:
         legend.append((charts.GREY, "others"))
     return charts.embedding_map(points, colours), legend

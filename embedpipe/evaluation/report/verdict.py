@@ -36,6 +36,11 @@ def verdict(task: TaskReport, warning_codes: Collection[Code]) -> Verdict:
         )
     if not task.measurement:
         figures = ["No rows were held out to test it on."]
+        if task.rows.unlabelled:
+            figures = [
+                "It was made from the names of its classes, with no labels. It may be wrong on many texts, "
+                "and its confidence is only a guess. Label some rows with embedpipe label, and train again."
+            ]
         return Verdict("doubtful", "This model has not been measured.", figures, concerns)
 
     figures = _figures(task, task.measurement)
@@ -107,7 +112,7 @@ def _baseline_score(metric: Metric, scores: Scores) -> str:
 def _figures(task: TaskReport, measurement: Measurement) -> list[str]:
     own = _own_score(task.metric, measurement.scores)
     others = _baseline_score(task.metric, measurement.scores)
-    if not task.rows.out_of_fold:  # the linear head has a score only on the validation rows
+    if task.audit and not task.rows.out_of_fold:  # the linear head has a score only on the validation rows
         others += f", and a linear head on frozen features gives {score(task.audit.learning_curve[-1].score)}"
 
     figures = [f"{own}.", f"{others}."]
@@ -154,14 +159,14 @@ def _missed_promises(diagnosis: Diagnosis) -> Iterator[str]:
 
 def has_useful_learning_curve(task: TaskReport) -> bool:
     """The curve leaves out the rows of rare classes, so it would mislead where there are many of them."""
-    return len(task.audit.learning_curve) > 1 and not _has_many_rare_rows(task)
+    return task.audit is not None and len(task.audit.learning_curve) > 1 and not _has_many_rare_rows(task)
 
 
 def worth_of_more_labels(task: TaskReport) -> str:
     """The answer to "Would more labels help?", from the last step of the learning curve. It may be empty."""
     if _has_many_rare_rows(task):
         return "Probably, because many classes have only a few rows."
-    if not has_useful_learning_curve(task):
+    if not (task.audit and has_useful_learning_curve(task)):
         return ""
     before, now = (point.score or 0.0 for point in task.audit.learning_curve[-2:])
     gain = (before - now) / (before or 1) if task.metric.is_loss else now - before

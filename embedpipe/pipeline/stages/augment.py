@@ -41,9 +41,9 @@ def augment(job: Job, *, task: str, augment: Augment, class_weights: str, seed: 
     summary = prepared.load(results.SUMMARY)
     labels = prepared.load(TRAIN.labels)
     rows = prepared.load(TRAIN.rows)
-    (texts,) = rows.sides
+    (texts,) = prepared.load(TRAIN.texts)
     is_rare = np.array(summary.train_class_rows)[labels.y] < augment.below
-    rare_rows = np.flatnonzero(is_rare & ~labels.is_tuning).tolist()
+    rare_rows = np.flatnonzero((is_rare & ~labels.is_tuning)[: len(rows)]).tolist()  # not the classes' names
     sources, paraphrases = _paraphrase(job, task, augment, seed, texts, rare_rows)
 
     source_rows = np.concatenate([np.arange(len(texts)), sources])
@@ -63,10 +63,7 @@ def augment(job: Job, *, task: str, augment: Augment, class_weights: str, seed: 
         job.save(TRAIN.extra_texts, [[column[row] for row in source_rows] for column in columns])
     for folds in results.FOLDS, results.AUDIT_FOLDS:  # in another fold, a paraphrase would leak its source
         job.save(folds, extended(prepared.load(folds)))
-    held_out = prepared.load(results.HELD_OUT_ROWS)
-    job.save(
-        results.HELD_OUT_ROWS, replace(held_out, is_usable=np.pad(held_out.is_usable, (0, len(sources))))
-    )
+    job.save(results.HELD_OUT_ROWS, prepared.load(results.HELD_OUT_ROWS).with_added_rows(len(sources)))
     job.save(results.SUMMARY, replace(summary, rows=replace(summary.rows, model_written=len(sources))))
     _write_list(rows.take(sources), paraphrases, augment.model, job.out / results.PARAPHRASES)
     job.describe(f"{task}: {counted(len(sources), 'model-written row')} added to its rare classes")

@@ -41,7 +41,8 @@ def combine(
 
     weights = _select_weights(preferred_first, outputs, labels, goal) if stacking else _equal_weights(heads)
     mean = weighted_mean(outputs, weights, target.link)
-    rows = _known_rows(mean)
+    known = _known_rows(mean)
+    rows = known[held_out.is_representative[known]]
     y = labels.y[rows]
     calibrator = (
         Calibrator.fit(target.output_shape, y, mean[rows]) if calibrate else Calibrator(scale=target.scale)
@@ -52,7 +53,7 @@ def combine(
     losses = np.full(len(labels), np.nan)
     if stacking and len(rows):
         decision = target.tune(goal.metric, decision, y, calibrated)
-        losses[rows] = target.row_losses(goal.metric, y, calibrated)
+        losses[known] = target.row_losses(goal.metric, labels.y[known], calibrator(mean[known]))
         if check_balance and (message := _imbalance(target, y, calibrated)):
             job.warn(Code.IMBALANCED, f"{task}: {message}")
 
@@ -142,7 +143,8 @@ def _with_unfoldable_rows(
     unfoldable = held_out.unfoldable
     if not (len(unfoldable) and len(rows)):
         return outputs, rows
-    sample = unfoldable[:: round((len(labels) - len(unfoldable)) / len(rows))]  # at the others' rate
+    others = held_out.is_representative.sum() - len(unfoldable)
+    sample = unfoldable[:: max(round(others / len(rows)), 1)]  # at the rate at which those were held out
     estimated = _without_own_class(heads, labels, sample)
     joined = {name: np.vstack([array, estimated[name]]) for name, array in outputs.items()}
     return joined, np.concatenate([rows, sample])

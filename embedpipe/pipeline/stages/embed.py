@@ -15,7 +15,17 @@ from embedpipe.features.blocks import encoder_inputs
 from embedpipe.files import preserve
 from embedpipe.model.extra_features import ExtraTexts
 from embedpipe.pipeline.jobs import Job
-from embedpipe.pipeline.results import CALIBRATION, ENCODER, ENCODER_SPEC, NONE, TRAIN, TUNING, VALID, WINDOWS
+from embedpipe.pipeline.results import (
+    CALIBRATION,
+    ENCODER,
+    ENCODER_SPEC,
+    NONE,
+    TRAIN,
+    TUNING,
+    UNLABELLED,
+    VALID,
+    WINDOWS,
+)
 from embedpipe.pipeline.sources import TextOptions
 from embedpipe.reporting import Code
 
@@ -34,10 +44,10 @@ def freeze(job: Job, *, encoder: TextOptions, precision: str) -> None:
 
 
 def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str, middle: bool) -> None:
-    texts = {
-        split: job.inputs.load(split.texts) for split in (TRAIN, TUNING, VALID) if split.texts in job.inputs
-    }
-    training_texts = list(chain(*texts.get(TRAIN, ())))
+    splits = UNLABELLED, TRAIN, TUNING, VALID
+    texts = {split: job.inputs.load(split.texts) for split in splits if split.texts in job.inputs}
+    first_split = next(iter(texts))  # the tuning rows are among the training rows, and must not count twice
+    training_texts = [] if first_split is TUNING else list(chain(*texts[first_split]))
     checkpoint = Checkpoint(job.inputs.path(ENCODER))
     spec = replace(job.inputs.load(ENCODER_SPEC), middle=middle)
     spec = with_windows(spec, windows, checkpoint, training_texts)
@@ -69,8 +79,7 @@ def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str
     job.save(WINDOWS, embedder.spec.windows)
     job.encoded = embedder.encoded
 
-    # The tuning rows are among the training rows, and must not be counted twice.
-    rows = np.hstack([by_split[TRAIN if TRAIN in by_split else TUNING], by_split[VALID]])
+    rows = np.hstack([by_split[first_split], by_split[VALID]])
     if truncated := int(entries.is_truncated[rows].any(axis=0).sum()):
         job.warn(
             Code.CUT_TEXTS,

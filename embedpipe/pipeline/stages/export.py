@@ -245,6 +245,7 @@ def _write_suspects(pipeline: Pipeline, task_inputs: Mapping[str, Inputs], path:
         line(task, suspect.row.number, suspect.row.label, suspect.row.texts)
         | {"suspicion": f"{suspect.suspicion:.6f}", "suggested_label": suspect.suggestion}
         for task, inputs in task_inputs.items()
+        if results.AUDIT in inputs
         for suspect in inputs.load(results.AUDIT).suspects
     ]
     corrections = [
@@ -300,7 +301,7 @@ def _task_report(name: str, pipeline: Pipeline, stored: StoredTask, inputs: Inpu
         rows=evaluated.rows,
         rare_rows=summary.rows.out_of_fold,
         label_range=summary.label_range,
-        audit=inputs.load(results.AUDIT),
+        audit=inputs.load(results.AUDIT) if results.AUDIT in inputs else None,
         measurement=measurement,
         student=inputs.load(results.STUDENT_SUMMARY.within(results.STUDENT)) if stored.student else None,
     )
@@ -319,5 +320,5 @@ def _origin(pipeline: Pipeline, task: Task, stored: StoredTask) -> Origin:
         columns=task.pair or task.text,
         label=", ".join(task.label_columns),
         encoders=encoders,
-        is_on_all_rows=task.all_rows,
+        is_on_all_rows=task.all_rows is True,
     )

@@ -1,7 +1,7 @@
 """Prepare: read a task's files, find its target, and split its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,29 +11,30 @@ from embedpipe.config.task import Task
 from embedpipe.errors import InputError, counted, listing
 from embedpipe.evaluation.quoted_rows import QuotedRows
 from embedpipe.evaluation.report.content import RowCounts
-from embedpipe.features.blocks import Sources
 from embedpipe.features.categories import narrow_labels
 from embedpipe.model.extra_features import ExtraFeatures
 from embedpipe.pipeline import results
 from embedpipe.pipeline.arrays import HeldOutRows, Labels
 from embedpipe.pipeline.calibration_rows import calibration_rows
+from embedpipe.pipeline.class_examples import is_named, name_rows
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.label_scale import choose_scale
-from embedpipe.pipeline.results import CALIBRATION, NONE, TRAIN, TUNING, VALID, DataSummary, Goal
+from embedpipe.pipeline.prepared import Prepared, Split
+from embedpipe.pipeline.results import CALIBRATION, NONE, TRAIN, TUNING, UNLABELLED, VALID, DataSummary, Goal
 from embedpipe.pipeline.split import TrainValidSplit, split_rows
 from embedpipe.pipeline.task_files import open_task_tables, read_task
+from embedpipe.pipeline.unlabelled import prepare_unlabelled
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.corrections import Correction, correct
 from embedpipe.tables.extras import check_readable
-from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.none_rows import separate_none_rows, warn_of_few_none_rows
 from embedpipe.tables.repeats import row_hashes, warn_of_conflicts
 from embedpipe.tables.splits import Splitter, folds_by_hash, has_copy_in_another, one_row_per_unit
 from embedpipe.tables.table import Table
-from embedpipe.targets import Categorical, Metric, Target
-from embedpipe.targets.classification import F1
+from embedpipe.targets import Categorical, Target
+from embedpipe.targets.classification import F1, Classification
 
 _ROWS_FOR_FEWER_FOLDS = 2000
 # For novelty and target encoding. With fewer, a fold would know clearly less than the final model.
@@ -47,39 +48,12 @@ def prepare(job: Job, *, task: Task, split_seed: int, folds: int | str) -> None:
     job.describe(f"{job.name}: {_description(task, prepared)}")
 
 
-@dataclass(frozen=True)
-class Split:
-    """One set of a task's rows."""
-
-    rows: LabelledRows
-    labels: Labels
-    extras: Sources
-
-
-@dataclass(frozen=True)
-class Prepared:
-    target: Target  # with the labels that only the validation set has
-    metric: Metric
-    reader: LabelReader
-    train: Split
-    valid: Split
-    calibration: Split
-    none: Split  # the rows of the training file that have the none label
-    extra_features: ExtraFeatures
-    folds: NDArray[np.int64]
-    audit_folds: NDArray[np.int64]
-    novelty_folds: NDArray[np.int64]
-    none_folds: NDArray[np.int64]
-    held_out: HeldOutRows
-    clusters: NDArray[np.int64]
-    corrections: list[Correction]
-    summary: DataSummary
-
-
 def prepare_task(
     name: str, task: Task, tables: Mapping[str, Table], seed: int, folds: int | str, reporter: Reporter
 ) -> Prepared:
     """`tables` has the task's files, by their keys. `folds` is a count, "auto" or "tuning"."""
+    if not task.label_columns:
+        return prepare_unlabelled(task, tables["train"], seed, reporter)
     read = read_task(task, tables, reporter)
     rows = read.train
     corrections: list[Correction] = []
@@ -98,39 +72,53 @@ def prepare_task(
     split = split_rows(task, rows, read.valid, splitter, reporter)
     train, valid = split.train, split.valid
 
-    target = read.kind.fit(split.rows, train, read.declared, reporter)
+    train = _with_fitted_extras(train, reporter)
+    learns_names = read.kind is Classification and not task.pair
+    names = name_rows(task, rows, train) if learns_names else train.take([])
+    examples = train.concat(names)
+
+    target = read.kind.fit(split.rows, examples, read.declared, reporter)
     metric = target.metric(task.metric, rows.place)
-    train_labels = _training_labels(task, target, train, splitter)
+    train_labels = _training_labels(task, target, train, names, splitter)
     calibration = train.take([])
     if read.calibration:
         calibration = calibration_rows(read.calibration, train, split.given, target, reporter)
     calibration_y = target.encode(calibration)[1]
     none_y = target.encode(none_rows)[1]
     target, valid_y = target.encode(valid)
-    _warn_of_unseen(target, valid, task.none_label, reporter)
+    if not valid.is_random:  # the model that ships will have learnt from those rows too
+        _warn_of_unseen(target, valid, task.none_label, reporter)
 
     auto_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
-    audit_folds = splitter.folds(train, folds if isinstance(folds, int) else auto_folds)
-    head_folds = np.where(train_labels.is_tuning, 0, -1) if folds == "tuning" else audit_folds
+    has_name = is_named(train, names)
+    audit_folds = splitter.folds(train, folds if isinstance(folds, int) else auto_folds, has_name)
+    inner_folds = splitter.folds(train, _INNER_FOLDS, has_name)
+    head_folds = np.where(train_labels.is_tuning[: len(train)], 0, -1) if folds == "tuning" else audit_folds
     is_usable = (head_folds >= 0) & ~has_copy_in_another(head_folds, train)
     if not (valid or is_usable[split.rare_rows].any()):
         split = replace(split, rare_rows=split.rare_rows[:0])
         _warn_of_no_validation(split, reporter)
-    is_unfoldable = (audit_folds < 0) & ~splitter.in_single_text_class(train)
+    is_unfoldable = (audit_folds < 0) & ~splitter.in_single_text_class(train) & train.is_representative
     if task.time or not target.one_class_per_row:  # a class of one period need not come again
         is_unfoldable[:] = False
+    held_out = HeldOutRows(is_usable, train.is_representative, split.rare_rows, np.flatnonzero(is_unfoldable))
 
-    train = _with_fitted_extras(train, reporter)
+    def with_names(folds: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.pad(folds, (0, len(names)), constant_values=-1)  # they are never held out
+
     skipped = sum(len(file.skipped) for file in (read.train, read.valid, read.calibration) if file)
     y = train_labels.y
-    inner_folds = splitter.folds(train, _INNER_FOLDS)
-    features = _extra_features(train, target, y)
-    train_extras = _extra_blocks(train, features, reporter)
+    features = _extra_features(examples, target, y)
+    check_readable(train.extra_columns, train.extras, train.file, reporter)
+    train_extras = features.blocks(examples.extra_cells)
     if not isinstance(target, Categorical):
         target = replace(target, scale=choose_scale(train, y, train_extras, audit_folds, metric))
         features = _extra_features(train, target, y)  # the target encoding is on that scale
     train_extras |= features.cross_fitted(
-        train.extra_cells, _labels_to_encode(train, target, y), inner_folds, head_folds
+        examples.extra_cells,
+        _labels_to_encode(examples, target, y),
+        with_names(inner_folds),
+        with_names(head_folds),
     )
     summary = DataSummary(
         rows=RowCounts(
@@ -141,39 +129,45 @@ def prepare_task(
             out_of_fold=len(split.rare_rows),
             calibration=len(calibration),
             none=len(none_rows),
+            names=len(names),
         ),
         tuning_rows=int(train_labels.is_tuning.sum()),
         none_ratio=len(none_rows) / len(rows),
         rare_weight=split.rare_weight,
-        train_class_rows=target.class_counts(y),
+        train_class_rows=target.class_counts(y[: len(train)]),
         valid_class_rows=target.class_counts(valid_y),
         label_range=None if isinstance(target, Categorical) else [float(y.min()), float(y.max())],
         prior=target.prior(y),
+        has_picks=bool(rows.is_random),
     )
     return Prepared(
         target=target,
         metric=metric,
         reader=read.reader,
-        train=Split(train, train_labels, train_extras),
+        train=Split(examples, train_labels, train_extras),
         valid=_held_out_split(valid, valid_y, train, features, reporter),
         calibration=_held_out_split(calibration, calibration_y, train, features, reporter),
         none=_held_out_split(none_rows, none_y, train, features, reporter),
         extra_features=features,
-        folds=head_folds,
-        audit_folds=audit_folds,
+        folds=with_names(head_folds),
+        audit_folds=with_names(audit_folds),
         novelty_folds=inner_folds,
         none_folds=folds_by_hash(none_rows.originals, None, _INNER_FOLDS, f"folds {seed}"),
-        held_out=HeldOutRows(is_usable, split.rare_rows, np.flatnonzero(is_unfoldable)),
+        held_out=held_out.with_added_rows(len(names)),
         clusters=split.clusters,
         corrections=corrections,
         summary=summary,
     )
 
 
-def _training_labels(task: Task, target: Target, train: LabelledRows, splitter: Splitter) -> Labels:
-    _, y = target.encode(train)
-    weights = np.divide(train.weights, np.mean(train.weights)) if task.weight else np.ones(len(train))
-    is_tuning = splitter.tuning(train, task.tuning_share)
+def _training_labels(
+    task: Task, target: Target, train: LabelledRows, names: LabelledRows, splitter: Splitter
+) -> Labels:
+    _, y = target.encode(train.concat(names))
+    weights = np.ones(len(y))
+    if task.weight:
+        weights[: len(train)] = np.divide(train.weights, np.mean(train.weights))
+    is_tuning = np.pad(splitter.tuning(train, task.tuning_share), (0, len(names)))
     if target.one_class_per_row:
         is_tuning &= np.isin(y, y[~is_tuning])  # in a split by time, the latest rows may bring a new class
         if task.class_weights == "balanced":
@@ -207,6 +201,8 @@ def _warn_of_unseen(target: Target, valid: LabelledRows, none_label: str, report
 
 def _warn_of_no_validation(split: TrainValidSplit, reporter: Reporter) -> None:
     cause = "every validation row is a copy of a training row" if split.seen else "no rows were set aside"
+    if not split.rows.is_representative.any():
+        cause = "none of the rows that were picked at random has a label"
     reporter.warn(
         Code.NO_VALID_ROWS,
         f"{split.rows.file}: {cause}, so the model is not measured. Add other rows, or pass a validation "
@@ -243,21 +239,21 @@ def _held_out_split(
     ]
     rows = replace(rows, extra_columns=columns)
     labels = Labels(y, np.zeros(len(rows), np.bool_), np.ones(len(rows)))
-    return Split(rows, labels, _extra_blocks(rows, features, reporter))
-
-
-def _extra_blocks(rows: LabelledRows, features: ExtraFeatures, reporter: Reporter) -> dict[str, Any]:
     check_readable(rows.extra_columns, rows.extras, rows.file, reporter)
-    return features.blocks(rows.extra_cells)
+    return Split(rows, labels, features.blocks(rows.extra_cells))
 
 
 def _description(task: Task, prepared: Prepared) -> str:
     target = prepared.target
     rows = prepared.summary.rows
+    if rows.unlabelled:
+        return f"{target.description}, from their names and {counted(rows.unlabelled, 'unlabelled text')}"
     parts = [
         f"{target.description} (--kind overrides this)" if task.kind == "auto" else target.description,
         f"{rows.train:,} training and {counted(rows.valid, 'validation row')}",
     ]
+    if prepared.summary.has_picks:
+        parts.append("only rows that were picked at random measure and calibrate the model")
     if rows.none:
         parts.append(f"{counted(rows.none, 'row')} with the none label")
     if rows.calibration:
@@ -292,12 +288,14 @@ def _save(prepared: Prepared, job: Job) -> None:
         job.save(files.extras, split.extras)
         if texts := split.rows.extra_cells.texts:
             job.save(files.extra_texts, list(map(list, texts)))
+    if prepared.unlabelled:
+        job.save(UNLABELLED.texts, [list(prepared.unlabelled)])
+    train = prepared.file_rows
     quoted = {}
-    for files in TRAIN, VALID:
-        split = splits[files]
-        quoted[files] = QuotedRows(split.rows.numbers, target.decode(split.labels.y), split.rows.sides)
+    for files, rows in (TRAIN, train), (VALID, prepared.valid.rows):
+        labels = target.decode(splits[files].labels.y[: len(rows)])
+        quoted[files] = QuotedRows(rows.numbers, labels, rows.sides)
         job.save(files.rows, quoted[files])
-    train = prepared.train.rows
     tuning = train.where(prepared.train.labels.is_tuning)
     job.save(TUNING.texts, tuning.sides)
     job.save(TRAIN.distinct, one_row_per_unit(train.originals))

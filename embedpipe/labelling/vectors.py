@@ -1,0 +1,62 @@
+"""The embeddings of the pool, centred and at unit length, so that a product of two is their similarity."""
+
+from collections.abc import Sequence
+from itertools import compress
+from threading import Lock
+
+import numpy as np
+
+from embedpipe.config.settings import EncoderSettings
+from embedpipe.embedding import CachedEmbedder
+from embedpipe.encoder_choice import for_language
+from embedpipe.labelling.label_file import Entry
+from embedpipe.labelling.learner import Vectors
+from embedpipe.labelling.pool import Pool
+from embedpipe.runtime import Runtime
+from embedpipe.trust.prototypes import unit_length
+
+
+class PoolVectors:
+    def __init__(self, pool: Pool, settings: EncoderSettings, runtime: Runtime) -> None:
+        self._pool = pool
+        texts = [pool.texts[row] for row in pool.row_of_key.values()]
+        self._embedder = CachedEmbedder.from_settings(for_language(settings, [texts], runtime), runtime)
+        self._embedder.check_language(texts, pool.name, runtime.reporter)
+        with runtime.reporter.progress(f"Embedding {pool.name}", len(texts)) as advance:
+            vectors = self._embedder.embed(
+                texts, advance
+            ).vectors  # the cache is quickest in the file's order
+        keys = np.array(list(pool.row_of_key), np.uint64)
+        order = np.argsort(keys)
+        self.keys = keys[order]  # they are hashes, so this order is random
+        self.distinct = vectors[order]
+        self._centre = self.distinct.mean(axis=0)
+        self.distinct -= self._centre
+        self.distinct /= np.sqrt(np.einsum("ij,ij->i", self.distinct, self.distinct) + 1e-24)[:, None]
+        self._others: dict[str, Vectors] = {}
+        self._lock = Lock()
+
+    @property
+    def encoded(self) -> int:
+        return self._embedder.encoded
+
+    def of_keys(self, keys: Sequence[int]) -> Vectors:
+        return self.distinct[np.searchsorted(self.keys, np.array(keys, np.uint64))]
+
+    def of_rows(self, rows: Sequence[int]) -> Vectors:
+        return self.of_keys([self._pool.keys[row] for row in rows])
+
+    def of_entries(self, entries: Sequence[Entry]) -> Vectors:
+        """The file of labels may hold texts that the pool does not."""
+        is_in_pool = np.array([entry.key in self._pool.row_of_key for entry in entries], np.bool_)
+        vectors = np.empty((len(entries), len(self._centre)), np.float32)
+        vectors[is_in_pool] = self.of_keys([entry.key for entry in compress(entries, is_in_pool)])
+        vectors[~is_in_pool] = self.of_texts([entry.text for entry in compress(entries, ~is_in_pool)])
+        return vectors
+
+    def of_texts(self, texts: Sequence[str]) -> Vectors:
+        if new := [text for text in texts if text not in self._others]:
+            with self._lock:
+                vectors = unit_length(self._embedder.embed(new).vectors - self._centre)
+                self._others.update(zip(new, vectors, strict=True))
+        return np.array([self._others[text] for text in texts], np.float32).reshape(-1, len(self._centre))
