@@ -8,21 +8,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from threading import Lock
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.cache.parts import Entries, keys_of
+from embedpipe.cache.parts import PART_PATTERN, DamagedPartError, Entries, keys_of, read_width
 from embedpipe.cache.upkeep import DESCRIPTION
 from embedpipe.cache.vectors import VectorCache
 from embedpipe.digests import digest_files, digest_value
 from embedpipe.encoder import hub
 from embedpipe.encoder.checkpoint import Checkpoint, EncoderSpec, Text
 from embedpipe.encoder.language import foreign_share, is_english
-from embedpipe.encoder.tokens import Tokens
+from embedpipe.encoder.tokens import TextTokenizer, Tokens
 from embedpipe.encoder.versions import ENGINE_VERSION, earliest_engine
 from embedpipe.errors import counted
 from embedpipe.files import read_json, write_json
@@ -92,8 +92,7 @@ class CachedEmbedder:
             self._caches = [self._open_cache(spec, width, runtime) for spec, width in self._widths.items()]
 
     def _open_cache(self, spec: EncoderSpec, width: int, runtime: Runtime) -> VectorCache:
-        engine = earliest_engine(self.checkpoint, self._encoder.tokenize.truncates_left)
-        folder = cache_root(runtime.artifacts) / digest_value([self.digests, spec.identity, engine])
+        folder = _cache_folder(self.checkpoint, self.digests, spec, self._encoder.tokenize, runtime)
         if self._fills_cache:
             if not folder.exists() or os.access(folder, os.W_OK):
                 artifact_folder(runtime.artifacts, folder.parent.name, folder.name)
@@ -104,12 +103,7 @@ class CachedEmbedder:
     @classmethod
     def from_settings(cls, settings: "EncoderSettings", runtime: Runtime) -> "CachedEmbedder":
         """A frozen encoder, outside any pipeline."""
-        checkpoint = Checkpoint(hub.locate(settings.model, settings.revision, runtime.pins, runtime.reporter))
-        spec = checkpoint.spec(
-            settings.pooling, settings.max_length, settings.known_prefix, settings.precision
-        )
-        spec = replace(spec, windows=1 if settings.windows == "auto" else settings.windows)
-        digests = digest_files(checkpoint.folder, checkpoint.files)
+        checkpoint, digests, spec = _locate(settings, runtime)
         return cls(PurePath(settings.model).name, checkpoint, digests, spec, runtime, fills_cache=True)
 
     def are_truncated(self, texts: Sequence[str]) -> NDArray[np.bool_]:
@@ -176,6 +170,38 @@ class CachedEmbedder:
             whole.middle[rows] = part.middle
             whole.is_truncated[rows] = part.is_truncated
         return whole
+
+
+def filled_caches(settings: "EncoderSettings", runtime: Runtime) -> list[VectorCache]:
+    """A frozen encoder's caches, of any precision. Finding them is far quicker than loading it."""
+    checkpoint, digests, spec = _locate(settings, runtime)
+    tokenize = TextTokenizer(checkpoint, spec)
+    caches = []
+    for precision in "int8", "bf16", "fp16", "fp32":
+        folder = _cache_folder(checkpoint, digests, replace(spec, precision=precision), tokenize, runtime)
+        with suppress(StopIteration, DamagedPartError, OSError):
+            width = read_width(next(folder.glob(PART_PATTERN)))
+            caches.append(VectorCache(folder, width, runtime.reporter, runtime.umask))
+    return caches
+
+
+def _locate(settings: "EncoderSettings", runtime: Runtime) -> tuple[Checkpoint, dict[str, str], EncoderSpec]:
+    """A frozen encoder's checkpoint, the digests of its files, and how to run it."""
+    checkpoint = Checkpoint(hub.locate(settings.model, settings.revision, runtime.pins, runtime.reporter))
+    spec = checkpoint.spec(settings.pooling, settings.max_length, settings.known_prefix, settings.precision)
+    spec = replace(spec, windows=1 if settings.windows == "auto" else settings.windows)
+    return checkpoint, digest_files(checkpoint.folder, checkpoint.files), spec
+
+
+def _cache_folder(
+    checkpoint: Checkpoint,
+    digests: Mapping[str, str],
+    spec: EncoderSpec,
+    tokenize: TextTokenizer,
+    runtime: Runtime,
+) -> Path:
+    engine = earliest_engine(checkpoint, tokenize.truncates_left)
+    return cache_root(runtime.artifacts) / digest_value([dict(digests), spec.identity, engine])
 
 
 def stored_spec(spec: EncoderSpec, runtime: Runtime) -> EncoderSpec:

@@ -95,6 +95,12 @@ def read_keys(path: Path) -> Keys:
         return keys
 
 
+def read_width(path: Path) -> int:
+    """Return the number of values in each of a part's vectors."""
+    with _open_part(path) as file:
+        return file.schema_arrow.field("vector").type.list_size
+
+
 def read_entries(path: Path, rows: NDArray[np.int64] | None = None) -> Entries:
     """Return the given rows of a part, or all of them. Only the row groups that hold them are read."""
     with _open_part(path) as file:

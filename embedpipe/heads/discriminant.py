@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.sparse import csr_array, diags_array
 
 from embedpipe.compiled import kernel
@@ -177,6 +176,8 @@ def _tune(
     rows: _Rows, training: Indices, held_out: Indices, settings: Hyperparameters
 ) -> tuple[float, float]:
     """The scale and the shift with the lowest log loss on held-out rows. Softmax ignores the shift."""
+    from scipy.optimize import minimize  # slow to import, and a round of `label` never needs it
+
     model = _Model.discriminant(rows, training, settings)
     held_out = held_out[:: len(held_out) * len(model.bias) // _MAX_CELLS_FOR_TUNING + 1]
     scores = rows.dense[held_out] @ model.dense

@@ -5,8 +5,8 @@ The constants were chosen on the training files of nine public sets.
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
+from embedpipe.heads.link import apply_link
 from embedpipe.heads.stored import Affine, Head
 
 Vectors = NDArray[np.float32]
@@ -42,7 +42,7 @@ def self_train(examples: Vectors, y: NDArray[np.int64], texts: Vectors) -> Head:
 
     prototypes = names
     for _ in range(_ITERATIONS):
-        memberships = softmax(_SHARPNESS * smoothed @ prototypes.T, axis=1)
+        memberships = apply_link("softmax", _SHARPNESS * smoothed @ prototypes.T).astype(np.float32)
         sizes = memberships.sum(axis=0)
         means = memberships.T @ points / (sizes[:, None] + _PRIOR_TEXTS)
         tightness = float(np.average(np.linalg.norm(means, axis=1), weights=sizes))

@@ -155,7 +155,7 @@ class LabelFile:
     def _locate(self, name: str, text: str) -> tuple[int, bool]:
         """Return the key of a row's text in the source file, and whether it is still where `name` says."""
         pool = self._pool
-        key = text_key(text)
+        key = text_key(text, pool.seed)
         rows = pool.rows_of_id.get(name) or pool.rows_of_id.get(name.removesuffix(".0"), [])
         if any(pool.keys[row] == key for row in rows):
             return key, True

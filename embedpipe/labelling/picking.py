@@ -28,12 +28,14 @@ class Opinion:
     knows_all_classes: bool
 
 
-def pick_informative(candidates: Vectors, taken: Vectors, opinion: Opinion | None, count: int) -> Indices:
-    """Return the indices of `count` candidates. These are in random order, and all vectors have unit length.
+def pick_informative(
+    vectors: Vectors, candidates: Indices, taken: Vectors, opinion: Opinion | None, count: int
+) -> Indices:
+    """Return the positions of `count` of the `candidates`, which are rows of `vectors` in random order.
 
     `taken` are the texts that have been picked before. Without an opinion, the picks are typical texts.
     """
-    picker = _Picker(candidates, taken)
+    picker = _Picker(vectors, candidates, taken)
     if not opinion:
         picker.add_typical(count)
         return np.array(picker.picks, np.int64)
@@ -76,7 +78,8 @@ class _Picker:
     whole shortlist nearest to a picked text, which is the greedy solution of facility location.
     """
 
-    def __init__(self, candidates: Vectors, taken: Vectors) -> None:
+    def __init__(self, vectors: Vectors, candidates: Indices, taken: Vectors) -> None:
+        self._vectors = vectors
         self._candidates = candidates
         self._taken = taken
         self.picks: list[int] = []
@@ -93,8 +96,8 @@ class _Picker:
             self._add_from(shortlist[part::parts], len(range(part, count, parts)))
 
     def _add_from(self, shortlist: NDArray[np.integer], count: int) -> None:
-        vectors = self._candidates[shortlist]
-        taken = np.vstack([self._taken, self._candidates[self.picks]])
+        vectors = self._vectors[self._candidates[shortlist]]
+        taken = np.vstack([self._taken, self._vectors[self._candidates[self.picks]]])
         similarities = vectors @ vectors.T
         nearest = (vectors @ taken.T).max(axis=1, initial=0)
         gains = np.maximum(similarities - nearest, 0).sum(axis=1)

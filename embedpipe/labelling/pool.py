@@ -17,16 +17,16 @@ RANDOM_SHARE = 0.2
 # picks had left, they would be too easy.
 RESERVED_KEYS = int(RANDOM_SHARE * 2**64)
 _MAX_CELL_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
-_NO_PUNCTUATION = str.maketrans(string.punctuation, " " * len(string.punctuation))
+_NO_PUNCTUATION = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
 
 
-def text_key(text: str) -> int:
+def text_key(text: str, seed: int = 0) -> int:
     """A hash that is equal for texts that differ only in case, spacing and punctuation.
 
     It identifies a text however its file is sorted or saved. Histories store it, so it must not change.
     """
-    words = name_key(text.translate(_NO_PUNCTUATION)) or name_key(text)
-    return xxh3_64_intdigest(words.encode())
+    plain = name_key(text).encode()
+    return xxh3_64_intdigest(b" ".join(plain.translate(_NO_PUNCTUATION).split()) or plain, seed)
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Pool:
     ids: list[str]  # the cells of --id, or else the rows' numbers
     cells: list[list[str]]  # of each text column
     texts: list[str]
-    keys: list[int]
+    seed: int = 0  # of the keys, and so of the random picks; only benchmarks change it
 
     @classmethod
     def read(cls, table: Table, text_columns: Sequence[str], id_column: str | None) -> "Pool":
@@ -68,8 +68,11 @@ class Pool:
             ids=[ids[row] for row in rows],
             cells=[[column[row] for row in rows] for column in columns],
             texts=[texts[row] for row in rows],
-            keys=[text_key(texts[row]) for row in rows],
         )
+
+    @cached_property
+    def keys(self) -> list[int]:
+        return [text_key(text, self.seed) for text in self.texts]
 
     @cached_property
     def row_of_key(self) -> dict[int, int]:

@@ -42,6 +42,7 @@ class Queue:
     @contextmanager
     def learning(self) -> Iterator[None]:
         """Run the rounds in the background."""
+        self._session.vectors.load_encoder()  # for new classes; loading it later would hold up the page
         thread = Thread(target=self._learn)
         thread.start()
         try:

@@ -13,7 +13,7 @@ from embedpipe.heads.stored import Head
 from embedpipe.labelling import learner
 from embedpipe.labelling.estimate import Estimate, Gain, measure
 from embedpipe.labelling.label_file import Entry, LabelFile, Pick
-from embedpipe.labelling.learner import Classes, Examples, Vectors
+from embedpipe.labelling.learner import Classes, Examples, Indices, Vectors
 from embedpipe.labelling.picking import Opinion, pick_informative
 from embedpipe.labelling.pool import RANDOM_SHARE, RESERVED_KEYS, Pool
 from embedpipe.labelling.vectors import PoolVectors
@@ -178,7 +178,8 @@ class Session:
         if len(examples) >= len(classes) or not are_all_named:
             return learner.fit(classes.with_names(examples), len(classes))
         if not self._head_from_names:
-            self._head_from_names = self_train(names.vectors, names.y, self.vectors.distinct[:MAX_TEXTS])
+            sample = self.vectors.distinct[self.vectors.indices[:MAX_TEXTS]]
+            self._head_from_names = self_train(names.vectors, names.y, sample)
         return self._head_from_names
 
     def _pick(
@@ -204,10 +205,10 @@ class Session:
         random_count = int(np.clip(owed, np.floor(usual), np.ceil(usual)))
         random_keys = reserved[: max(random_count, count - len(candidates))].tolist()
 
-        vectors = self.vectors.distinct[is_candidate]
+        indices = self.vectors.indices[is_candidate]
         taken = self.vectors.of_entries([entry for entry in entries if entry.picked == INFORMATIVE])
-        opinion = self._opinion(vectors, informative, classes)
-        chosen = pick_informative(vectors, taken, opinion, count - len(random_keys))
+        opinion = self._opinion(indices, informative, classes)
+        chosen = pick_informative(self.vectors.distinct, indices, taken, opinion, count - len(random_keys))
         informative_keys = candidates[chosen].tolist()
         places = {
             key: (index + 0.5) / len(some)
@@ -216,13 +217,13 @@ class Session:
         }
         return [self.pool.row_of_key[key] for key in sorted(places, key=places.__getitem__)]
 
-    def _opinion(self, candidates: Vectors, informative: Examples, classes: Classes) -> Opinion | None:
+    def _opinion(self, candidates: Indices, informative: Examples, classes: Classes) -> Opinion | None:
         """It ignores the random rows. Picks would avoid their neighbourhoods, and make them look hard."""
         examples = informative.concat(classes.examples)
         known = np.unique(examples.y)
         if len(known) < 2:
             return None
-        logits = learner.logits(learner.fit(examples, len(classes)), candidates)
+        logits = learner.logits(learner.fit(examples, len(classes)), self.vectors.distinct)[candidates]
         class_rows = np.bincount(informative.y, minlength=len(classes))
         if len(known) < len(classes):
             logits, class_rows = logits[:, known], class_rows[known]
