@@ -38,12 +38,12 @@ def atomic_file(
     try:
         draft.touch(0o666 & ~umask)
         yield draft
-        _sync(draft)
+        sync(draft)
         if path.exists():
             copy_permissions(path, draft)
             restrict(draft, replaced_umask)
         draft.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -53,7 +53,7 @@ def commit_folders(drafts: Mapping[Path, Path]) -> None:
     for draft in drafts:
         for entry in [*draft.rglob("*"), draft]:
             if not entry.is_symlink():
-                _sync(entry)
+                sync(entry)
     with ExitStack() as undo:
         for draft, path in drafts.items():
             if path.exists():
@@ -65,7 +65,7 @@ def commit_folders(drafts: Mapping[Path, Path]) -> None:
         undo.pop_all()
     for draft, path in drafts.items():
         shutil.rmtree(draft, ignore_errors=True)  # after a swap, this is the old folder
-        _sync(path.parent)
+        sync(path.parent)
 
 
 def _exchange(first: Path, second: Path) -> None:
@@ -87,7 +87,7 @@ def _exchange_atomically(first: bytes, second: bytes) -> bool:
     return False
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     """Flush a file or folder to disk, where the file system supports that."""
     if sys.platform == "win32":  # Windows can flush only a file that is open for writing
         return

@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import signal
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -8,6 +9,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # several test processes sh
 
 import pytest
 from hypothesis import settings
+from labeller import ROWS
 from people import FIELDS
 from support import FAST_HEADS, LINEAR_HEAD, embedpipe, labelled_rows, make_encoder, noisy_rows, write_csv
 
@@ -82,5 +84,40 @@ def link(encoder):
     def run(*tables, **options):
         options = {"text": "name", "field": FIELDS, "id": "key", "encoder": encoder} | options
         return match(*tables, **options, threads=1)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from selenium import webdriver
+
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (program and driver):
+        pytest.skip("chromium and chromedriver are not on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    flags = [
+        "headless",
+        "disable-gpu",
+        "disable-quic",
+        "disable-background-networking",
+        "disable-component-update",
+    ]
+    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome
+
+
+@pytest.fixture
+def label(encoder):
+    """Run `label` on pile.csv, which has texts and no labels, and return its JSON."""
+    write_csv("pile.csv", ["text"], [[text] for text, _ in ROWS])
+
+    def run(*options, out="labels.csv", batch=20, code=0):
+        common = "--text", "text", "--encoder", encoder, "--threads", 1, "--batch", batch
+        return embedpipe("label", "pile.csv", *common, "--out", out, *options, code=code)
 
     return run

@@ -1,14 +1,11 @@
 """The report, in headless Chromium."""
 
 import json
-import os
 import re
-import shutil
 from datetime import date
 from pathlib import Path
 
 import pytest
-from selenium import webdriver
 from support import embedpipe, labelled_rows, noisy_rows, write_csv
 
 pytestmark = pytest.mark.charts
@@ -49,27 +46,6 @@ TASKS = {
         ["Each label", *OF_CLASSES],
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("chromium and chromedriver are not on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    flags = [
-        "headless",
-        "disable-gpu",
-        "disable-quic",
-        "disable-background-networking",
-        "disable-component-update",
-    ]
-    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
 
 
 @pytest.mark.parametrize("task", TASKS)

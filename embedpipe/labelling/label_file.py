@@ -1,14 +1,15 @@
 """The file of labels. People and other processes change it too, so every edit starts from what is on disk."""
 
 import re
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import RLock
 
 from embedpipe.errors import InputError, counted, listing
-from embedpipe.files import atomic_file, workspace
+from embedpipe.files import atomic_file, sync, workspace
 from embedpipe.labelling.history import History
 from embedpipe.labelling.pool import RESERVED_KEYS, Pool, text_key
 from embedpipe.labelling.sheets import open_sheet
@@ -21,6 +22,7 @@ from embedpipe.tables.table import find_column, name_key
 
 # A spreadsheet may rewrite such a cell as a number, a date, or the result of a formula.
 _LOOKS_LIKE_A_VALUE = re.compile(r"(?=.*\d).{1,24}|[=+\-@].*", re.DOTALL)
+_QUIET_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -114,9 +116,12 @@ class LabelFile:
         return {entry.key: entry.label for entry in sorted(self.entries, key=lambda entry: bool(entry.label))}
 
     def _read(self) -> None:
+        _wait_until_saved(self._path)
         self._signature = _signature(self._path)
         self._sheet = open_sheet(self._path, self._header)
         is_new = not any(map(any, self._sheet.rows))
+        if is_new and self.entries:
+            raise InputError(f"{self.name} has been moved or emptied. Put it back, or start `label` again.")
         if is_new:
             for column, name in enumerate(self._header):
                 self._sheet.set(0, column, name)
@@ -227,6 +232,7 @@ class LabelFile:
         try:
             with atomic_file(path, self._draft_folder, self._umask) as draft:
                 self._sheet.save(draft)
+                sync(draft)  # now, so that no time passes between this check and the rename
                 if self._signature != _signature(path):
                     raise InputError(f"{self.name} has just been saved by another program. Try again.")
         except PermissionError:
@@ -241,6 +247,13 @@ class LabelFile:
 def _is_plain(name: str) -> bool:
     """Whether an id is a whole number that a spreadsheet keeps as it is."""
     return bool(re.fullmatch(r"[1-9]\d{0,10}", name))
+
+
+def _wait_until_saved(path: Path) -> None:
+    """Some programs save a file in place, and a part of it must not be taken for the whole."""
+    with suppress(FileNotFoundError):
+        while 0 <= time.time() - path.stat().st_mtime < _QUIET_SECONDS:
+            time.sleep(_QUIET_SECONDS / 4)
 
 
 def _signature(path: Path) -> object:

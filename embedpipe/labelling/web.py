@@ -52,12 +52,16 @@ class PageServer(ThreadingHTTPServer):
         except OSError as error:
             raise InputError(f"Cannot listen on --port {port}: {error.strerror}. Choose another.") from None
 
+    @property
+    def url(self) -> str:
+        return f"http://{_ADDRESS}:{self.server_port}"
+
     def run(self, queue: Queue, on_ready: Callable[[str], None]) -> None:
         """Serve until Ctrl-C."""
         self.queue = queue
         sys.setswitchinterval(_SWITCH_SECONDS)
         with threadpool_limits(1), queue.learning(), suppress(KeyboardInterrupt):
-            on_ready(f"http://{_ADDRESS}:{self.server_port}")
+            on_ready(self.url)
             self.serve_forever()
 
 

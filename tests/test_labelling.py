@@ -1,0 +1,228 @@
+"""What `label` picks and estimates, and how `train` reads its file."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from labeller import CLASSES, HEADER, ROWS, TRUTH, fill_in, read_labels, save_labels
+from support import LINEAR_HEAD, TOPICS, codes, embedpipe, labelled_rows, noisy_rows, printed, write_csv
+
+import embedpipe as package
+from embedpipe.labelling.estimate import Gain, measure
+from embedpipe.labelling.learner import Classes, Examples
+from embedpipe.labelling.picking import Opinion, pick_informative
+from embedpipe.tables.picks import mistyped_labels
+from embedpipe.trust.held_out import HeldOutScores
+from embedpipe.trust.prototypes import unit_length
+
+
+def test_each_call_keeps_the_rows_and_tops_up_the_batch(label):
+    first = label(*CLASSES)
+    assert (first["labelled"], first["waiting"], first["estimate"], first["warnings"]) == (0, 20, None, [])
+    rows = read_labels()
+    assert list(rows[0]) == HEADER
+    assert all(row["text"] == ROWS[int(row["row"]) - 1][0] and not row["label"] for row in rows)
+    assert {row["suggested_label"] for row in rows} <= set(TOPICS)
+    assert Counter(row["picked"] for row in rows[:10]) == {"random": 2, "informative": 8}
+
+    before = Path("labels.csv").read_bytes()
+    assert label(*CLASSES)["encoded"] == 0
+    assert Path("labels.csv").read_bytes() == before
+
+    filled = fill_in(count=5)
+    second = label(*CLASSES)
+    assert (second["labelled"], second["waiting"]) == (5, 20)
+    assert read_labels()[:20] == filled
+
+
+def test_a_fifth_is_random_even_in_small_batches(label):
+    for _ in range(5):
+        label(*CLASSES, batch=2)
+        rows = fill_in()
+    assert Counter(row["picked"] for row in rows) == {"random": 2, "informative": 8}
+
+
+def test_the_random_rows_do_not_depend_on_the_labels_or_the_order(label):
+    def random_texts(truth):
+        Path("labels.csv").unlink(missing_ok=True)
+        for _ in range(2):
+            label(batch=50)
+            rows = fill_in(truth)
+        return [row["text"] for row in rows if row["picked"] == "random"]
+
+    first = random_texts(TRUTH)
+    write_csv("pile.csv", ["text"], [[text] for text, _ in reversed(ROWS)])
+    assert random_texts({text: "long" if len(text) > 35 else "short" for text in TRUTH}) == first
+
+
+def test_no_text_comes_twice_and_the_pile_can_run_out(label):
+    texts = [text for text, _ in ROWS[:30]]
+    repeats = [*(f" {text.upper()}!" for text in texts), *texts, "", " "]
+    write_csv("pile.csv", ["text", "note"], [[text, "x"] for text in texts + repeats])
+    for waiting in 20, 10, 0:
+        assert label(*CLASSES)["waiting"] == waiting
+        rows = fill_in()
+    assert sorted(row["text"] for row in rows) == sorted(texts)
+
+
+def test_with_no_classes_they_are_what_people_type(label):
+    label()
+    assert {row["suggested_label"] for row in read_labels()} == {""}
+    assert {row["label"] for row in fill_in()} == set(TOPICS)  # the first batch is spread over them all
+    label()
+    assert np.mean([row["suggested_label"] == TRUTH[row["text"]] for row in read_labels()[20:]]) > 0.7
+
+
+def test_one_class_is_not_measured(label):
+    label(batch=110)
+    fill_in(dict.fromkeys(TRUTH, "same"))
+    assert label()["estimate"] is None
+
+
+def test_only_the_random_rows_measure(label, encoder):
+    label(*CLASSES, batch=200)
+    rows = fill_in()
+    estimate = label(*CLASSES)["estimate"]
+    assert estimate["rows"] == 40
+    assert 0.8 < estimate["interval"][0] < estimate["accuracy"] <= estimate["interval"][1]
+
+    wrong = {"zebra": "apple", "apple": "mango", "mango": "zebra"}
+    save_labels([row | {"label": wrong[row["label"]]} if row["picked"] == "random" else row for row in rows])
+    assert label(*CLASSES)["estimate"]["accuracy"] < 0.2
+    shown = printed("label", "pile.csv", "--text", "text", "--encoder", encoder, "--out", "labels.csv").stdout
+    assert "from 40 random rows" in shown
+    assert "embedpipe train labels.csv --text text --label label" in shown
+
+
+def test_a_typo_is_pointed_out_and_not_learnt(label):
+    label(*CLASSES)
+    rows = fill_in()
+    rows[0]["label"], rows[1]["label"], rows[2]["label"] = "mnago", " Zebra ", "kiwi"
+    save_labels(rows)
+    result = label(*CLASSES, batch=200)
+    (warning,) = result["warnings"]
+    assert warning["code"] == "mistyped_labels"
+    assert "'mnago' may be mistyped. Did you mean 'mango'?" in warning["message"]
+    assert read_labels()[0]["label"] == "mnago"
+    assert "mnago" not in {row["suggested_label"] for row in read_labels()}
+
+
+def test_what_counts_as_a_typo():
+    named = ["card_arrival", "bug", "tier 1", "top_up_failed"]
+    typed = ["card arrival", "bgu", "tier 2", "top_up_limits", "biling", *["billing"] * 2, *["bugs"] * 3]
+    assert mistyped_labels(typed, named) == {"card arrival": "card_arrival", "biling": "billing"}
+
+
+def blobs(sizes, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    centres = rng.normal(size=(len(sizes), 32))
+    return unit_length((centres[y] + 0.3 * rng.normal(size=(len(y), 32))).astype("f4")), y, centres
+
+
+@given(st.integers(0, 260), st.integers(0, 300), st.booleans())
+def test_the_picks_are_distinct_and_as_many_as_possible(count, size, has_opinion):
+    vectors, _, centres = blobs([100, 100, 100])
+    logits = (vectors[:size] @ centres.T).astype("f4")
+    opinion = Opinion(logits, np.array([0, 3, 90]), knows_all_classes=False) if has_opinion else None
+    picks = pick_informative(vectors, np.arange(size), vectors[:0], opinion, count)
+    assert len(set(picks)) == len(picks) == min(count, size)
+
+
+def test_uncertain_texts_that_crowd_together_do_not_fill_the_batch():
+    vectors, y, _ = blobs([100] * 5 + [3000])
+    logits = np.column_stack([np.select([y == 0, y < 5], [0, 0.1], 5), np.zeros(len(y))]).astype("f4")
+    opinion = Opinion(logits, np.array([30, 30]), knows_all_classes=True)
+    assert sorted(y[pick_informative(vectors, np.arange(len(y)), vectors[:0], opinion, 5)]) == [0, 1, 2, 3, 4]
+
+
+def test_an_empty_class_is_looked_for_even_if_the_model_is_sure_of_it():
+    vectors, y, centres = blobs([2000, 2000, 12])
+    logits = (vectors @ centres.T * [1, 1, 3]).astype("f4")
+
+    def found(class_rows):
+        opinion = Opinion(logits, np.array(class_rows), knows_all_classes=True)
+        return np.sum(y[pick_informative(vectors, np.arange(len(y)), vectors[:0], opinion, 10)] == 2)
+
+    assert found([30, 30, 30]) == 0 < found([30, 30, 0])
+
+
+def test_the_gain_compares_the_model_with_its_earlier_self():
+    vectors, y, _ = blobs([100] * 3)
+    classes = Classes(["a", "b", "c"], 0, Examples(vectors[:0], y[:0]))
+
+    def gain(order):
+        return measure(Examples(vectors[order], y[order]), np.arange(300) % 5 == 0, classes, threads=1)[1]
+
+    late_class = gain(np.argsort(y, kind="stable"))
+    assert (late_class.labels, late_class.accuracy) == (100, pytest.approx(1 / 3))
+    assert str(late_class).startswith("More labels still help")
+    assert str(gain(np.arange(300))).startswith("The last rounds helped little")
+    assert "too early" in str(Gain(33, 0, [-0.2, 0.2]))
+
+
+@pytest.fixture
+def picked_file():
+    """Its informative rows are far harder than its random ones, and its suggestions are all wrong."""
+    rows = [[text, "kiwi", name, "random"] for text, name in labelled_rows(120)]
+    rows += [[text, "kiwi", name, "informative"] for text, name in noisy_rows(300)]
+    rows += [[text, "kiwi", "", "informative"] for text, _ in labelled_rows(20, seed=1)]
+    return write_csv("labels.csv", HEADER, [[number, *row] for number, row in enumerate(rows, 1)])
+
+
+def test_train_measures_and_calibrates_on_random_rows_and_ships_all(train, picked_file):
+    result = train(picked_file, heads=LINEAR_HEAD)
+    task = result["tasks"]["label"]
+    assert result["warnings"] == []
+    assert 40 < task["rows"]["valid"] < 80
+    assert task["metrics"]["accuracy"] > 0.95
+    assert package.load("model").classes == sorted(TOPICS)
+    scores = HeldOutScores.load(Path("model/evidence/label/held-out.safetensors"))
+    assert (len(scores), scores.is_correct.mean() > 0.95) == (120, True)
+    assert "trained on" in embedpipe("test", "model", "--on", picked_file, code=2)
+    assert set(train(picked_file, heads=LINEAR_HEAD)["stages"].values()) == {"cached"}
+
+
+def test_a_pipeline_file_reads_it_in_the_same_way(train, picked_file, encoder):
+    embedpipe("init", picked_file, "--text", "text", "--label", "label", "--encoder", encoder)
+    embedpipe("run", "pipeline.toml", *LINEAR_HEAD, "--out", "from-file")
+    train(picked_file, heads=LINEAR_HEAD)
+    first, second = (json.loads(Path(name, "model.json").read_text()) for name in ("model", "from-file"))
+    assert first["files"] == second["files"]
+
+
+def test_train_takes_the_classes_that_people_have_added(train, picked_file):
+    train(picked_file, "--classes", "apple,zebra,plum", heads=LINEAR_HEAD)
+    assert package.load("model").classes == ["apple", "mango", "plum", "zebra"]
+    new_rows = write_csv("new.csv", ["text", "label"], labelled_rows(30, 5))
+    assert embedpipe("test", "model", "--on", new_rows)["models"][0]["metrics"]["accuracy"] > 0.9
+
+
+def test_with_no_random_label_the_model_is_unmeasured(train, picked_file):
+    save_labels([row for row in read_labels() if row["picked"] != "random"])
+    result = train(picked_file, heads=LINEAR_HEAD)
+    assert (codes(result), result["tasks"]["label"]["metrics"]) == ({"no_valid_rows"}, {})
+
+
+def test_suggestions_alone_train_nothing(train, label):
+    label(*CLASSES)
+    assert "Fill in some labels first" in train("labels.csv", code=2)
+
+
+def test_another_column_named_picked_means_nothing(train):
+    rows = [[text, name, "random" if number % 9 else "by hand"] for number, (text, name) in enumerate(ROWS)]
+    counts = train(write_csv("d.csv", ["text", "label", "picked"], rows), heads=LINEAR_HEAD)["tasks"][
+        "label"
+    ]["rows"]
+    assert "names" not in counts
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [("--finetune",), ("--fast",), ("--budget", "20s")])
+def test_other_ways_to_train_ship_all_rows_too(train, picked_file, options):
+    assert train(picked_file, *options)["tasks"]["label"]["rows"]["valid"] < 80
+    assert "trained on" in embedpipe("test", "model", "--on", picked_file, code=2)
