@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from labeller import fill_in
 from support import ROOT, finish, labelled_rows, make_writer, start, write_csv
 from typer.main import get_command
 from typer.testing import CliRunner
@@ -25,7 +26,7 @@ PAGES = list(
 )
 GENERATOR = runpy.run_path(ROOT / "docs/generate.py")
 # Only a parser sees these, as they need a cluster or public data, or never end. Other tests run their like.
-NOT_RUNNABLE = re.compile(r"--address|DATA/|^(embedpipe )?serve ")
+NOT_RUNNABLE = re.compile(r"--address|DATA/|^(embedpipe )?serve |^[^#]* --web")
 SLOW = re.compile(r"--engine ray|--budget|plan run")
 
 
@@ -90,6 +91,9 @@ def test_every_example_runs(readers_folder):
                 result, commands = invoke(words), commands + 1
                 is_gate = result.exit_code == 3 and "--require" in words  # a random encoder is a poor one
                 assert result.exit_code == 0 or is_gate, f"{page.name}: {line}\n{result.stderr}"
+                if words[0] == "label":
+                    tickets = pd.read_csv("tickets.csv")
+                    fill_in(dict(zip(tickets.text, tickets.team, strict=True)))
         if page.name != "engines.md":  # test_engines.py runs its recipes, and checks their results
             exec("".join(blocks(page, "python")), {})
         if page.name == "tutorial.md":

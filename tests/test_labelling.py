@@ -187,6 +187,14 @@ def test_train_measures_and_calibrates_on_random_rows_and_ships_all(train, picke
     assert set(train(picked_file, heads=LINEAR_HEAD)["stages"].values()) == {"cached"}
 
 
+def test_as_a_test_or_calibration_file_only_its_random_rows_count(train, picked_file):
+    data = write_csv("other.csv", ["text", "label"], [[f"{text} query", name] for text, name in ROWS[-90:]])
+    result = train(data, "--calibrate-on", picked_file, heads=LINEAR_HEAD)
+    assert (result["tasks"]["label"]["rows"]["calibration"], result["warnings"]) == (120, [])
+    tested = embedpipe("test", "model", "--on", picked_file)
+    assert (tested["models"][0]["rows"], tested["warnings"]) == (120, [])
+
+
 def test_a_pipeline_file_reads_it_in_the_same_way(train, picked_file, encoder):
     embedpipe("init", picked_file, "--text", "text", "--label", "label", "--encoder", encoder)
     embedpipe("run", "pipeline.toml", *LINEAR_HEAD, "--out", "from-file")

@@ -43,7 +43,7 @@ def _root(
         bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
     ] = False,
 ) -> None:
-    """From a labelled table of texts or text pairs to a trustworthy model and a scored file."""
+    """From a table of texts or text pairs, labelled or not, to a trustworthy model and a scored file."""
 
 
 def build_app() -> typer.Typer:

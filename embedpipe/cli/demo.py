@@ -49,6 +49,7 @@ def demo(machine: Machine, terminal: Terminal, encoder: EncoderName = None) -> N
         *run_lines(summary),
         f"Scored {scoring.rows} new tickets: {scored}",
         "Next, train on your own file: embedpipe train FILE --text COL --label COL --out model",
+        "If it has no labels yet: embedpipe label FILE --text COL --out labels.csv",
     ]
     terminal.result({**summary, "scored": {"out": str(scored), **asdict(scoring)}}, lines)
 

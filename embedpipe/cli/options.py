@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 # The panels of --help.
 MACHINE_PANEL = "Machine"
 _READING_PANEL = "Reading the file"
+MODEL_PANEL = "Model"
+REPLACING_PANEL = "Replacing a model"
+_TASK_PANEL = "The task"
 _ROWS_PANEL = "Rows and splits"
 
 _FORMATS = "CSV, TSV, Parquet, JSON, fastText or .xlsx"
@@ -52,7 +55,12 @@ NoCache = Annotated[
 ]
 Overrides = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Override a pipeline key, such as heads.forest.trees=300."),
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override a pipeline key, such as heads.forest.trees=300.",
+        rich_help_panel=MODEL_PANEL,
+    ),
 ]
 EncoderName = Annotated[
     str | None,
@@ -94,9 +102,17 @@ Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace --out even if it is not an earlier output of this command.")
 ]
 OverwriteModel = Annotated[
-    bool, Option("--overwrite", help="Replace a model that beat the baseline even if the new model does not.")
+    bool,
+    Option(
+        "--overwrite",
+        help="Replace a model that beat the baseline even if the new model does not.",
+        rich_help_panel=REPLACING_PANEL,
+    ),
 ]
-Seed = Annotated[int | None, Option(min=0, help="The random seed of training.", show_default="0")]
+Seed = Annotated[
+    int | None,
+    Option(min=0, help="The random seed of training.", show_default="0", rich_help_panel=MODEL_PANEL),
+]
 Keep = Annotated[
     list[str] | None,
     Option(metavar="COL", help="Copy only this input column to the output. Repeat it for more."),
@@ -256,28 +272,12 @@ class Labelling:
             "Without it, the model comes from --classes alone.",
         ),
     ] = None
-    valid: Annotated[
-        Location | None,
+    classes: Annotated[
+        str | None,
         Option(
-            metavar="FILE",
-            help="The validation set, on which the model is evaluated.",
-            show_default="20% of DATA",
-        ),
-    ] = None
-    all_rows: Annotated[
-        bool,
-        Option("--all-rows", help="After measuring the model, train it again on the validation rows too."),
-    ] = False
-    fast: Annotated[
-        bool, Option("--fast", help="Also train a student that needs no encoder, for `score --fast`.")
-    ] = False
-    calibrate_on: Annotated[
-        Location | None,
-        Option(
-            metavar="FILE",
-            help="Labelled rows of real traffic, which set the thresholds of --target-accuracy, --coverage "
-            "and --scope.",
-            show_default="held-out training rows",
+            metavar="NAMES",
+            help="The classes, as a,b,c or a file with a line for each: `name` or `name: description`. The "
+            "model learns from them. They also name a label's codes, and order the levels of --kind ordinal.",
         ),
     ] = None
     none_label: Annotated[
@@ -285,6 +285,7 @@ class Labelling:
         Option(
             metavar="VALUE",
             help='The label that means "none of these". Its rows teach the novelty score, and are no class.',
+            rich_help_panel=_TASK_PANEL,
         ),
     ] = ""
     kind: Annotated[
@@ -293,14 +294,7 @@ class Labelling:
             help="The kind of task. ordinal is for ordered levels, such as star ratings. Their order comes "
             "from the numbers, or from --classes.",
             show_default="inferred from the labels",
-        ),
-    ] = None
-    classes: Annotated[
-        str | None,
-        Option(
-            metavar="NAMES",
-            help="The class names, as a,b,c or a file with one name per line. They name the label's codes or "
-            "0/1 positions. With --kind ordinal, they are the levels, in the order given.",
+            rich_help_panel=_TASK_PANEL,
         ),
     ] = None
     metric: Annotated[
@@ -311,6 +305,7 @@ class Labelling:
             "or log_loss. For regress: pearson, spearman, rmse, mae or r2. For multilabel: micro_f1 or "
             "macro_f1. For ordinal: qwk (quadratic weighted kappa) or mae.",
             show_default="accuracy, pearson, micro_f1 or qwk",
+            rich_help_panel=_TASK_PANEL,
         ),
     ] = None
     extra: Annotated[
@@ -319,6 +314,7 @@ class Labelling:
             metavar="COL[:KIND]",
             help="A column to use alongside the text. KIND is number, date, category or text, and is "
             "inferred if you leave it out.",
+            rich_help_panel=_TASK_PANEL,
         ),
     ] = None
     field: Annotated[
@@ -326,6 +322,42 @@ class Labelling:
         Option(
             metavar="NAME|LEFT=RIGHT",
             help="With --pair, two columns to compare. NAME means left_NAME=right_NAME.",
+            rich_help_panel=_TASK_PANEL,
+        ),
+    ] = None
+    valid: Annotated[
+        Location | None,
+        Option(
+            metavar="FILE",
+            help="The validation set, on which the model is evaluated.",
+            show_default="20% of DATA",
+            rich_help_panel=_ROWS_PANEL,
+        ),
+    ] = None
+    all_rows: Annotated[
+        bool,
+        Option(
+            "--all-rows",
+            help="After measuring the model, train it again on the validation rows too.",
+            rich_help_panel=_ROWS_PANEL,
+        ),
+    ] = False
+    fast: Annotated[
+        bool,
+        Option(
+            "--fast",
+            help="Also train a student that needs no encoder, for `score --fast`.",
+            rich_help_panel=MODEL_PANEL,
+        ),
+    ] = False
+    calibrate_on: Annotated[
+        Location | None,
+        Option(
+            metavar="FILE",
+            help="Labelled rows of real traffic, which set the thresholds of --target-accuracy, --coverage "
+            "and --scope.",
+            show_default="held-out training rows",
+            rich_help_panel=_ROWS_PANEL,
         ),
     ] = None
     group: Annotated[

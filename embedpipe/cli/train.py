@@ -12,6 +12,8 @@ from typer import Option
 
 from embedpipe.budget.clock import Clock
 from embedpipe.cli.options import (
+    MODEL_PANEL,
+    REPLACING_PANEL,
     DataFiles,
     EncoderForLanguage,
     Labelling,
@@ -43,10 +45,7 @@ def train(
     data: DataFiles,
     texts: Texts,
     labelling: Labelling,
-    reading: Reading,
-    notation: Notation,
-    machine: Machine,
-    terminal: Terminal,
+    *,
     out: Annotated[Path | None, Option(metavar="MODEL_DIR", help="Where to save the model.")] = None,
     encoder: EncoderForLanguage = None,
     finetune: FinetuneFlag = False,
@@ -61,26 +60,38 @@ def train(
         Option(
             metavar="V",
             help="The number of features tried at each tree split: sqrt, log2, all, a count or a fraction.",
+            rich_help_panel=MODEL_PANEL,
         ),
     ] = None,
     require: Annotated[
         list[str] | None,
         Option(
-            metavar="METRIC=FLOOR", help="Save the model only if it reaches this score on the validation set."
+            metavar="METRIC=FLOOR",
+            help="Save the model only if it reaches this score on the validation set.",
+            rich_help_panel=REPLACING_PANEL,
         ),
     ] = None,
     only_if_better: Annotated[
-        bool, Option("--only-if-better", help="Replace the model at --out only if the new one is better.")
+        bool,
+        Option(
+            "--only-if-better",
+            help="Replace the model at --out only if the new one is better.",
+            rich_help_panel=REPLACING_PANEL,
+        ),
     ] = False,
     overwrite: OverwriteModel = False,
     overrides: Overrides = None,
     seed: Seed = None,
+    reading: Reading,
+    notation: Notation,
+    machine: Machine,
     no_cache: NoCache = False,
+    terminal: Terminal,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show how the data is read and which stages would run. Write nothing.")
     ] = False,
 ) -> None:
-    """Train a model on a labelled table.
+    """Train a model on a labelled table, or on texts and the names of their classes.
 
     Example: embedpipe train tickets.csv --text body --label team --out model
     """

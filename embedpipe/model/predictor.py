@@ -135,6 +135,8 @@ class Predictor(BasePredictor):
             reporter.note("No review folder with its training rows is beside the model, so no rows are shown")
             return None
         examples = pq.read_table(path)
+        if not len(examples):  # it was made from the names of its classes
+            return None
         name, embedder = next(iter(self.embedders.items()))
         sides = [column.to_pylist() for column in examples.columns[2:]]
         texts = list(chain(*encoder_inputs(sides, self._is_joint[name])))

@@ -18,7 +18,7 @@ from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts, with_times, with_weights
 from embedpipe.tables.labels import check_relabelled, label_key
 from embedpipe.tables.none_rows import check_none_label, without_spare_none_label
-from embedpipe.tables.picks import has_picks, mistyped_labels, warn_of_mistyped, with_picks
+from embedpipe.tables.picks import has_picks, mistyped_labels, random_rows, warn_of_mistyped, with_picks
 from embedpipe.tables.reading import open_tables
 from embedpipe.tables.table import Conventions, ReadOptions, Table
 from embedpipe.targets import TARGETS, Target
@@ -79,6 +79,7 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     later: dict[str, LabelledRows] = {}
     for role in filter(tables.__contains__, ("valid", "calibrate_on")):
         later_table, later_cells = _cells(task, tables[role])
+        later_cells = random_rows(later_cells, tables[role], reporter)
         later_reader = reader.for_file(later_cells, later_table, classes, given.decimal)
         spellings += later_reader.spellings(later_cells) if task.relabel else []
         later_rows = later_reader.read(later_cells, classes, reporter)

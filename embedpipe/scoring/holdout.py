@@ -26,7 +26,7 @@ from embedpipe.tables.folder import in_memory
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.none_rows import without_spare_none_label
-from embedpipe.tables.picks import LABEL
+from embedpipe.tables.picks import LABEL, PICKED, random_rows
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.repeats import is_mostly_among, load_hashes, row_hashes
 from embedpipe.tables.table import Conventions, ReadOptions
@@ -130,12 +130,14 @@ def read_rows(candidates: Sequence[Candidate], file: HoldoutFile, reporter: Repo
     needed += [column for model in candidates for column in model.extra_columns]
     with rereadable_file(file.file) as (path, name):
         table = open_table(path, name, options, [*first_texts.names, *label], reporter)
+        needed += filter(table.has, [PICKED])
         table = in_memory(table, [*needed, *label, *file.where, *filter(None, [file.by])])
 
     classes = [name for model in candidates for name in model.task.classes]
     rows_by_model = []
     for model, (texts, _) in zip(candidates, readings, strict=True):
         rows = with_texts(read_labelled(table, texts, label, file.by, file.where, model.extra_columns), texts)
+        rows = random_rows(rows, table, reporter)
         reader = first.labels.for_file(rows, table, first.classes, file.conventions.decimal)
         rows = reader.read(rows, classes, reporter)
         rows_by_model.append(rows.with_extra_columns(model.task.extras, table, file.conventions))

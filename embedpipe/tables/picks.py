@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from embedpipe.errors import listing
+from embedpipe.errors import InputError, listing
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.class_names import find_typos
 from embedpipe.tables.documents import read_cells
@@ -33,6 +33,17 @@ def with_picks(rows: LabelledRows, table: Table) -> LabelledRows:
     """Return the rows, marked by how they were picked."""
     picks = _picks(table)
     return replace(rows, is_random=[picks[number - 1] == RANDOM for number in rows.numbers])
+
+
+def random_rows(rows: LabelledRows, table: Table, reporter: Reporter) -> LabelledRows:
+    """Return the rows that may measure a model. Of a file that `label` keeps, those are the random ones."""
+    if not has_picks(table):
+        return rows
+    rows = with_picks(rows, table)
+    if not any(rows.is_random):
+        raise InputError(f"{table.name} has no row that was picked at random, and only those can measure.")
+    reporter.note(f"{table.name}: only the rows that were picked at random count, as the others are harder")
+    return rows.where(rows.is_random)
 
 
 def _picks(table: Table) -> list[str]:

@@ -86,7 +86,7 @@ def prepare_task(
     calibration_y = target.encode(calibration)[1]
     none_y = target.encode(none_rows)[1]
     target, valid_y = target.encode(valid)
-    if not valid.is_random:  # the model that ships will have learnt from those rows too
+    if split.given or not rows.is_random:  # otherwise the model that ships learns from those rows too
         _warn_of_unseen(target, valid, task.none_label, reporter)
 
     auto_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
