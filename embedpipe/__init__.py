@@ -1,4 +1,4 @@
-"""From a labelled table of texts or text pairs to a trustworthy model and a scored file.
+"""From a table of texts or text pairs, labelled or not, to a trustworthy model and a scored file.
 
 `run` trains a model from a pipeline, `load` opens a saved model to predict with, and `match` finds similar
 rows. `TextClassifier`, `TextRegressor` and `Embedder` are scikit-learn estimators.

@@ -160,7 +160,7 @@ def test_the_gain_compares_the_model_with_its_earlier_self():
 
     late_class = gain(np.argsort(y, kind="stable"))
     assert (late_class.labels, late_class.accuracy) == (100, pytest.approx(1 / 3))
-    assert str(late_class).startswith("More labels still help")
+    assert str(late_class).startswith("The last rounds helped:")
     assert str(gain(np.arange(300))).startswith("The last rounds helped little")
     assert "too early" in str(Gain(33, 0, [-0.2, 0.2]))
 

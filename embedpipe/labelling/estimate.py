@@ -41,15 +41,15 @@ class Gain:
     def __str__(self) -> str:
         low, high = (100 * bound for bound in self.interval)
         if low > 0:
-            verdict = "More labels still help"
+            verdict = "The last rounds helped"
         elif self.accuracy >= _CLEAR_GAIN:
-            verdict = "More labels probably still help"
+            verdict = "The last rounds probably helped"
         elif self.interval[1] < _LARGE_GAIN:
             verdict = "The last rounds helped little"
         else:
-            verdict = "It is too early to tell whether more labels help"
+            verdict = "It is too early to tell whether the last rounds helped"
         return (
-            f"{verdict}: the last {counted(self.labels, 'label')} changed the accuracy by "
+            f"{verdict}: {counted(self.labels, 'label')} changed the accuracy by "
             f"{100 * self.accuracy:+.1f} points ({low:+.1f} to {high:+.1f})."
         )
 
