@@ -38,8 +38,8 @@ lint: $(VENV)/installed-dev
 # Every dependency at its lower bound.
 test-oldest:
 	mkdir -p build
-	sed '/^\[project.scripts\]/q' pyproject.toml | grep -oE '[a-z0-9-]+(\[data\])?>=[0-9.]+' \
-		| sed 's/\[data\]//; s/>=/==/; /^hatchling/d' > build/oldest.txt
+	sed '/^\[project.scripts\]/q' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
+		| sed 's/>=/==/; /^hatchling/d' > build/oldest.txt
 	$(MAKE) pytest VENV=build/oldest PINS="--constraint build/oldest.txt"
 
 pytest: $(VENV)/installed-dev

@@ -33,7 +33,7 @@ MOST_RANDOM_LABELS = 5000  # to find out how many it needs
 SHOWN = 100, 200, 500, 1000, 2000
 TRAINED = 200, 500, 1000
 TRAINED_AT_RANDOM = 200, 1000, 2000
-STRATEGIES = "BreakingTies", "LeastConfidence", "PredictionEntropy", "EmbeddingKMeans", "GreedyCoreset"
+STRATEGIES = "BreakingTies", "LeastConfidence", "PredictionEntropy", "EmbeddingKMeans", "LightweightCoreset"
 GOALS = {"Banking77": 0.90, "CLINC150": 0.90}
 # Each set, with the names of its codes, if it has codes.
 TASKS = {
@@ -109,10 +109,7 @@ class Peer:
             others = np.setdiff1d(np.arange(len(self.pool)), picked)
             if len(picked) >= most or len(others) < BATCH:
                 return accuracies
-            if strategy == "GreedyCoreset" and not len(picked):  # it needs some rows to start from
-                batch = np.random.choice(others, BATCH, replace=False)
-            else:
-                batch = chooser.query(self, self.pool.vectors, others, picked, self.pool.y[picked], n=BATCH)
+            batch = chooser.query(self, self.pool.vectors, others, picked, self.pool.y[picked], n=BATCH)
             picked = np.concatenate([picked, batch])
 
     def predict_proba(self, vectors):

@@ -16,8 +16,8 @@ def read_labels(path="labels.csv", **options):
         return list(csv.DictReader(file, **options))
 
 
-def save_labels(rows, path="labels.csv", encoding="utf-8", **options):
-    with Path(path).open("w", newline="", encoding=encoding) as file:
+def save_labels(rows, encoding="utf-8", **options):
+    with Path("labels.csv").open("w", newline="", encoding=encoding) as file:
         writer = csv.DictWriter(file, list(rows[0]), **options)
         writer.writeheader()
         writer.writerows(rows)

@@ -121,10 +121,10 @@ def labelled_rows(count, seed=0):
     return [list(row) for row in rows.items()]
 
 
-def foreign_rows(count, seed=0, letters="0123456789"):
+def foreign_rows(count, seed=0):
     """Texts of no topic, with the label `other`."""
     chance = random.Random(seed)
-    texts = (" ".join("".join(chance.choices(letters, k=3)) for _ in range(3)) for _ in range(count))
+    texts = (" ".join("".join(chance.choices(string.digits, k=3)) for _ in range(3)) for _ in range(count))
     return [[text, "other"] for text in texts]
 
 
@@ -158,6 +158,15 @@ def write_csv(path, header, rows, **options):
     with Path(path).open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, **options).writerows([header, *rows] if header else rows)
     return Path(path)
+
+
+def write_labelled(path, rows):
+    return write_csv(path, ["text", "label"], rows)
+
+
+def saved(frame, name="data.csv"):
+    frame.to_csv(name, index=False)
+    return name
 
 
 def read_csv(path):

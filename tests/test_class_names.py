@@ -109,6 +109,15 @@ def test_a_class_with_no_row_can_be_predicted(train, described):
     assert "0" not in {row["row"] for row in read_csv("model.review/suspect-labels.csv")}
 
 
+def test_a_row_can_be_corrected_to_a_class_that_has_no_row_yet(train, data):
+    options = "--classes", ",".join([*TOPICS, "plum"])
+    train(data, *options, heads=LINEAR_HEAD)
+    first = read_csv("model.review/suspect-labels.csv")[0] | {"correct_label": "plum"}
+    corrections = write_csv("corrections.csv", list(first), [list(first.values())])
+    preview = train(data, *options, "--corrections", corrections, "--dry-run")["tasks"]["label"]
+    assert preview["labels"]["plum"] == {"train": 1, "valid": 0}
+
+
 def test_a_dropped_class_and_the_none_label_do_not_come_back_by_their_names(train, data):
     names = ",".join([*TOPICS, "other"])
     write_csv(data, ["text", "label"], [*labelled_rows(90), ["one two", "other"]])

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.numpy import load_file
-from support import FILLERS, TOPICS, codes, embedpipe, labelled_rows
+from support import FILLERS, TOPICS, codes, embedpipe, labelled_rows, saved
 
 from embedpipe import TextClassifier, TextRegressor
 from embedpipe.features.categories import narrow_labels
@@ -29,11 +29,6 @@ def titled(count=240, seed=0):
     """Only the title gives the label away."""
     frame = pd.DataFrame(labelled_rows(count, seed), columns=["title", "label"])
     return frame.assign(text=noise(count, seed), size=np.random.default_rng(seed).integers(99, size=count))
-
-
-def saved(frame, name="data.csv"):
-    frame.to_csv(name, index=False)
-    return name
 
 
 def predictions(frame, *options):

@@ -103,6 +103,14 @@ def test_ids_and_texts_that_excel_rewrote_are_no_change_of_the_source(label):
     assert (result["waiting"], result["warnings"]) == (4, [])
 
 
+def test_a_short_text_with_a_number_is_not_taken_for_another(label):
+    write_csv("pile.csv", ["text"], [["order 123 is late"], ["great :)"], ["great :("]])
+    assert label()["waiting"] == 3
+    write_csv("pile.csv", ["text"], [["refund my 20 euros"], ["great :)"], ["great :("]])
+    result = label()
+    assert (result["waiting"], codes(result)) == (4, {"source_changed"})
+
+
 def test_several_text_columns_keep_their_names(label):
     write_csv("pile.csv", ["Subject", "text"], [[name, text] for text, name in ROWS])
     label("--text", "subject")
@@ -149,6 +157,9 @@ def test_a_round_that_an_older_copy_saved_over_comes_again(label):
     save_labels(older)
     label()
     assert read_labels() == newer
+    save_labels(older)  # twice is on purpose
+    label()
+    assert {row["text"] for row in read_labels()[20:]}.isdisjoint(row["text"] for row in newer)
 
 
 def test_labels_that_are_saved_during_a_round_are_kept(label, monkeypatch):
@@ -214,7 +225,16 @@ def test_a_stored_history_still_restores_its_answers(encoder):
 def test_only_the_latest_answers_count_as_overwritten():
     history = History(answers={1: "a", 2: "b", 3: "c", 4: "d", 5: "e"})
     assert history.overwritten_answers({1: "", 2: "b", 3: "", 4: "changed"}) == {3: "c", 5: "e"}
-    assert history.overwritten_answers({5: "e"}) == {}
+    assert history.overwritten_answers({1: "", 2: "", 3: "", 4: "", 5: "e"}) == {
+        1: "a",
+        2: "b",
+        3: "c",
+        4: "d",
+    }
+    assert history.overwritten_answers({1: "a", 2: "b", 3: "", 4: "d", 5: "e"}) == {}
+    history.rounds = [[1, 2, 3], [4, 5]]
+    assert history.overwritten_answers({1: "a", 2: "b"}) == {4: "d", 5: "e"}
+    assert history.overwritten_answers({1: "a", 2: "b", 3: "c", 4: "d"}) == {}  # the last row was deleted
 
 
 @pytest.mark.slow

@@ -7,9 +7,10 @@ from pathlib import Path
 from threading import Thread
 
 import httpx
+import openpyxl
 import pytest
 from labeller import CLASSES, ROWS, TRUTH, fill_in, read_labels, save_labels
-from support import TOPICS, start, wait_for, write_csv
+from support import ROOT, TOPICS, start, wait_for, write_csv
 
 from embedpipe.config.settings import EncoderSettings
 from embedpipe.labelling.queue import Queue
@@ -26,13 +27,11 @@ def page(encoder):
     """Serve the page from a thread, and yield a client."""
 
     @contextmanager
-    def serve(classes=TOPICS, batch=20, texts=None):
+    def serve(classes=TOPICS, batch=20, texts=None, out="labels.csv"):
         pile = write_csv("pile.csv", ["text"], [[text] for text in texts or TRUTH])
         source = Source(pile, ReadOptions(), ["text"])
         settings = EncoderSettings(model=str(encoder))
-        session = Session.open(
-            source, Path("labels.csv"), dict.fromkeys(classes, ""), settings, Runtime(threads=1)
-        )
+        session = Session.open(source, Path(out), dict.fromkeys(classes, ""), settings, Runtime(threads=1))
         with PageServer(0) as server:
             server.queue = Queue(session, session.run_round(batch), batch)
             Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -123,6 +122,23 @@ def test_a_file_that_is_moved_away_is_not_started_again(page):
         assert "moved or emptied" in client.get("/state").json()["error"]
         Path("away.csv").rename("labels.csv")
         assert answer(client).json()["labelled"] == 2
+
+
+def test_more_texts_come_when_the_waiting_rows_are_deleted(page):
+    with page() as client:
+        answer(client)
+        save_labels(read_labels()[:1])
+        assert next_text(client)["text"] in TRUTH
+
+
+def test_a_workbook_with_a_picture_takes_answer_after_answer(page, label):
+    label(out="labels.xlsx")
+    book = openpyxl.load_workbook("labels.xlsx")
+    book.create_sheet("Guide").add_image(openpyxl.drawing.image.Image(ROOT / "docs/labelling.png"))
+    book.save("labels.xlsx")
+    with page(out="labels.xlsx") as client:
+        assert [answer(client).json()["labelled"] for _ in range(3)] == [1, 2, 3]
+    assert len(openpyxl.load_workbook("labels.xlsx")["Guide"]._images) == 1
 
 
 def test_only_the_page_itself_can_read_or_answer(page):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import TOPICS, embedpipe, labelled_rows, printed
+from support import TOPICS, embedpipe, labelled_rows, printed, saved
 
 LINEAR = "--set", "tasks.label.heads=[linear]", "--threads", "1"
 HEADS = "--set", "heads.forest.trees=10", "--set", "heads.mlp.epochs=30", "--threads", "1"
@@ -25,11 +25,6 @@ def _normal(count, seed):
 def prices(count, seed=0):
     frame = levels(count, seed)
     return frame.assign(label=20 * np.exp(1.5 * frame.label + 0.6 * frame.noise))
-
-
-def saved(frame, name="data.csv"):
-    frame.to_csv(name, index=False)
-    return name
 
 
 def is_log():

@@ -9,15 +9,29 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from labeller import CLASSES, HEADER, ROWS, TRUTH, fill_in, read_labels, save_labels
-from support import LINEAR_HEAD, TOPICS, codes, embedpipe, labelled_rows, noisy_rows, printed, write_csv
+from support import (
+    LINEAR_HEAD,
+    TOPICS,
+    codes,
+    embedpipe,
+    foreign_rows,
+    labelled_rows,
+    noisy_rows,
+    printed,
+    write_csv,
+)
 
 import embedpipe as package
+from embedpipe.config.task import Task
 from embedpipe.labelling.estimate import Gain, measure
 from embedpipe.labelling.learner import Classes, Examples
 from embedpipe.labelling.picking import Opinion, pick_informative
+from embedpipe.pipeline.stages.prepare import prepare_task
+from embedpipe.pipeline.task_files import open_task_tables
+from embedpipe.reporting import Reporter
 from embedpipe.tables.picks import mistyped_labels
 from embedpipe.trust.held_out import HeldOutScores
-from embedpipe.trust.prototypes import unit_length
+from embedpipe.vectors import unit_length
 
 
 def test_each_call_keeps_the_rows_and_tops_up_the_batch(label):
@@ -98,6 +112,15 @@ def test_only_the_random_rows_measure(label, encoder):
     assert "embedpipe train labels.csv --text text --label label" in shown
 
 
+def test_a_repeated_row_measures_once(label):
+    label(*CLASSES, batch=110)
+    rows = fill_in()
+    once = label(*CLASSES)["estimate"]
+    save_labels([*rows, *rows, rows[0] | {"label": "kiwi"}])
+    twice = label(*CLASSES)
+    assert (twice["estimate"], codes(twice)) == (once, {"conflicting_labels"})
+
+
 def test_a_typo_is_pointed_out_and_not_learnt(label):
     label(*CLASSES)
     rows = fill_in()
@@ -117,8 +140,8 @@ def test_what_counts_as_a_typo():
     assert mistyped_labels(typed, named) == {"card arrival": "card_arrival", "biling": "billing"}
 
 
-def blobs(sizes, seed=0):
-    rng = np.random.default_rng(seed)
+def blobs(sizes):
+    rng = np.random.default_rng(0)
     y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     centres = rng.normal(size=(len(sizes), 32))
     return unit_length((centres[y] + 0.3 * rng.normal(size=(len(y), 32))).astype("f4")), y, centres
@@ -210,6 +233,50 @@ def test_train_takes_the_classes_that_people_have_added(train, picked_file):
     assert embedpipe("test", "model", "--on", new_rows)["models"][0]["metrics"]["accuracy"] > 0.9
 
 
+def test_a_typed_digit_is_a_name_and_shifts_no_label(train, picked_file):
+    numbers = {"zebra": "1", "apple": "2", "mango": "3", "": ""}
+    rows = [row | {"label": numbers[row["label"]]} for row in read_labels()]
+    rows[200]["label"], rows[201]["label"] = "0", "this, or that"
+    save_labels(rows)
+    train(picked_file, "--classes", "1,2,3,4,5", heads=LINEAR_HEAD)
+    model = package.load("model")
+    assert model.classes == ["0", "1", "2", "3", "this, or that"]
+    assert list(model.predict(["stripe herd hoof", "cider pie core"]).prediction) == ["1", "2"]
+
+
+@pytest.mark.parametrize("option", ["group", "time"])
+def test_a_group_or_a_period_stays_on_one_side_and_only_its_random_rows_measure(picked_file, option):
+    rows = [row | {"key": number % 40} for number, row in enumerate(read_labels())]
+    save_labels([*rows, dict(zip(rows[0], rows[0], strict=True))])  # a header repeats where files were joined
+    task = Task(train="labels.csv", text=["text"], label="label", **{option: "key"})
+    tables = open_task_tables(task, {"train": picked_file}, Reporter())
+    prepared = prepare_task("label", task, tables, 0, "auto", Reporter())
+    valid = prepared.valid.rows
+    assert valid.has_picks and all(valid.is_random)
+    assert set(valid.split_cells).isdisjoint(prepared.file_rows.split_cells)
+
+
+def test_informative_none_rows_set_no_threshold(train, picked_file):
+    strays = [[0, text, "", name, "informative"] for text, name in foreign_rows(200)]
+    strays += [[0, text, "", name, "random"] for text, name in foreign_rows(6, seed=1)]
+    save_labels(read_labels() + [dict(zip(HEADER, row, strict=True)) for row in strays])
+    train(picked_file, "--none-label", "other", heads=LINEAR_HEAD)
+    scores = HeldOutScores.load(Path("model/evidence/label/held-out.safetensors"))
+    assert (len(scores), np.sum(~scores.is_in_scope)) == (126, 6)
+
+
+def test_the_rows_of_an_ordinary_file_beside_it_count_as_random(train, picked_file):
+    other = write_csv("other.csv", ["text", "label"], [[f"{text} query", name] for text, name in ROWS[-90:]])
+    train(picked_file, other, heads=LINEAR_HEAD)
+    assert len(HeldOutScores.load(Path("model/evidence/label/held-out.safetensors"))) == 120 + 90
+
+
+def test_its_labels_are_not_ignored_for_want_of_the_option(picked_file):
+    assert "--label label" in embedpipe(
+        "train", picked_file, "--text", "text", *CLASSES, "--out", "m", code=2
+    )
+
+
 def test_with_no_random_label_the_model_is_unmeasured(train, picked_file):
     save_labels([row for row in read_labels() if row["picked"] != "random"])
     result = train(picked_file, heads=LINEAR_HEAD)
@@ -227,6 +294,16 @@ def test_another_column_named_picked_means_nothing(train):
         "label"
     ]["rows"]
     assert "names" not in counts
+
+
+@pytest.mark.slow
+def test_a_plan_counts_the_second_fit_and_works_without_labels(picked_file, encoder):
+    embedpipe("init", picked_file, "--text", "text", "--label", "label", "--encoder", encoder)
+    steps = [node["name"] for node in embedpipe("plan", "run", "pipeline.toml")["nodes"]]
+    assert sum(name.startswith("label.linear") for name in steps) == 2
+    pile = write_csv("pile.csv", ["text"], [[text] for text in TRUTH])
+    embedpipe("init", pile, "--text", "text", *CLASSES, "--encoder", encoder, "--out", "names.toml")
+    assert embedpipe("plan", "run", "names.toml")["seconds"] > 0
 
 
 @pytest.mark.slow

@@ -21,21 +21,19 @@ from support import (
     labelled_rows,
     read_csv,
     write_csv,
+    write_labelled,
 )
 
 import embedpipe as library
 from embedpipe.trust.cross_fitting import EmbeddedRows
 from embedpipe.trust.distances import DistanceModel
 from embedpipe.trust.drift import DriftTest, NoveltyCounts
-from embedpipe.trust.prototypes import MIN_CLUSTER_SIZE, prototypes
+from embedpipe.trust.prototypes import prototypes
+from embedpipe.vectors import MIN_CLUSTER_SIZE
 
 LINEAR = "--set", "tasks.label.heads=linear", "--threads", "1"
 ROWS = labelled_rows(1500)
 TRAINING_ROWS, NEW_ROWS = ROWS[:600], ROWS[600:]
-
-
-def write(name, rows):
-    return write_csv(name, ["text", "label"], rows)
 
 
 def scored(model, rows, *options, header=("text", "label")):
@@ -47,7 +45,9 @@ def scored(model, rows, *options, header=("text", "label")):
 def topics(tmp_path_factory, encoder):
     folder = tmp_path_factory.mktemp("topics")
     options = "--text", "text", "--label", "label", "--encoder", encoder, "--no-cache", *LINEAR
-    embedpipe("train", write(folder / "data.csv", TRAINING_ROWS), *options, "--out", folder / "model")
+    embedpipe(
+        "train", write_labelled(folder / "data.csv", TRAINING_ROWS), *options, "--out", folder / "model"
+    )
     return folder / "model"
 
 
@@ -95,7 +95,7 @@ def test_a_scope_that_the_rows_cannot_support_says_how_many_it_needs(topics):
 
 
 def test_a_model_of_too_few_texts_scores_and_says_what_scope_needs(train):
-    train(write("data.csv", ROWS[:15]), heads=LINEAR)
+    train(write_labelled("data.csv", ROWS[:15]), heads=LINEAR)
     _, result = scored("model", NEW_ROWS[:5], "--coverage", 0.6)
     assert "cannot check that --coverage 0.6 will hold" in result["warnings"][0]["message"]
     assert "more rows" in embedpipe("score", "model", "new.csv", "--scope", 0.9, "--out", "out.csv", code=2)
@@ -120,7 +120,7 @@ KINDS = {
 def test_every_kind_of_task_has_a_novelty_score(train, kind):
     relabel, options = KINDS[kind]
     train(
-        write("data.csv", [[text, relabel(text, label)] for text, label in TRAINING_ROWS]),
+        write_labelled("data.csv", [[text, relabel(text, label)] for text, label in TRAINING_ROWS]),
         *options,
         heads=LINEAR,
     )
@@ -151,7 +151,7 @@ def test_a_pair_is_out_of_scope_if_either_of_its_texts_is(train, options):
 
 
 def test_an_encoder_that_only_its_own_head_reads_gives_the_novelty(encoder):
-    write("data.csv", TRAINING_ROWS)
+    write_labelled("data.csv", TRAINING_ROWS)
     task = {
         "train": "data.csv",
         "text": "text",
@@ -169,7 +169,12 @@ def test_an_encoder_that_only_its_own_head_reads_gives_the_novelty(encoder):
 
 def test_a_text_that_is_repeated_many_times_does_not_set_the_scope(train):
     repeated = [[foreign_rows(1)[0][0], "zebra"]] * 200
-    train(write("data.csv", TRAINING_ROWS + repeated), "--set", "tasks.label.valid_share=0", heads=LINEAR)
+    train(
+        write_labelled("data.csv", TRAINING_ROWS + repeated),
+        "--set",
+        "tasks.label.valid_share=0",
+        heads=LINEAR,
+    )
     frame, _ = scored("model", NEW_ROWS, "--scope", 0.9)
     assert 0.85 < 1 - frame.out_of_scope.mean() < 0.95
 
@@ -204,7 +209,7 @@ def test_a_text_of_several_pairs_is_held_out_of_all_of_them():
 
 def test_the_model_folder_holds_no_vector_of_a_single_row(train, encoder):
     lone_rows = [[text, f"class {number}"] for number, (text, _) in enumerate(foreign_rows(3))]
-    data = write("data.csv", ROWS[:90] + lone_rows + foreign_rows(3, seed=1))
+    data = write_labelled("data.csv", ROWS[:90] + lone_rows + foreign_rows(3, seed=1))
     train(data, "--none-label", "other", heads=LINEAR)
     embedpipe("encode", data, "--text", "text", "--encoder", encoder, "--out", "vectors.parquet")
     vectors = embeddings("vectors.parquet")
@@ -225,10 +230,10 @@ def chatter(count, seed):
 
 def test_none_rows_teach_the_novelty_and_are_no_class(train):
     new = NEW_ROWS[:400] + chatter(200, seed=1) + [[text, "foreign"] for text, _ in foreign_rows(20)]
-    train(write("data.csv", TRAINING_ROWS), heads=LINEAR)
+    train(write_labelled("data.csv", TRAINING_ROWS), heads=LINEAR)
     before, _ = scored("model", new, "--scope", 0.95)
     result = train(
-        write("data.csv", TRAINING_ROWS + chatter(60, seed=0)), "--none-label", "Other", heads=LINEAR
+        write_labelled("data.csv", TRAINING_ROWS + chatter(60, seed=0)), "--none-label", "Other", heads=LINEAR
     )
     after, _ = scored("model", new, "--scope", 0.95)
     assert (result["tasks"]["label"]["rows"]["none"], result["warnings"]) == (60, [])
@@ -269,8 +274,8 @@ def test_the_none_label_may_be_written_as_any_label_is(train, case):
     def spelt(rows):
         return [[text, label if spell(label) is None else spell(label)] for text, label in rows]
 
-    data = write("data.csv", spelt(ROWS[:150] + foreign_rows(20)))
-    later = write("later.csv", spelt(NEW_ROWS[:60] + foreign_rows(15, seed=1)))
+    data = write_labelled("data.csv", spelt(ROWS[:150] + foreign_rows(20)))
+    later = write_labelled("later.csv", spelt(NEW_ROWS[:60] + foreign_rows(15, seed=1)))
     result = train(data, f"--none-label={none_label}", "--valid", later, *options, heads=LINEAR)
     assert result["tasks"]["label"]["rows"] == {"train": 150, "valid": 75, "skipped": 0, "none": 20}
     assert len(json.loads(Path("model/model.json").read_text())["tasks"]["label"]["classes"]) == 3
@@ -282,23 +287,25 @@ def test_the_none_label_may_be_written_as_any_label_is(train, case):
 
 
 def test_none_rows_count_as_trained_on_and_as_errors_of_a_test(train):
-    train(write("data.csv", ROWS[:150] + foreign_rows(20)), "--none-label", "other", heads=LINEAR)
-    later = write("later.csv", NEW_ROWS[:30] + foreign_rows(30))
+    train(write_labelled("data.csv", ROWS[:150] + foreign_rows(20)), "--none-label", "other", heads=LINEAR)
+    later = write_labelled("later.csv", NEW_ROWS[:30] + foreign_rows(30))
     (result,) = embedpipe("test", "model", "--on", later)["models"]
     assert (result["seen"], result["rows"], result["metrics"]["accuracy"]) == (20, 40, 0.75)
 
 
 def test_a_none_label_that_cannot_work_is_refused_or_warned_of(train):
-    data = write("data.csv", ROWS[:150] + foreign_rows(4))
+    data = write_labelled("data.csv", ROWS[:150] + foreign_rows(4))
     assert "Did you mean 'other'" in train(data, "--none-label", "others", code=2)
     assert "rare_classes" in codes(train(data, "--none-label", "other", heads=LINEAR))
-    assert "every row" in train(write("none.csv", foreign_rows(30)), "--none-label", "other", code=2)
-    numbers = write("numbers.csv", [[text, number / 7] for number, (text, _) in enumerate(ROWS[:150])])
+    assert "every row" in train(write_labelled("none.csv", foreign_rows(30)), "--none-label", "other", code=2)
+    numbers = write_labelled(
+        "numbers.csv", [[text, number / 7] for number, (text, _) in enumerate(ROWS[:150])]
+    )
     assert "numbers to predict" in train(numbers, "--none-label", "0", code=2)
 
 
 def test_a_correction_can_give_a_row_the_none_label(train):
-    data = write("data.csv", ROWS[:150] + foreign_rows(20))
+    data = write_labelled("data.csv", ROWS[:150] + foreign_rows(20))
     corrections = write_csv("fixes.csv", ["row", "label"], [[1, "other"], [2, "other"], [151, "zebra"]])
     result = train(data, "--none-label", "other", "--corrections", corrections, heads=LINEAR)
     assert result["tasks"]["label"]["rows"]["none"] == 21
@@ -344,7 +351,7 @@ def test_many_novel_rows_among_the_usual_ones_do_not_hide_a_harder_file():
 
 
 def test_none_rows_count_in_the_thresholds_by_their_share_of_the_file(train):
-    data = write("data.csv", ROWS[:900] + foreign_rows(100))
+    data = write_labelled("data.csv", ROWS[:900] + foreign_rows(100))
     train(data, "--none-label", "other", "--set", "tasks.label.max_rows=200", heads=LINEAR)
     nonconformity = load_file("model/evidence/label/held-out.safetensors")["nonconformity"]
     assert np.isinf(nonconformity).mean() == pytest.approx(0.1, abs=0.01)

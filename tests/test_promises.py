@@ -17,6 +17,7 @@ from support import (
     labelled_rows,
     noisy_rows,
     write_csv,
+    write_labelled,
 )
 
 import embedpipe as library
@@ -29,10 +30,6 @@ TRAINING_ROWS, NEW_ROWS = ROWS[:450], ROWS[450:]
 PROMISES = [("--target-accuracy", 0.8), ("--coverage", 0.8)]
 
 
-def write(name, rows):
-    return write_csv(name, ["text", "label"], rows)
-
-
 def traffic(seed):
     """Clear rows, unclear ones of which many are mislabelled, and rows of no class."""
     unclear = random.Random(0).sample(noisy_rows(1000), 1000)[300 * seed :][:300]
@@ -43,10 +40,10 @@ def traffic(seed):
 def trained(tmp_path_factory, encoder):
     """Train on clear rows, where the model beats any target. Each set of options is trained once."""
     folder = tmp_path_factory.mktemp("promises")
-    data = write(folder / "data.csv", TRAINING_ROWS)
+    data = write_labelled(folder / "data.csv", TRAINING_ROWS)
     files = {
-        "--calibrate-on": write(folder / "calibration.csv", traffic(0)),
-        "--valid": write(folder / "valid.csv", traffic(1)),
+        "--calibrate-on": write_labelled(folder / "calibration.csv", traffic(0)),
+        "--valid": write_labelled(folder / "valid.csv", traffic(1)),
     }
 
     def model(*options):
@@ -82,7 +79,7 @@ def test_a_model_that_beats_its_target_still_marks_novel_and_doubtful_rows(train
 
 
 def test_an_ordinary_file_passes_and_gives_its_counts(trained):
-    new = write("new.csv", [*NEW_ROWS, ["", "zebra"]])
+    new = write_labelled("new.csv", [*NEW_ROWS, ["", "zebra"]])
     options = "--target-accuracy", 0.8, "--coverage", 0.8, "--scope", 0.99
     result = embedpipe("score", trained(), new, *options, "--out", "out.csv")
     scored = pd.read_csv("out.csv")
@@ -99,10 +96,10 @@ def test_an_ordinary_file_passes_and_gives_its_counts(trained):
 
 @pytest.mark.parametrize("promise", PROMISES)
 def test_a_promise_fails_on_a_drifted_file_and_leaves_the_output(trained, promise):
-    embedpipe("score", trained(), write("new.csv", NEW_ROWS[:9]), "--out", "out.csv")
+    embedpipe("score", trained(), write_labelled("new.csv", NEW_ROWS[:9]), "--out", "out.csv")
     before = Path("out.csv").read_bytes()
     result, failed = failed_gates(
-        "score", trained(), write("new.csv", traffic(2)), *promise, "--out", "out.csv"
+        "score", trained(), write_labelled("new.csv", traffic(2)), *promise, "--out", "out.csv"
     )
     assert failed == ["drift"]
     assert "--calibrate-on" in result["error"]
@@ -116,11 +113,11 @@ def test_a_promise_fails_on_a_drifted_file_and_leaves_the_output(trained, promis
 @pytest.mark.parametrize(("option", "level"), PROMISES)
 def test_a_promise_that_the_validation_rows_broke_fails_on_any_file(train, data, option, level):
     relabelled = [[text, "zebra" if label == "apple" else label] for text, label in NEW_ROWS[100:250]]
-    train(data, "--valid", write("valid.csv", relabelled), heads=LINEAR)
+    train(data, "--valid", write_labelled("valid.csv", relabelled), heads=LINEAR)
     model = "model"
     name = option[2:].replace("-", "_")
     result, failed = failed_gates(
-        "score", model, write("new.csv", NEW_ROWS[:9]), option, level, "--out", "out.csv"
+        "score", model, write_labelled("new.csv", NEW_ROWS[:9]), option, level, "--out", "out.csv"
     )
     assert failed == [name]
     assert "--calibrate-on" in result["error"]
@@ -131,7 +128,9 @@ def test_a_promise_that_the_validation_rows_broke_fails_on_any_file(train, data,
 
 def test_a_level_that_nothing_reaches_marks_every_row_and_passes(trained):
     levels = "--target-accuracy", 0.9999, "--coverage", 0.9999
-    result = embedpipe("score", trained("--valid"), write("new.csv", traffic(2)), *levels, "--out", "out.csv")
+    result = embedpipe(
+        "score", trained("--valid"), write_labelled("new.csv", traffic(2)), *levels, "--out", "out.csv"
+    )
     assert result["counts"]["needs_review"] == 800
     assert codes(result) == {"unreachable", "drift"}
 
@@ -139,7 +138,7 @@ def test_a_level_that_nothing_reaches_marks_every_row_and_passes(trained):
 @pytest.mark.parametrize("options", [("--calibrate-on",), ("--calibrate-on", "--valid")])
 @pytest.mark.parametrize("level", [0.8, 0.9])
 def test_calibration_makes_the_target_hold_on_such_traffic(trained, options, level):
-    new = write("new.csv", traffic(2))
+    new = write_labelled("new.csv", traffic(2))
     result = embedpipe("score", trained(*options), new, "--target-accuracy", level, "--out", "out.csv")
     automated = pd.read_csv("out.csv").query("not needs_review")
     assert level - 0.04 < (automated.prediction == automated.label).mean() < level + 0.1
@@ -149,7 +148,9 @@ def test_calibration_makes_the_target_hold_on_such_traffic(trained, options, lev
 
 def test_calibration_sets_the_scope_and_the_sets_for_the_rows_that_have_a_class(trained):
     options = "--coverage", 0.9, "--scope", 0.9, "--out", "out.csv"
-    result = embedpipe("score", trained("--calibrate-on", "--valid"), write("new.csv", traffic(2)), *options)
+    result = embedpipe(
+        "score", trained("--calibrate-on", "--valid"), write_labelled("new.csv", traffic(2)), *options
+    )
     known = pd.read_csv("out.csv").query("label != 'other'")
     assert 0.86 < np.mean([row.label in row.prediction_set.split("|") for row in known.itertuples()]) < 0.94
     assert 0.85 < 1 - known.out_of_scope.mean() < 0.95
@@ -158,7 +159,7 @@ def test_calibration_sets_the_scope_and_the_sets_for_the_rows_that_have_a_class(
 
 
 def test_a_calibrated_model_notices_traffic_that_has_drifted_further(trained):
-    new = write("new.csv", NEW_ROWS[:50] + foreign_rows(300, seed=5))
+    new = write_labelled("new.csv", NEW_ROWS[:50] + foreign_rows(300, seed=5))
     command = "score", trained("--calibrate-on"), new, "--target-accuracy", 0.8, "--out", "out.csv"
     assert failed_gates(*command)[1] == ["drift"]
 
@@ -170,8 +171,8 @@ def test_calibration_rows_train_no_head(trained):
 
 
 def test_new_calibration_rows_fit_no_head_again_and_a_saved_pipeline_finds_them(train, data):
-    train(data, "--calibrate-on", write("traffic.csv", traffic(0)[150:250]), heads=LINEAR)
-    write("traffic.csv", traffic(1)[150:260])
+    train(data, "--calibrate-on", write_labelled("traffic.csv", traffic(0)[150:250]), heads=LINEAR)
+    write_labelled("traffic.csv", traffic(1)[150:260])
     result = embedpipe("run", "model/pipeline.toml", "--out", "model")
     assert (result["stages"]["fit"], result["stages"]["export"]) == ("cached", "ran")
     assert result["tasks"]["label"]["rows"]["calibration"] == 110
@@ -180,7 +181,7 @@ def test_new_calibration_rows_fit_no_head_again_and_a_saved_pipeline_finds_them(
 
 @pytest.mark.parametrize("option", ["--target-accuracy", "--coverage"])
 def test_too_few_calibration_rows_say_how_many_are_needed(train, data, option):
-    train(data, "--calibrate-on", write("traffic.csv", NEW_ROWS[:12]), heads=LINEAR)
+    train(data, "--calibrate-on", write_labelled("traffic.csv", NEW_ROWS[:12]), heads=LINEAR)
     (warning,) = embedpipe("score", "model", data, option, 0.98, "--out", "out.csv")["warnings"]
     assert "49 rows" in warning["message"]
     assert "12 calibration rows" in warning["message"]
@@ -192,10 +193,18 @@ def test_calibration_widens_the_intervals_of_a_regression(train):
     def numbers(rows, noise):
         return [[text, 10 * (label == "zebra") + chance.gauss(0, noise)] for text, label in rows]
 
-    calibration = write("traffic.csv", numbers(NEW_ROWS[:350], 5))
-    train(write("data.csv", numbers(TRAINING_ROWS, 0.1)), "--calibrate-on", calibration, heads=LINEAR)
+    calibration = write_labelled("traffic.csv", numbers(NEW_ROWS[:350], 5))
+    train(
+        write_labelled("data.csv", numbers(TRAINING_ROWS, 0.1)), "--calibrate-on", calibration, heads=LINEAR
+    )
     embedpipe(
-        "score", "model", write("new.csv", numbers(NEW_ROWS[350:], 5)), "--coverage", 0.8, "--out", "out.csv"
+        "score",
+        "model",
+        write_labelled("new.csv", numbers(NEW_ROWS[350:], 5)),
+        "--coverage",
+        0.8,
+        "--out",
+        "out.csv",
     )
     scored = pd.read_csv("out.csv")
     assert 0.73 < scored.label.between(scored.lower, scored.upper).mean() < 0.87
@@ -215,10 +224,10 @@ def test_calibration_rows_are_read_with_their_extra_columns(train):
 
 def test_a_calibration_file_that_cannot_work_is_refused(train, data):
     assert "repeats a training row" in train(
-        data, "--valid", write("valid.csv", NEW_ROWS[:20]), "--calibrate-on", data, code=2
+        data, "--valid", write_labelled("valid.csv", NEW_ROWS[:20]), "--calibrate-on", data, code=2
     )
     assert "Check the label column" in train(
-        data, "--calibrate-on", write("none.csv", foreign_rows(20)), code=2
+        data, "--calibrate-on", write_labelled("none.csv", foreign_rows(20)), code=2
     )
     assert "missing.csv" in train(data, "--calibrate-on", "missing.csv", code=2)
 
@@ -229,9 +238,9 @@ def messages(result, code):
 
 def test_calibration_labels_that_are_mistyped_or_left_empty_are_pointed_out(train, data):
     rows = NEW_ROWS[:60] + foreign_rows(10)
-    assert not train(data, "--calibrate-on", write("traffic.csv", rows), heads=LINEAR)["warnings"]
+    assert not train(data, "--calibrate-on", write_labelled("traffic.csv", rows), heads=LINEAR)["warnings"]
     rows += [[NEW_ROWS[60][0], "Zebra."], [NEW_ROWS[61][0], ""]]
-    result = train(data, "--calibrate-on", write("traffic.csv", rows), heads=LINEAR)
+    result = train(data, "--calibrate-on", write_labelled("traffic.csv", rows), heads=LINEAR)
     assert "'Zebra.' count as out of scope. If you meant 'zebra'" in messages(result, "unseen_labels")
     assert "1 row with no label belong to no class" in messages(result, "skipped_rows")
     tested = embedpipe("test", "model", "--on", "traffic.csv", "--target-accuracy", 0.8)
@@ -239,23 +248,25 @@ def test_calibration_labels_that_are_mistyped_or_left_empty_are_pointed_out(trai
 
 
 def test_rows_that_set_the_thresholds_are_no_check_of_them(train, data):
-    file = write("traffic.csv", NEW_ROWS[:60])
+    file = write_labelled("traffic.csv", NEW_ROWS[:60])
     assert codes(train(data, "--calibrate-on", file, "--valid", file, heads=LINEAR)) == {"shared_texts"}
     assert codes(embedpipe("test", "model", "--on", file, "--target-accuracy", 0.8)) == {"shared_texts"}
     assert not codes(embedpipe("test", "model", "--on", file))
-    assert not codes(embedpipe("test", "model", "--on", write("other.csv", NEW_ROWS[50:200]), "--scope", 0.9))
+    assert not codes(
+        embedpipe("test", "model", "--on", write_labelled("other.csv", NEW_ROWS[50:200]), "--scope", 0.9)
+    )
 
 
 def test_a_model_accepts_its_own_calibration_file_when_that_repeats_none_rows(train):
-    file = write("traffic.csv", NEW_ROWS[:200] + foreign_rows(20) * 5)
-    data = write("data.csv", TRAINING_ROWS + foreign_rows(20))
+    file = write_labelled("traffic.csv", NEW_ROWS[:200] + foreign_rows(20) * 5)
+    data = write_labelled("data.csv", TRAINING_ROWS + foreign_rows(20))
     train(data, "--none-label", "other", "--calibrate-on", file, heads=LINEAR)
     assert not codes(embedpipe("score", "model", file, "--target-accuracy", 0.8, "--out", "out.csv"))
 
 
 def test_only_if_better_says_why_it_holds_back_a_calibration(train, data):
     train(data, heads=LINEAR)
-    options = "--calibrate-on", write("traffic.csv", NEW_ROWS[:60]), "--only-if-better"
+    options = "--calibrate-on", write_labelled("traffic.csv", NEW_ROWS[:60]), "--only-if-better"
     assert "leave out --only-if-better" in train(data, *options, heads=LINEAR, code=3)
 
 

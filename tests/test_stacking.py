@@ -36,8 +36,8 @@ def task_of(result):
     return result["tasks"]["label"]
 
 
-def stored_task(model="model"):
-    return json.loads(Path(model, "model.json").read_text())["tasks"]["label"]
+def stored_task():
+    return json.loads(Path("model/model.json").read_text())["tasks"]["label"]
 
 
 def scored(file, *options):

@@ -1,12 +1,13 @@
 """The estimators' `text` and `extra`, which name columns of a frame."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import pandas as pd
 
 from embedpipe.api.base import ArgumentError, value_errors
+from embedpipe.api.context import as_names
 from embedpipe.reporting import Reporter
 from embedpipe.tables.extra_kinds import NamedExtra
 from embedpipe.tables.extras import ExtraCells, ExtraColumn, adapt_columns, check_readable
@@ -25,7 +26,7 @@ class NamedColumns:
     @classmethod
     def find(cls, X: Any, text: Names, extra: Names) -> Self | None:
         """Return None if neither names a column."""
-        text, extra = _as_names(text), _as_names(extra)
+        text, extra = as_names(text), as_names(extra)
         if not (text or extra):
             return None
         if not has_columns(X):
@@ -45,14 +46,6 @@ class NamedColumns:
         if not texts:
             raise ArgumentError("extra names every column of X. Name the column of texts with text.")
         return cls(texts, extras, task_extra)
-
-
-def _as_names(names: Names) -> list[str]:
-    if names is None:
-        return []
-    return (
-        list(map(str, names)) if isinstance(names, Iterable) and not isinstance(names, str) else [str(names)]
-    )
 
 
 @value_errors()

@@ -48,7 +48,7 @@ def _pending_groups(run: Run, temporary: Runtime) -> list[list[Node]]:
             if request and run.reuse(node, request):
                 continue
             if request and node.step == "prepare":
-                run.outcomes[node] = build(request, temporary)
+                run.record(node, build(request, temporary))
             pending.append(node)
         if pending:
             groups.append(pending)

@@ -303,7 +303,7 @@ class Labelling:
             metavar="METRIC",
             help="The metric to optimise. For classify: accuracy, macro_f1, f1, balanced_accuracy, roc_auc "
             "or log_loss. For regress: pearson, spearman, rmse, mae or r2. For multilabel: micro_f1 or "
-            "macro_f1. For ordinal: qwk (quadratic weighted kappa) or mae.",
+            "macro_f1. For ordinal: qwk (quadratic weighted kappa), mae or accuracy.",
             show_default="accuracy, pearson, micro_f1 or qwk",
             rich_help_panel=_TASK_PANEL,
         ),

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from embedpipe.heads.link import apply_link
 from embedpipe.heads.stored import Affine, Head
-
-Vectors = NDArray[np.float32]
+from embedpipe.vectors import MIN_CLUSTER_SIZE, Vectors, unit_length
 
 MAX_TEXTS = 10_000  # to give it; more would take longer, and add little
 _ITERATIONS = 8
@@ -19,7 +18,6 @@ _NAME_WEIGHT = 3.0
 _MAX_NEIGHBOURS = 8
 _TEXTS_PER_NEIGHBOUR = 15  # in an average class
 _PRIOR_TEXTS = 2  # they pull the mean of a class with few texts towards zero
-_MIN_TEXTS = 5  # the mean of fewer could be turned back into a text
 _MIN_TIGHTNESS = 0.2
 _ROWS_AT_ONCE = 1000
 
@@ -35,8 +33,8 @@ def self_train(examples: Vectors, y: NDArray[np.int64], texts: Vectors) -> Head:
     centre = np.vstack([texts, examples]).mean(axis=0)
     length = np.linalg.norm(np.vstack([texts, examples]) - centre, axis=1).mean()
     # Names share a style that the texts lack, so each has its own centre.
-    names = _unit(names - names.mean(axis=0))
-    points = _unit(texts - centre)
+    names = unit_length(names - names.mean(axis=0))
+    points = unit_length(texts - centre)
     neighbours = min(len(points) // (_TEXTS_PER_NEIGHBOUR * len(names)), _MAX_NEIGHBOURS)
     smoothed = _neighbourhood_means(points, neighbours) if neighbours > 1 else points
 
@@ -46,16 +44,14 @@ def self_train(examples: Vectors, y: NDArray[np.int64], texts: Vectors) -> Head:
         sizes = memberships.sum(axis=0)
         means = memberships.T @ points / (sizes[:, None] + _PRIOR_TEXTS)
         tightness = float(np.average(np.linalg.norm(means, axis=1), weights=sizes))
-        is_large_enough = np.bincount(memberships.argmax(axis=1), minlength=len(names)) >= _MIN_TEXTS
-        prototypes = _unit(_NAME_WEIGHT * (1 - tightness) ** 3 * names + means * is_large_enough[:, None])
+        is_large_enough = np.bincount(memberships.argmax(axis=1), minlength=len(names)) >= MIN_CLUSTER_SIZE
+        prototypes = unit_length(
+            _NAME_WEIGHT * (1 - tightness) ** 3 * names + means * is_large_enough[:, None]
+        )
 
     scale = _CONFIDENCE * max(tightness, _MIN_TIGHTNESS) / max(length, 1e-12)
     weights = (scale * prototypes.T).astype(np.float32)
     return Head(Affine(weights), -centre.astype(np.float64) @ weights, len(weights), "softmax")
-
-
-def _unit(vectors: Vectors) -> Vectors:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
 def _neighbourhood_means(points: Vectors, count: int) -> Vectors:
@@ -65,4 +61,4 @@ def _neighbourhood_means(points: Vectors, count: int) -> Vectors:
         rows = slice(start, start + _ROWS_AT_ONCE)
         nearest = np.argpartition(points[rows] @ points.T, -count, axis=1)[:, -count:]
         means[rows] = points[nearest].mean(axis=1)
-    return _unit(means)
+    return unit_length(means)

@@ -3,6 +3,7 @@
 It holds hashes and labels, and no text. Everything works without it.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -40,22 +41,35 @@ class History(BaseModel):
         with atomic_file(path, umask=umask) as draft:
             draft.write_text(self.model_dump_json(), encoding="utf-8")
 
-    def offered(self, present: Mapping[int, str]) -> list[int]:
+    def keys_seen(self, present: Mapping[int, str]) -> list[int]:
         """The texts that people have had before them, in order. `present` has the file's labels by key.
 
-        A round of which the file has no row was saved over by an older copy, and nobody has seen it.
+        A round of which the file has no row may have been saved over, so its texts get one more chance.
         """
-        return [key for keys in self.rounds if any(key in present for key in keys) for key in keys]
+        rounds_of_key = Counter(key for keys in self.rounds for key in keys)
+        seen: list[int] = []
+        for keys in self.rounds:
+            seen += keys if _has_any(present, keys) else [key for key in keys if rounds_of_key[key] > 1]
+        return seen
 
     def overwritten_answers(self, present: Mapping[int, str]) -> dict[int, str]:
         """The answers that an older copy of the file has wiped out.
 
-        Such a copy lacks all the answers after some point. Any other was removed on purpose.
+        Such a copy lacks whole rounds, and most answers after some point. The rest was removed on purpose.
         """
-        lost = {}
-        for key, label in reversed(self.answers.items()):
-            if present.get(key) == label:
-                break
+        deleted = {key for keys in self.rounds if _has_any(present, keys) for key in keys} - present.keys()
+        answers = [(key, label) for key, label in self.answers.items() if key not in deleted]
+        start = len(answers)
+        balance = best = 0  # of the missing answers over those that are there
+        for index, (key, label) in reversed(list(enumerate(answers))):
             if not present.get(key):
-                lost[key] = label
-        return dict(reversed(lost.items()))
+                balance += 1
+            elif present[key] == label:
+                balance -= 1
+            if balance > best:
+                start, best = index, balance
+        return {key: label for key, label in answers[start:] if not present.get(key)}
+
+
+def _has_any(present: Mapping[int, str], keys: list[int]) -> bool:
+    return any(key in present for key in keys)

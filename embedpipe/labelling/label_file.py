@@ -21,7 +21,8 @@ from embedpipe.tables.picks import INFORMATIVE, LABEL, PICKED, RANDOM, ROW, SUGG
 from embedpipe.tables.table import find_column, name_key
 
 # A spreadsheet may rewrite such a cell as a number, a date, or the result of a formula.
-_LOOKS_LIKE_A_VALUE = re.compile(r"(?=.*\d).{1,24}|[=+\-@].*", re.DOTALL)
+_MAY_BE_REWRITTEN = re.compile(r"(?=.*\d).{1,24}|[=+\-@].*", re.DOTALL)
+_VALUE = re.compile(r"(?=.*\d)[\W\d]*(?:E|[AP]M|[^\W\d]{3})?[\W\d]*")  # such as 1.2E+16 or 02-Jan
 _QUIET_SECONDS = 0.1
 
 
@@ -108,7 +109,7 @@ class LabelFile:
     def offered(self) -> list[int]:
         """The keys of the texts that are in the file or were deleted from it, the earliest first."""
         present = self._labels()
-        known = self.history.offered(present)
+        known = self.history.keys_seen(present)
         # The file's order would not do, as it may be sorted by label.
         return [*sorted(present.keys() - set(known), key=lambda key: key % 2**32), *known]
 
@@ -166,9 +167,9 @@ class LabelFile:
             return key, True
         if key in pool.row_of_key:  # a spreadsheet turns the id 007 into 7, and rounds a long one
             own_id = pool.ids[pool.row_of_key[key]]
-            return key, pool.has_ids and bool(_LOOKS_LIKE_A_VALUE.fullmatch(own_id)) and not _is_plain(own_id)
-        is_a_value = _LOOKS_LIKE_A_VALUE.fullmatch(text) or is_spreadsheet_error(text)
-        if is_a_value and len(rows) == 1 and _LOOKS_LIKE_A_VALUE.fullmatch(pool.texts[rows[0]]):
+            return key, pool.has_ids and bool(_MAY_BE_REWRITTEN.fullmatch(own_id)) and not _is_plain(own_id)
+        is_a_value = (len(text) < 25 and _VALUE.fullmatch(text)) or is_spreadsheet_error(text)
+        if is_a_value and len(rows) == 1 and _MAY_BE_REWRITTEN.fullmatch(pool.texts[rows[0]]):
             return pool.keys[rows[0]], True
         return key, False
 
@@ -217,7 +218,7 @@ class LabelFile:
     def _set_label(self, key: int, label: str) -> None:
         for index, entry in enumerate(self.entries):
             if entry.key == key:
-                self._sheet.set(entry.line, self._columns[-2], label)
+                self._sheet.set(entry.line, self._columns[self._header.index(LABEL)], label)
                 self.entries[index] = replace(entry, label=label)
 
     def _save(self) -> None:

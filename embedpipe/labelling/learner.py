@@ -9,8 +9,8 @@ from embedpipe.heads.linear import fit_weighted
 from embedpipe.heads.link import OutputShape
 from embedpipe.heads.problem import Problem
 from embedpipe.heads.stored import Affine, Head
+from embedpipe.vectors import Vectors
 
-Vectors = NDArray[np.float32]
 Indices = NDArray[np.int64]
 
 _PENALTY_TIMES_CLASSES = 2.0  # about what cross-validation chooses, which would take several times as long

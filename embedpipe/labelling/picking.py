@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.labelling.learner import Indices, Vectors
+from embedpipe.labelling.learner import Indices
+from embedpipe.vectors import Vectors
 
 _SHORTLIST_FACTOR = 20  # candidates for each pick
 _RARE_SHORTLIST_FACTOR = 10

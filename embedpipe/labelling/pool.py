@@ -1,6 +1,5 @@
 """The texts that can be labelled."""
 
-import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +16,7 @@ RANDOM_SHARE = 0.2
 # picks had left, they would be too easy.
 RESERVED_KEYS = int(RANDOM_SHARE * 2**64)
 _MAX_CELL_CHARACTERS = 30_000  # a spreadsheet's cell holds little more
-_NO_PUNCTUATION = bytes.maketrans(string.punctuation.encode(), b" " * len(string.punctuation))
+_NO_PUNCTUATION = bytes.maketrans(b".,;!?'\"", b" " * 7)  # other signs carry meaning, as in :( or C#
 
 
 def text_key(text: str, seed: int = 0) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threading import Event, Lock, Thread
 from typing import Any
 
-from embedpipe.errors import EmbedpipeError, InputError
+from embedpipe.errors import EmbedpipeError, InputError, first_line
 from embedpipe.labelling.label_file import Entry
 from embedpipe.labelling.session import Learnt, Session
 from embedpipe.tables.gaps import is_spreadsheet_error
@@ -36,6 +36,7 @@ class Queue:
         self._is_due = Event()
         self._is_learning = False
         self._is_stopping = False
+        self._has_asked_for_more = False
         self._problem = ""  # that stopped the last round
         self._done_at_last_round = self._done(session.file.current_entries())
 
@@ -93,6 +94,11 @@ class Queue:
             has_new_class = len(classes) > len(learnt.classes) + len(learnt.typos)
             if done >= _ANSWERS_PER_ROUND or (done and (has_new_class or len(waiting) <= self._batch // 2)):
                 self._is_due.set()
+            if waiting:
+                self._has_asked_for_more = False
+            elif not self._has_asked_for_more:  # the waiting rows may have been deleted
+                self._has_asked_for_more = True
+                self._is_due.set()
             last = self._actions[-1] if self._actions else None
         return {
             "file": self._session.file.name,
@@ -144,6 +150,8 @@ class Queue:
             except (EmbedpipeError, OSError) as error:
                 self._problem = str(error)
                 self._done_at_last_round = -_ANSWERS_PER_ROUND  # so that the next request tries again
+            except Exception as error:  # without this thread, the page would wait for ever
+                self._problem = f"The model could not learn ({first_line(error)}). Your answers are saved."
             finally:
                 self._is_learning = False
             if self._is_stopping:

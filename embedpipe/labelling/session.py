@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from embedpipe.config.settings import EncoderSettings
-from embedpipe.errors import InputError, counted
+from embedpipe.errors import InputError, counted, listing
 from embedpipe.heads.prototypes import MAX_TEXTS, self_train
 from embedpipe.heads.stored import Head
 from embedpipe.labelling import learner
 from embedpipe.labelling.estimate import Estimate, Gain, measure
 from embedpipe.labelling.label_file import Entry, LabelFile, Pick
-from embedpipe.labelling.learner import Classes, Examples, Indices, Vectors
+from embedpipe.labelling.learner import Classes, Examples, Indices
 from embedpipe.labelling.picking import Opinion, pick_informative
 from embedpipe.labelling.pool import RANDOM_SHARE, RESERVED_KEYS, Pool
 from embedpipe.labelling.vectors import PoolVectors
@@ -27,6 +27,7 @@ from embedpipe.tables.labels import MAX_CLASSES, label_key
 from embedpipe.tables.picks import INFORMATIVE, LABEL, mistyped_labels, warn_of_mistyped
 from embedpipe.tables.reading import is_stream, open_table, rereadable_file
 from embedpipe.tables.table import ReadOptions
+from embedpipe.vectors import Vectors
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class Session:
 
     def _learn(self, entries: Sequence[Entry]) -> tuple[Learnt, Examples]:
         """Also return the labelled rows that were not picked at random."""
-        labelled = [entry for entry in entries if entry.label]
+        labelled = self._labelled_once(entries)
         typos = mistyped_labels([entry.label for entry in labelled], list(self._described))
         place = f"{self.file.name}, column {LABEL!r}"
         warn_of_mistyped(typos, place, "Such a row is not used until you correct it.", self._runtime.reporter)
@@ -156,6 +157,21 @@ class Session:
             return Learnt(classes, None, typos=typos), informative
         estimate, gain = measure(examples, is_random, classes, self._runtime.threads) or (None, None)
         return Learnt(classes, self._head(examples, classes), estimate, gain, typos), informative
+
+    def _labelled_once(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Two people's files have the same random rows. Joined, each copy would give away the other."""
+        by_key: dict[int, Entry] = {}
+        conflicts = []
+        for entry in entries:
+            if entry.label and label_key(by_key.setdefault(entry.key, entry).label) != label_key(entry.label):
+                conflicts.append(entry.text)
+        if conflicts:
+            self._runtime.reporter.warn(
+                Code.CONFLICTING_LABELS,
+                f"{self.file.name} has different labels for the same text: {listing(conflicts)}. The first "
+                "one is used. Keep one row of each.",
+            )
+        return list(by_key.values())
 
     def _classes(self, labels: Sequence[str]) -> Classes:
         names = {label_key(name): name for name in self._described}

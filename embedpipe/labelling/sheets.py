@@ -6,6 +6,7 @@ The readers and writers of `tables` would lose a title, the separator, formulas,
 import csv
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from io import BytesIO
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -148,3 +149,8 @@ class _Workbook(Sheet):
                     _WIDE_COLUMN if is_text else _NARROW_COLUMN
                 )
         self._book.save(path)
+        if any(sheet._images for sheet in self._book.worksheets):  # saving has closed their files
+            from openpyxl import load_workbook
+
+            self._book = load_workbook(BytesIO(path.read_bytes()), rich_text=True)
+            self._sheet = self._book[self._sheet.title]

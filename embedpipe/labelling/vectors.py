@@ -11,10 +11,9 @@ from embedpipe.config.settings import EncoderSettings
 from embedpipe.embedding import CachedEmbedder, filled_caches
 from embedpipe.encoder_choice import for_language
 from embedpipe.labelling.label_file import Entry
-from embedpipe.labelling.learner import Vectors
 from embedpipe.labelling.pool import Pool
 from embedpipe.runtime import Runtime
-from embedpipe.trust.prototypes import unit_length
+from embedpipe.vectors import Vectors, unit_length
 
 
 class PoolVectors:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ValidationError
 from threadpoolctl import threadpool_limits
 
-from embedpipe.errors import EmbedpipeError, InputError
+from embedpipe.errors import EmbedpipeError, InputError, first_line
 from embedpipe.labelling.queue import Queue
 
 _ADDRESS = "127.0.0.1"
@@ -124,6 +124,9 @@ class _Handler(BaseHTTPRequestHandler):
             state = self.server.queue.state()
         except (EmbedpipeError, OSError) as error:
             self._refuse(HTTPStatus.CONFLICT, str(error))
+        except Exception as error:
+            self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, f"That failed ({first_line(error)}).")
+            raise  # the terminal shows where
         else:
             self._send(HTTPStatus.OK, json.dumps(state).encode(), "application/json")
 

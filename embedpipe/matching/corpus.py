@@ -47,9 +47,6 @@ class Partition:
         """The first member of each part."""
         return self.members[self.starts[:-1]]
 
-    def members_of(self, part: int) -> Indices:
-        return self.members[self.starts[part] : self.starts[part + 1]]
-
 
 @dataclass(frozen=True)
 class Source:

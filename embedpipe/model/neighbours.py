@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from embedpipe.features.blocks import Sources
+from embedpipe.vectors import unit_length
 
 _NEIGHBOURS = 3
 _SIMILARITIES_AT_ONCE = 4_000_000
@@ -40,5 +41,4 @@ class Neighbours:
 
 def _unit_rows(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
     """Join the sides of each row, so that a dot product of two pairs is the mean of their two cosines."""
-    lengths = np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
-    return np.hstack(list(vectors / lengths / np.float32(len(vectors) ** 0.5)))
+    return np.hstack(list(unit_length(vectors) / np.float32(len(vectors) ** 0.5)))

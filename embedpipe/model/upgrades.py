@@ -24,7 +24,7 @@ from embedpipe.tables.table import ReadOptions
 from embedpipe.trust.drift import DriftTest, NoveltyCounts
 from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.trust.novelty import Scores
-from embedpipe.trust.prototypes import Vectors
+from embedpipe.vectors import Vectors
 
 
 def upgrade(manifest: dict[str, Any], folder: Path) -> None:

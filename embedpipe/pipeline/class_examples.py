@@ -17,7 +17,7 @@ def name_rows(task: Task, rows: LabelledRows, train: LabelledRows) -> LabelledRo
     In a file that `label` keeps, the labels of the training rows name classes too.
     """
     names = {label_key(name): name for name in task.classes}
-    if rows.is_random:
+    if rows.has_picks:
         for label in sorted(set(train.labels)):
             names.setdefault(label_key(label), label)
     renamed = {label_key(old): new.strip() for old, new in task.relabel.items()}

@@ -26,7 +26,7 @@ from embedpipe.trust.novelty import (
     entropy,
     row_features,
 )
-from embedpipe.trust.prototypes import Vectors
+from embedpipe.vectors import Vectors
 
 AnyScores = TypeVar("AnyScores", bound=HeldOutScores)
 
@@ -155,5 +155,5 @@ def threshold_scores(
     if novelty:
         evaluation = replace(evaluation, novelty=novelty.rank(novelty.none_features))
     count = round(len(out_of_fold) * inputs.load(results.SUMMARY).none_ratio)
-    sample = np.random.default_rng(0).permutation(len(evaluation))[:count]
+    sample = np.random.default_rng(0).permutation(inputs.load(results.REPRESENTATIVE_NONE_ROWS))[:count]
     return scores_of(out_of_fold).concat(scores_of(evaluation.take(sample)))

@@ -97,7 +97,9 @@ class ExportGraph:
             results.GOAL, results.SUMMARY, TRAIN.labels, TRAIN.novelty_folds, TRAIN.distinct, VALID.labels
         )
         if task.none_label:
-            inputs |= nodes.prepared.outputs(NONE.novelty_folds, NONE.distinct)
+            inputs |= nodes.prepared.outputs(
+                NONE.novelty_folds, NONE.distinct, results.REPRESENTATIVE_NONE_ROWS
+            )
         for split in threshold_splits(task):
             inputs |= nodes.prepared.outputs(split.texts, split.labels, split.extras)
         inputs |= self._fit.combined[name].outputs(results.OUT_OF_FOLD, results.OUT_OF_FOLD_ROWS)

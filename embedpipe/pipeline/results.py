@@ -138,6 +138,7 @@ SUMMARY = json_file("summary.json", DataSummary)
 FOLDS = array_file("folds.npy")  # for each training row, the fold that holds it out, or -1
 AUDIT_FOLDS = array_file("audit-folds.npy")  # several folds, even where the heads have only the tuning rows
 HELD_OUT_ROWS = stored_file("held-out-rows.safetensors", arrays.HeldOutRows)
+REPRESENTATIVE_NONE_ROWS = array_file("representative-none-rows.npy")  # they may set thresholds
 MEASURABLE_ROWS = stored_file("measurable-rows.parquet", QuotedRows)  # validation rows, then rare ones
 CLUSTERS = array_file("clusters.npy")  # of those rows; near copies share a number
 ROW_HASHES = File("seen.safetensors", save_hashes, load_hashes)

@@ -74,7 +74,8 @@ class Run:
         if "export" not in stages:
             yield from groups
             return
-        yield from (nodes for nodes in groups if nodes[0].step == "prepare")  # they may call for a refit
+        # The caller records these before it asks for more, and a file of labels then adds the refit.
+        yield from (nodes for nodes in groups if nodes[0].step == "prepare")
         groups = [*(nodes for nodes in groups if nodes[0].step != "prepare"), *self.graph.groups_of_refit()]
         yield from sorted(groups, key=lambda nodes: nodes[0].step != "prepare")  # a bad file shows at once
         outcomes = (outcome for node, outcome in self.outcomes.items() if node not in self.refit_nodes)
@@ -96,7 +97,7 @@ class Run:
                     if request and not self.reuse(node, request):
                         missing[node] = request
             for node, outcome in self._build(missing, last_stage):
-                self._record(node, outcome)
+                self.record(node, outcome)
         return self
 
     def _note_unused_finetuned_head(self) -> None:
@@ -160,7 +161,7 @@ class Run:
         result = None if request.is_forced else self.store.find(request.recipe)
         if result:
             restrict_folder(result.folder, request.umask)  # its data may have been made private since
-            self._record(node, Outcome(result, ran=False))
+            self.record(node, Outcome(result, ran=False))
         return bool(result)
 
     def _build(self, requests: dict[Node, BuildRequest], last_stage: str) -> Iterator[tuple[Node, Outcome]]:
@@ -194,14 +195,14 @@ class Run:
                 ) from None
             raise
 
-    def _record(self, node: Node, outcome: Outcome) -> None:
+    def record(self, node: Node, outcome: Outcome) -> None:
         self.outcomes[node] = outcome
         if node.step == "prepare":  # only now is the kind of task known
             self.pipeline.tasks[node.name].check_student(self.load(node, results.GOAL).kind)
             if self.load(node, results.SUMMARY).has_picks:
                 self._ship_all_rows(node.name)
         if node in self.refit_nodes:  # its findings would only repeat those of the measured model
-            if node.step == "combine":
+            if node.step == "combine" and outcome.ran:
                 self.runtime.reporter.note(f"{node.settings['task']}: trained again on all rows")
             return
         for notice in outcome.result.warnings:

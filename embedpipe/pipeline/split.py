@@ -43,7 +43,10 @@ def split_rows(
     rows = splitter.with_near_copies(rows)
     share = 0 if given else task.valid_share
     is_always_trained = splitter.always_trained(rows) if share else np.zeros(len(rows), np.bool_)
-    is_valid = splitter.validation(rows, share, is_always_trained)
+    is_valid = splitter.validation(rows, share if rows.is_representative.any() else 0, is_always_trained)
+    # An informative row in a held-out group or period can neither measure nor train.
+    is_used = rows.is_representative | ~is_valid
+    rows, is_valid, is_always_trained = rows.where(is_used), is_valid[is_used], is_always_trained[is_used]
     is_rare = is_always_trained & ~splitter.in_single_text_class(rows)
     is_seen = is_valid & has_copy_in_another(is_valid.astype(np.int64), rows)
     rows = rows.where(~is_seen)

@@ -60,13 +60,15 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     fields = {NamedField.of_pairs(value, header): field_kind for value, field_kind in stated}
     task = task.model_copy(update={"extra": [*(extra.name for extra in named), *chain(*fields)]})
     table, cells = _cells(task, tables["train"], task.group or task.time, task.weight)
-    if not task.time and has_picks(tables["train"]):
+    if has_picks(tables["train"]):
         cells = with_picks(cells, tables["train"])
+        if task.kind == "auto":  # as `label` has read it
+            task = task.model_copy(update={"kind": "classify"})
     reader = _label_reader(task, cells, table)
     kind = TARGETS[reader.kind if task.kind == "auto" else task.kind]
     spellings = reader.spellings(cells) if task.relabel else []
     rows = reader.read(cells, (), reporter)
-    if rows.is_random and reader.kind == "classify":
+    if rows.has_picks and reader.kind == "classify":
         typos = mistyped_labels(rows.labels, task.classes)
         warn_of_mistyped(typos, rows.place, "Correct it, or the model learns it as a class.", reporter)
     column_cells = iter(rows.extras)

@@ -16,12 +16,15 @@ from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows
 from embedpipe.tables.labels import class_names
+from embedpipe.tables.picks import LABEL, has_picks
 from embedpipe.tables.table import Table
 from embedpipe.targets.classification import Classification
 
 
 def prepare_unlabelled(task: Task, table: Table, seed: int, reporter: Reporter) -> Prepared:
     """The names are the only training rows, and there are no rows to hold out."""
+    if has_picks(table):
+        raise InputError(f"{table.name} is a file of labels. To train on them, add --label {LABEL}.")
     rows = read_unlabelled(task, table)
     if not rows:
         raise InputError(f"{table.name} has no text in {listing(task.text)}. Check --text.")

@@ -26,7 +26,7 @@ from embedpipe.tables.folder import in_memory
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts
 from embedpipe.tables.labels import label_key
 from embedpipe.tables.none_rows import without_spare_none_label
-from embedpipe.tables.picks import LABEL, PICKED, random_rows
+from embedpipe.tables.picks import LABEL, PICKED, SUGGESTION, random_rows
 from embedpipe.tables.reading import open_table, rereadable_file
 from embedpipe.tables.repeats import is_mostly_among, load_hashes, row_hashes
 from embedpipe.tables.table import Conventions, ReadOptions
@@ -130,7 +130,7 @@ def read_rows(candidates: Sequence[Candidate], file: HoldoutFile, reporter: Repo
     needed += [column for model in candidates for column in model.extra_columns]
     with rereadable_file(file.file) as (path, name):
         table = open_table(path, name, options, [*first_texts.names, *label], reporter)
-        needed += filter(table.has, [PICKED])
+        needed += filter(table.has, [PICKED, SUGGESTION])
         table = in_memory(table, [*needed, *label, *file.where, *filter(None, [file.by])])
 
     classes = [name for model in candidates for name in model.task.classes]

@@ -50,12 +50,12 @@ class ScoreOptions:
         if self.wants_student:
             self._check_student(task, place)
 
-        if not task.columns.label:
-            for option in (option for option, level in levels.items() if level):
-                raise InputError(
-                    f"{place} was made from class names alone and has never been measured, so it cannot "
-                    f"promise {option}. Label some rows with `embedpipe label`, and train on those."
-                )
+        promised = [option for option, level in levels.items() if level]
+        if promised and not task.columns.label:
+            raise InputError(
+                f"{place} was made from class names alone and has never been measured, so it cannot promise "
+                f"{' or '.join(promised)}. Label some rows with `embedpipe label`, and train on those."
+            )
 
         evidence = task.evidence
         if (self.coverage or self.target_accuracy or self.explain) and not evidence.held_out_scores:

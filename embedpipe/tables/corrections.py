@@ -188,12 +188,14 @@ def _read_labels(
 class _ClassEditor:
     """Reads, compares and formats corrections of classes.
 
-    A correction must name classes that the data has, because otherwise a typo would create a new class.
+    A correction must name classes of the data or of --classes, or a typo would create a new class.
     """
 
     def __init__(self, reader: LabelReader, labels: Sequence[str]) -> None:
         self._reader = reader
         classes = dict.fromkeys(name for label in dict.fromkeys(labels) for name in self._split(label))
+        known = set(map(label_key, [*classes, *reader.relabel]))
+        classes |= dict.fromkeys(name for name in reader.names if label_key(name) not in known)
         # A spreadsheet saves 007 as 7.
         self._class_by_key = {label_key(name.lstrip("0")): name for name in classes if name.isdigit()}
         self._class_by_key |= {label_key(name): name for name in classes}

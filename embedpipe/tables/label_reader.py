@@ -89,11 +89,10 @@ class LabelReader(Stored):
         )
         reader = reader.model_copy(update={"layout": LabelLayout.infer(cells, reader.is_multilabel)})
         reader._check_width(rows, len(reader.names))
-        reader = reader._detect_codes(
-            cells, has_stored_names=bool(stored_names), allows_others=bool(rows.is_random)
-        )
-        if names and (reader.has_codes or not rows.is_random):  # people add classes as they label
-            reader._check_all_named(rows, cells)
+        if not rows.has_picks:  # there, people type names, and add classes as they go
+            reader = reader._detect_codes(cells, has_stored_names=bool(stored_names))
+            if names:
+                reader._check_all_named(rows, cells)
         labels = reader._labels(rows, cells, known=())
         if kind == "auto":
             return reader._infer_kind(rows, table, cells, labels, decimal)
@@ -121,7 +120,10 @@ class LabelReader(Stored):
         layout = self.layout.for_file(cells, self.is_multilabel, spellings)
         reader = self.model_copy(update={"layout": layout, "names": list(names)})
         reader._check_width(rows, len(names) or self.layout.width)
-        reader = reader._detect_codes(cells, has_stored_names=rows.label_column in table.class_names)
+        if rows.has_picks:
+            reader = reader.model_copy(update={"has_codes": False})
+        else:
+            reader = reader._detect_codes(cells, has_stored_names=rows.label_column in table.class_names)
         if not self.is_numeric:
             return reader
         used = _used_labels(rows, reader._labels(rows, cells, known))
@@ -171,9 +173,9 @@ class LabelReader(Stored):
         ]
         kept = rows.where(bool(labels.get(cell)) for cell in rows.labels)
         if not kept:
-            advice = "Fill in some labels first." if rows.is_random else "Check the columns and --relabel."
+            advice = "Fill in some labels first." if rows.has_picks else "Check the columns and --relabel."
             raise InputError(f"{rows.file} has no row with both a text and a label. {advice}")
-        if rows.is_random:  # the others are only waiting for their labels
+        if rows.has_picks:  # the others are only waiting for their labels
             unlabelled = []
         kept = replace(
             kept,
@@ -266,9 +268,7 @@ class LabelReader(Stored):
             return False
         return set(map(label_key, labels)) == {UNLABELLED_CODE} and UNLABELLED_CODE not in self.names
 
-    def _detect_codes(
-        self, cells: Mapping[str, ParsedCell], has_stored_names: bool, allows_others: bool = False
-    ) -> Self:
+    def _detect_codes(self, cells: Mapping[str, ParsedCell], has_stored_names: bool) -> Self:
         """Set `has_codes`. With names such as 1 to 5, most cells could be a name or a code.
 
         The cells that can be only one of the two decide. Gaps and other stray cells say nothing.
@@ -281,7 +281,7 @@ class LabelReader(Stored):
         if has_stored_names or self.layout.form == "vectors":
             has_codes = True
         elif names.isdisjoint(codes):
-            has_codes = not keys <= {"", *names} and not (allows_others and keys.isdisjoint(codes))
+            has_codes = not keys <= {"", *names}
         elif keys & (names - codes):
             has_codes = False
         else:

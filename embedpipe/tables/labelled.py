@@ -59,6 +59,11 @@ class LabelledRows:
         return ExtraCells(self.extra_columns, self.extras)
 
     @property
+    def has_picks(self) -> bool:
+        """Whether the rows are from a file that `label` keeps."""
+        return bool(self.is_random)
+
+    @property
     def is_representative(self) -> NDArray[np.bool_]:
         """Select the rows that are like new ones. Those that `label` picked as informative are harder."""
         return np.array(self.is_random or [True] * len(self), np.bool_)

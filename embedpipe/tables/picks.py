@@ -23,15 +23,20 @@ _MAX_TYPO_ROWS = 2  # a spelling that people keep using is a class
 
 def has_picks(table: Table) -> bool:
     """Whether the table has the column `picked`, filled as `label` fills it."""
+    if table.parts:
+        return any(map(has_picks, table.parts))
     if list(map(name_key, table.schema.names)).count(PICKED) != 1:
         return False
     values = set(_picks(table)) - {""}
-    return bool(values) and values <= {RANDOM, INFORMATIVE}
+    known = values & {RANDOM, INFORMATIVE}
+    return bool(known) and (known == values or table.has(SUGGESTION))
 
 
 def with_picks(rows: LabelledRows, table: Table) -> LabelledRows:
-    """Return the rows, marked by how they were picked."""
-    picks = _picks(table)
+    """Return the rows, marked by how they were picked. Those of an ordinary file count as random."""
+    picks: list[str] = []
+    for part in table.parts or [table]:
+        picks += _picks(part) if has_picks(part) else [RANDOM] * part.rows
     return replace(rows, is_random=[picks[number - 1] == RANDOM for number in rows.numbers])
 
 

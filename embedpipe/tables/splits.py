@@ -17,7 +17,7 @@ from embedpipe.tables.table import name_key
 RARE_CLASS_ROWS = 5  # a class with fewer rows than this needs them all for training
 _MAX_MERGED_GROUP_SHARE = 0.25  # groups are not merged into a unit with more than this share of the rows
 _MIN_STOCK_TEXT_ROWS = 20
-_MAX_RANDOM_VALID_SHARE = 0.5  # of the rows that `label` picked at random; the others calibrate the model
+_MAX_RANDOM_SHARE = 0.5  # of the rows that `label` picked at random is held out; the others calibrate
 
 
 @dataclass(frozen=True)
@@ -61,16 +61,16 @@ class Splitter:
 
     def always_trained(self, rows: LabelledRows) -> NDArray[np.bool_]:
         """Select the rows that never go to the validation set, because their class is too small."""
-        classes = None if self.by_time or rows.is_random else self._classes(rows)
+        classes = None if self.by_time or rows.has_picks else self._classes(rows)
         if classes is None:
             return np.zeros(len(rows), np.bool_)
         return in_rare_class(_units(rows), classes)
 
     def validation(self, rows: LabelledRows, share: float, is_kept: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Select the validation set: about `share` of the rows, and none of those in `is_kept`."""
-        if rows.is_random:
-            return self._hold_out_random(rows, share, "valid", None, _MAX_RANDOM_VALID_SHARE)
-        return self._hold_out(rows, share, "valid", is_kept)
+        # Of few random rows, many are of a class that no other row has. Sparing them would flatter the model.
+        splitter = replace(self, by_class=False) if rows.has_picks else self
+        return splitter._hold_out(rows, share, "valid", is_kept)
 
     def tuning(self, rows: LabelledRows, share: float) -> NDArray[np.bool_]:
         """Select the tuning rows.
@@ -78,8 +78,6 @@ class Splitter:
         Rare classes are included, because the heads are still fitted on these rows, and without folds they
         are the only held-out rows.
         """
-        if any(rows.is_random):
-            return self._hold_out_random(rows, share, "tuning", self._classes(rows), 1)
         return self._hold_out(rows, share, "tuning", np.zeros(len(rows), np.bool_))
 
     def folds(self, rows: LabelledRows, count: int, is_named: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -119,15 +117,12 @@ class Splitter:
     ) -> NDArray[np.bool_]:
         if self.by_time:
             return hold_out_latest(_times(rows), share)
-        return hold_out_by_hash(_units(rows), self._classes(rows), share, f"{purpose} {self.seed}", is_kept)
-
-    def _hold_out_random(
-        self, rows: LabelledRows, share: float, purpose: str, classes: NDArray[np.int64] | None, limit: float
-    ) -> NDArray[np.bool_]:
-        """Take `share` of all rows from those that were picked at random, but at most `limit` of those."""
-        is_random = rows.is_representative
-        share = min(share * len(rows) / max(is_random.sum(), 1), limit)
-        return hold_out_by_hash(_units(rows), classes, share, f"{purpose} {self.seed}", ~is_random)
+        units = _units(rows)
+        if any(rows.is_random):  # only the units with a random row are drawn, and so more of them
+            numbers = unit_indices(units)
+            is_kept = is_kept | ~np.isin(numbers, numbers[rows.is_representative])
+            share = min(share / np.mean(~is_kept), max(share, _MAX_RANDOM_SHARE))
+        return hold_out_by_hash(units, self._classes(rows), share, f"{purpose} {self.seed}", is_kept)
 
     def _classes(self, rows: LabelledRows) -> NDArray[np.int64] | None:
         return class_indices(rows.labels, []) if self.by_class else None

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embedpipe.trust.distances import MAX_PROTOTYPES, DistanceModel
-from embedpipe.trust.prototypes import Vectors
+from embedpipe.vectors import Vectors
 
 _MIN_TEXTS = 20
 _MAX_TEXTS = 20_000

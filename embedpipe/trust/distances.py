@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from embedpipe.trust.prototypes import MIN_CLUSTER_SIZE, Vectors, prototypes, unit_length
+from embedpipe.trust.prototypes import prototypes
+from embedpipe.vectors import MIN_CLUSTER_SIZE, Vectors, unit_length
 
 MAX_PROTOTYPES = 2500  # each one costs a dot product for every scored text
 _SHRINKAGE = 0.3  # gives a width to the directions in which the training texts do not vary

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from embedpipe.trust.distances import DistanceModel
-from embedpipe.trust.prototypes import Vectors
+from embedpipe.vectors import Vectors
 
 DEFAULT_SCOPE = 0.95  # for review and drift, unless --scope gives another
 MIN_REFERENCE_ROWS = 10

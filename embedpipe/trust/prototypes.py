@@ -1,18 +1,10 @@
-"""Prototypes: the mean vectors of small clusters of texts.
-
-A single text's vector can be turned back into the text, so a model folder stores only such means.
-"""
+"""Prototypes: the mean vectors of small clusters of texts."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-MIN_CLUSTER_SIZE = 5
+from embedpipe.vectors import MIN_CLUSTER_SIZE, Vectors, unit_length
+
 _SPLIT_ITERATIONS = 3
-Vectors = NDArray[np.float32]
-
-
-def unit_length(vectors: Vectors) -> Vectors:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 def prototypes(vectors: Vectors, min_size: int = MIN_CLUSTER_SIZE) -> Vectors:

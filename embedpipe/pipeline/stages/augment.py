@@ -54,7 +54,8 @@ def augment(job: Job, *, task: str, augment: Augment, class_weights: str, seed: 
     y = extended(labels.y)
     weights = extended(labels.weights)
     if class_weights == "balanced":
-        weights = balanced_weights(y, weights)
+        is_text = source_rows < len(rows)  # and not the name of a class
+        weights[is_text] = balanced_weights(y[is_text], weights[is_text])
     job.save(TRAIN.texts, [texts + paraphrases])
     job.save(TRAIN.labels, Labels(y, extended(labels.is_tuning), weights))
     job.save(TRAIN.extras, {name: extended(block) for name, block in prepared.load(TRAIN.extras).items()})

@@ -86,7 +86,7 @@ def prepare_task(
     calibration_y = target.encode(calibration)[1]
     none_y = target.encode(none_rows)[1]
     target, valid_y = target.encode(valid)
-    if split.given or not rows.is_random:  # otherwise the model that ships learns from those rows too
+    if split.given or not rows.has_picks:  # otherwise the model that ships learns from those rows too
         _warn_of_unseen(target, valid, task.none_label, reporter)
 
     auto_folds = 3 if len(train) >= _ROWS_FOR_FEWER_FOLDS else 5
@@ -132,13 +132,13 @@ def prepare_task(
             names=len(names),
         ),
         tuning_rows=int(train_labels.is_tuning.sum()),
-        none_ratio=len(none_rows) / len(rows),
+        none_ratio=int(none_rows.is_representative.sum()) / max(int(rows.is_representative.sum()), 1),
         rare_weight=split.rare_weight,
         train_class_rows=target.class_counts(y[: len(train)]),
         valid_class_rows=target.class_counts(valid_y),
         label_range=None if isinstance(target, Categorical) else [float(y.min()), float(y.max())],
         prior=target.prior(y),
-        has_picks=bool(rows.is_random),
+        has_picks=rows.has_picks,
     )
     return Prepared(
         target=target,
@@ -171,7 +171,7 @@ def _training_labels(
     if target.one_class_per_row:
         is_tuning &= np.isin(y, y[~is_tuning])  # in a split by time, the latest rows may bring a new class
         if task.class_weights == "balanced":
-            weights = balanced_weights(y, weights)
+            weights[: len(train)] = balanced_weights(y[: len(train)], weights[: len(train)])
     elif task.class_weights != "none" and isinstance(target, Categorical):
         raise InputError(
             f"{train.place} has several labels per row, so class_weights cannot apply. "
@@ -183,7 +183,7 @@ def _training_labels(
 def balanced_weights(y: NDArray[Any], weights: NDArray[np.float64]) -> NDArray[np.float64]:
     """Scale the weights so that every class has the same total, and their mean is 1."""
     totals = np.bincount(y, weights)
-    return weights * (len(y) / len(totals) / totals)[y]
+    return weights * (len(y) / np.count_nonzero(totals) / totals[y])
 
 
 def _warn_of_unseen(target: Target, valid: LabelledRows, none_label: str, reporter: Reporter) -> None:
@@ -302,6 +302,7 @@ def _save(prepared: Prepared, job: Job) -> None:
     job.save(TUNING.distinct, one_row_per_unit(tuning.originals))
     job.save(NONE.distinct, one_row_per_unit(prepared.none.rows.originals))
     job.save(TRAIN.novelty_folds, prepared.novelty_folds)
+    job.save(results.REPRESENTATIVE_NONE_ROWS, np.flatnonzero(prepared.none.rows.is_representative))
     job.save(NONE.novelty_folds, prepared.none_folds)
 
     job.save(results.GOAL, Goal.of(replace(target, unseen=[]), prepared.metric))
