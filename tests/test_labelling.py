@@ -16,6 +16,8 @@ from support import (
     embedpipe,
     foreign_rows,
     labelled_rows,
+    make_evaluation,
+    make_target,
     noisy_rows,
     printed,
     write_csv,
@@ -29,7 +31,7 @@ from embedpipe.labelling.picking import Opinion, pick_informative
 from embedpipe.pipeline.stages.prepare import prepare_task
 from embedpipe.pipeline.task_files import open_task_tables
 from embedpipe.reporting import Reporter
-from embedpipe.tables.picks import mistyped_labels
+from embedpipe.tables.typed_labels import TypedLabels
 from embedpipe.trust.held_out import HeldOutScores
 from embedpipe.vectors import unit_length
 
@@ -121,7 +123,7 @@ def test_a_repeated_row_measures_once(label):
     assert (twice["estimate"], codes(twice)) == (once, {"conflicting_labels"})
 
 
-def test_a_typo_is_pointed_out_and_not_learnt(label):
+def test_a_typo_is_pointed_out_and_not_learnt(label, train):
     label(*CLASSES)
     rows = fill_in()
     rows[0]["label"], rows[1]["label"], rows[2]["label"] = "mnago", " Zebra ", "kiwi"
@@ -131,13 +133,27 @@ def test_a_typo_is_pointed_out_and_not_learnt(label):
     assert warning["code"] == "mistyped_labels"
     assert "'mnago' may be mistyped. Did you mean 'mango'?" in warning["message"]
     assert read_labels()[0]["label"] == "mnago"
+    trained = train("labels.csv", *CLASSES, heads=LINEAR_HEAD)
+    assert "mistyped_labels" in codes(trained)
+    assert package.load("model").classes == ["apple", "kiwi", "mango", "zebra"]
     assert "mnago" not in {row["suggested_label"] for row in read_labels()}
 
 
 def test_what_counts_as_a_typo():
     named = ["card_arrival", "bug", "tier 1", "top_up_failed"]
-    typed = ["card arrival", "bgu", "tier 2", "top_up_limits", "biling", *["billing"] * 2, *["bugs"] * 3]
-    assert mistyped_labels(typed, named) == {"card arrival": "card_arrival", "biling": "billing"}
+    typed = [
+        "Card Arrival",
+        "card arival",
+        "bgu",
+        "tier 2",
+        "top_up_limits",
+        "biling",
+        *["billing"] * 2,
+        *["bugs"] * 3,
+    ]
+    labels = TypedLabels.read(typed, named)
+    assert labels.typos == {"card arival": "card_arrival", "biling": "billing"}
+    assert labels.class_of("Card Arrival") == "card_arrival"
 
 
 def blobs(sizes):
@@ -281,6 +297,25 @@ def test_with_no_random_label_the_model_is_unmeasured(train, picked_file):
     save_labels([row for row in read_labels() if row["picked"] != "random"])
     result = train(picked_file, heads=LINEAR_HEAD)
     assert (codes(result), result["tasks"]["label"]["metrics"]) == ({"no_valid_rows"}, {})
+
+
+def test_a_few_labels_do_not_spoil_what_the_names_have_taught(train, label):
+    lines = (f"{name}: {' '.join(words)}\n" for name, words in TOPICS.items())
+    Path("classes.txt").write_text("".join(lines))
+    label("--classes", "classes.txt", batch=100)
+    rows = read_labels()
+    for row in [row for row in rows if TRUTH[row["text"]] == "zebra"][:3]:
+        row["label"] = "zebra"
+    save_labels(rows)
+    assert train("labels.csv", "--classes", "classes.txt", "--dry-run")["tasks"]["label"]["first_rows"]
+    assert train("labels.csv", "--classes", "classes.txt")["tasks"]["label"]["weights"]["prototypes"] > 0.9
+    predictions = package.load("model").predict(list(TRUTH)).prediction
+    assert np.mean(predictions == list(TRUTH.values())) > 0.9
+
+
+def test_rows_that_are_all_wrong_still_get_an_interval():
+    evaluation = make_evaluation(make_target("classify", 2), "accuracy", np.array([0, 1]), np.eye(2)[::-1])
+    assert evaluation.intervals["accuracy"] == pytest.approx([0, 0.842], abs=1e-3)
 
 
 def test_suggestions_alone_train_nothing(train, label):

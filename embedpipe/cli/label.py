@@ -94,12 +94,12 @@ def label(
         lines.append("Fill in the column 'label', save and close the file, and run this command again.")
     else:
         lines.append("No text is left to label.")
-    terminal.result(data, [*lines, training] if data["labelled"] else lines)
+    terminal.result(data, [*lines, training] if learnt.estimate or not data["waiting"] else lines)
 
 
 def _summary(session: "Session", learnt: "Learnt") -> tuple[dict[str, object], list[str]]:
     from embedpipe.labelling.estimate import MIN_ROWS
-    from embedpipe.tables.labels import label_key
+    from embedpipe.tables.typed_labels import class_key
 
     labels = [entry.label for entry in session.file.current_entries()]
     waiting = labels.count("")
@@ -109,10 +109,12 @@ def _summary(session: "Session", learnt: "Learnt") -> tuple[dict[str, object], l
         lines += [f"Estimated accuracy: {learnt.estimate}", str(learnt.gain)]
     elif labelled:
         lines.append(f"The accuracy is estimated once two classes and {MIN_ROWS} random rows have labels.")
-    used = set(map(label_key, set(labels)))
-    empty = [name for name in learnt.classes.names if label_key(name) not in used]
+    used = set(map(class_key, set(labels)))
+    empty = [name for name in learnt.classes.names if class_key(name) not in used]
     if labelled and empty:
         lines.append(f"Classes with no label yet: {listing(empty)}")
+    if learnt.classes.declared and (added := learnt.classes.names[learnt.classes.declared :]):
+        lines.append(f"Classes that are not in --classes: {listing(added)}")
     data = {
         "out": session.file.name,
         "labelled": labelled,

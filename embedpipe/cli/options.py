@@ -460,7 +460,9 @@ def described_classes(value: str | None) -> dict[str, str]:
         classes = [(name.strip(), "") for name in value.split(",")]
     else:
         raise InputError(f"--classes {value} is neither a file nor a list. Write it like bug,billing.")
-    if not classes or len({name.casefold() for name, _ in classes} - {""}) < len(classes):
+    if not classes or len(
+        {" ".join(name.replace("_", " ").casefold().split()) for name, _ in classes} - {""}
+    ) < len(classes):
         raise InputError("--classes has an empty or a repeated name. Give each class its own name.")
     return dict(classes)
 

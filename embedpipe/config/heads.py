@@ -144,6 +144,13 @@ class Finetuned(Section):
     """
 
 
+class Prototypes(Section):
+    """The head that starts from the names of the classes, and self-trains on the texts with no label.
+
+    It has no keys. It is left out if there are more than 6 labelled rows for each class.
+    """
+
+
 class Heads(Section):
     """Each table here adjusts one head. To select heads, use a task's `heads` key."""
 
@@ -152,4 +159,5 @@ class Heads(Section):
     forest: Forest = Field(default_factory=Forest)
     linear: Linear = Field(default_factory=Linear)
     mlp: Mlp = Field(default_factory=Mlp)
+    prototypes: Prototypes = Field(default_factory=Prototypes)
     finetuned: Finetuned = Field(default_factory=Finetuned)

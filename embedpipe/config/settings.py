@@ -74,13 +74,15 @@ class Pipeline(Section):
 
     def heads_of(self, task: str) -> list[str]:
         """Return the heads that a task selects, or else its default heads, in the order of `Heads`."""
-        if not self.tasks[task].label_columns:  # all of them learn from labels
-            return []
+        if not self.tasks[task].label_columns:
+            return ["prototypes"]
         selected = set(self.tasks[task].heads)
         if not selected:
             selected = set(DEFAULT_HEADS)
             if not self.trained_on(task):
                 selected.remove("finetuned")
+            if self.tasks[task].names_classes and self.folds_of(task) != "tuning":
+                selected.add("prototypes")
         return [name for name in Heads.model_fields if name in selected]
 
     def encoders_of(self, task: str) -> list[str]:
@@ -198,6 +200,10 @@ class Pipeline(Section):
                 f"tasks.{name}.metric is tuned on out-of-fold predictions, but stacking is off. "
                 'Add a [stacking] table, in place of any stacking = "none"'
             )
+        if not task.label_columns and task.heads not in ([], ["prototypes"]):
+            raise ValueError(f"the task {name!r} has no label, so its only head can be prototypes")
+        if task.label_columns and "prototypes" in task.heads and (task.pair or len(set(task.heads)) == 1):
+            raise ValueError(f"tasks.{name}.heads: prototypes is for single texts, beside another head")
         if not task.label_columns and any(name in self.learnt_by(encoder) for encoder in self.encoders):
             raise ValueError(f"fine-tuning needs labelled rows, and the task {name!r} has no label. Give one")
         if not self.read_by_heads(name):

@@ -24,7 +24,7 @@ from embedpipe.errors import InputError
 _NewLabel = Annotated[str, BeforeValidator(lambda name: "" if name is None else name)]
 _KEYS_THAT_NEED_LABELS = (
     "pair", "valid", "calibrate_on", "corrections", "none_label", "extra", "weight", "relabel", "group",
-    "time", "heads", "fast", "augment",
+    "time", "fast", "augment",
 )  # fmt: skip
 
 
@@ -116,7 +116,7 @@ class Task(Reading):
     """The encoders that this task uses. If empty, all of them."""
     heads: Names = []
     """The heads to fit. If empty: `boosting`, `forest`, `linear` and `mlp`, plus `finetuned` if one of the
-    task's encoders is fine-tuned on it."""
+    task's encoders is fine-tuned on it, or else `prototypes` if it has `classes`."""
     class_weights: Literal["none", "balanced"] = "none"
     """`balanced` gives every class the same total weight, in the heads and in fine-tuning."""
     calibrate: bool = True
@@ -155,6 +155,11 @@ class Task(Reading):
     @property
     def label_columns(self) -> list[str]:
         return as_list(self.label)
+
+    @property
+    def names_classes(self) -> bool:
+        """Whether it may be a classifier of single texts that has the names of its classes."""
+        return bool(self.classes and self.text) and self.kind in ("auto", "classify")
 
     def on_all_rows(self) -> Self:
         """Return the same task, with its validation rows among the training rows."""

@@ -95,10 +95,13 @@ class Evaluation:
                 if interval and other:
                     intervals[name] = [min(interval[0], other[0]), max(interval[1], other[1])]
         if isinstance(self.target, Categorical):
-            # Rows with no mistake have none in any resample, so they get the exact binomial bound.
+            # Rows that are all right, or all wrong, are so in any resample, and get the exact binomial bound.
+            bound = 0.025 ** (1 / self.effective_rows)
             for name, interval in intervals.items():
                 if interval == [1, 1] and not METRICS[name].is_loss:
-                    intervals[name] = [0.025 ** (1 / self.effective_rows), 1.0]
+                    intervals[name] = [bound, 1.0]
+                elif interval == [0, 0] and not METRICS[name].is_loss and not self.is_correct.any():
+                    intervals[name] = [0.0, 1 - bound]
         return intervals
 
     def compare(self, other: Self) -> Comparison:

@@ -42,7 +42,7 @@ class Gain:
         low, high = (100 * bound for bound in self.interval)
         if low > 0:
             verdict = "The last rounds helped"
-        elif self.accuracy >= _CLEAR_GAIN:
+        elif self.accuracy >= _CLEAR_GAIN and -low < high / 3:  # it is a standard error above 0
             verdict = "The last rounds probably helped"
         elif self.interval[1] < _LARGE_GAIN:
             verdict = "The last rounds helped little"

@@ -10,8 +10,8 @@ from embedpipe.errors import EmbedpipeError, InputError, first_line
 from embedpipe.labelling.label_file import Entry
 from embedpipe.labelling.session import Learnt, Session
 from embedpipe.tables.gaps import is_spreadsheet_error
-from embedpipe.tables.labels import label_key
 from embedpipe.tables.table import whole_text
+from embedpipe.tables.typed_labels import class_key
 
 _SUGGESTIONS = 9  # one for each number key
 _ANSWERS_PER_ROUND = 10
@@ -59,11 +59,11 @@ class Queue:
         if not 0 < len(label) <= _MAX_LABEL_CHARACTERS or is_spreadsheet_error(label):
             raise InputError(f"A class needs a name of 1 to {_MAX_LABEL_CHARACTERS} characters.")
         with self._lock, self._session.file.opened() as file:
-            label = self._classes(file.entries).get(label_key(label), label)
+            label = self._classes(file.entries).get(class_key(label), label)
             earlier = file.label_of(key)
             if earlier is None:
                 raise InputError("That text has been removed from the file, so your answer was not saved.")
-            if earlier and label_key(earlier) != label_key(label):
+            if earlier and class_key(earlier) != class_key(label):
                 raise InputError(f"That text has just been labelled {earlier!r} elsewhere. That label stays.")
             if not earlier:
                 file.set_label(key, label)
@@ -91,7 +91,7 @@ class Queue:
             waiting = [entry for entry in entries if not entry.label and entry.key not in skipped]
             classes = self._classes(entries)
             done = abs(self._done(entries) - self._done_at_last_round)
-            has_new_class = len(classes) > len(learnt.classes) + len(learnt.typos)
+            has_new_class = len(classes) > len(learnt.classes)
             if done >= _ANSWERS_PER_ROUND or (done and (has_new_class or len(waiting) <= self._batch // 2)):
                 self._is_due.set()
             if waiting:
@@ -123,12 +123,12 @@ class Queue:
         return {"key": str(entry.key), "row": entry.id, "text": entry.text, "suggestions": suggestions}
 
     def _classes(self, entries: list[Entry]) -> dict[str, str]:
-        """By key: those of --classes, and those in the file now."""
+        """By key: those of --classes, and those in the file now that do not look mistyped."""
         known = self._learnt.classes
         classes: dict[str, str] = {}
         for name in [*known.names[: known.declared], *dict.fromkeys(entry.label for entry in entries)]:
-            if name:
-                classes.setdefault(label_key(name), name)
+            if name and name not in self._learnt.typos:
+                classes.setdefault(class_key(name), name)
         return classes
 
     def _skipped(self) -> frozenset[int]:

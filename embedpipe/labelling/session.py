@@ -23,10 +23,11 @@ from embedpipe.runtime import Runtime
 from embedpipe.s3 import Location
 from embedpipe.tables.class_names import name_examples
 from embedpipe.tables.folder import files_of
-from embedpipe.tables.labels import MAX_CLASSES, label_key
-from embedpipe.tables.picks import INFORMATIVE, LABEL, mistyped_labels, warn_of_mistyped
+from embedpipe.tables.labels import MAX_CLASSES
+from embedpipe.tables.picks import INFORMATIVE, LABEL
 from embedpipe.tables.reading import is_stream, open_table, rereadable_file
 from embedpipe.tables.table import ReadOptions
+from embedpipe.tables.typed_labels import TypedLabels, class_key
 from embedpipe.vectors import Vectors
 
 
@@ -141,15 +142,14 @@ class Session:
     def _learn(self, entries: Sequence[Entry]) -> tuple[Learnt, Examples]:
         """Also return the labelled rows that were not picked at random."""
         labelled = self._labelled_once(entries)
-        typos = mistyped_labels([entry.label for entry in labelled], list(self._described))
-        place = f"{self.file.name}, column {LABEL!r}"
-        warn_of_mistyped(typos, place, "Such a row is not used until you correct it.", self._runtime.reporter)
-        mistyped = set(map(label_key, typos))
-        labelled = [entry for entry in labelled if label_key(entry.label) not in mistyped]
+        typed = TypedLabels.read([entry.label for entry in labelled], list(self._described))
+        typed.warn_of_typos(f"{self.file.name}, column {LABEL!r}", self._runtime.reporter)
+        typos = typed.typos
+        labelled = [entry for entry in labelled if typed.class_of(entry.label)]
 
-        classes = self._classes([entry.label for entry in labelled])
-        index_of = {label_key(name): index for index, name in enumerate(classes.names)}
-        y = np.array([index_of[label_key(entry.label)] for entry in labelled], np.int64)
+        classes = self._classes(list(typed.classes.values()))
+        index_of = {key: index for index, key in enumerate(typed.classes)}
+        y = np.array([index_of[class_key(entry.label)] for entry in labelled], np.int64)
         examples = Examples(self.vectors.of_entries(labelled), y)
         is_random = np.array([entry.is_random for entry in labelled], np.bool_)
         informative = examples.take(~is_random)
@@ -163,7 +163,7 @@ class Session:
         by_key: dict[int, Entry] = {}
         conflicts = []
         for entry in entries:
-            if entry.label and label_key(by_key.setdefault(entry.key, entry).label) != label_key(entry.label):
+            if entry.label and class_key(by_key.setdefault(entry.key, entry).label) != class_key(entry.label):
                 conflicts.append(entry.text)
         if conflicts:
             self._runtime.reporter.warn(
@@ -173,19 +173,16 @@ class Session:
             )
         return list(by_key.values())
 
-    def _classes(self, labels: Sequence[str]) -> Classes:
-        names = {label_key(name): name for name in self._described}
-        for label in labels:
-            names.setdefault(label_key(label), label)
+    def _classes(self, names: list[str]) -> Classes:
         if len(names) > MAX_CLASSES:
             raise InputError(
                 f"{self.file.name} has {len(names):,} different labels, and the limit is {MAX_CLASSES:,} "
                 f"classes. Check its column {LABEL!r}."
             )
-        examples = [name_examples(name, self._described.get(name, "")) for name in names.values()]
+        examples = [name_examples(name, self._described.get(name, "")) for name in names]
         vectors = self.vectors.of_texts([text for texts in examples for text in texts])
         y = np.repeat(np.arange(len(names)), list(map(len, examples)))
-        return Classes(list(names.values()), len(self._described), Examples(vectors, y))
+        return Classes(names, len(self._described), Examples(vectors, y))
 
     def _head(self, examples: Examples, classes: Classes) -> Head:
         """Until there is a label for each class on average, the names and the pool suggest better."""

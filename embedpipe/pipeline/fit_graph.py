@@ -17,21 +17,22 @@ from embedpipe.pipeline.results import FOLDS, HEAD, LEXICON, OUTPUT_SHAPE, TRAIN
 class _Role:
     """The part that a head plays. By default, its module in `heads` fits it on the dense feature blocks."""
 
-    step: Literal["fit", "mlp", "finetune"] = "fit"  # the step that makes it
+    step: Literal["fit", "mlp", "self_train", "finetune"] = "fit"  # the step that makes it
     reads_ngrams: bool = False
     is_base: bool = False  # stacked heads read its out-of-fold predictions, and it is preferred in a tie
+    is_preferred: bool = False  # even over the base heads
     is_stacked: bool = False  # it reads the base heads' predictions in place of the vectors
     # Where it would be slow or useless it is left out, but only if the task has one of these heads.
     replaced_by: tuple[str, ...] = ()
 
 
 _AUDIT_HEAD = "linear"
-_HEAD_WITHOUT_LABELS = "prototypes"
 _HEADS = {
     "boosting": _Role(is_stacked=True, replaced_by=("linear", "mlp", "forest")),
     "forest": _Role(is_stacked=True, replaced_by=("linear", "mlp")),
     "linear": _Role(reads_ngrams=True, is_base=True),
     "mlp": _Role(step="mlp", is_base=True, replaced_by=("linear",)),
+    "prototypes": _Role(step="self_train", is_preferred=True),
     "finetuned": _Role(step="finetune"),
 }
 _AUDIT_PAIR_FEATURES = "absdiff", "product", "cosine"
@@ -155,8 +156,6 @@ class FitGraph:
 
     def _head_outputs(self, task: str) -> Outputs:
         """The folder of each of the task's heads, by its name in the model."""
-        if not self._pipeline.tasks[task].label_columns:
-            return {_HEAD_WITHOUT_LABELS: self._self_trained(task)}
         names = self._pipeline.heads_of(task)
         base_heads = {name: self._fitted(task, name, {}) for name in names if _HEADS[name].is_base}
         heads: Outputs = {}
@@ -167,13 +166,11 @@ class FitGraph:
                 heads[name] = base_heads.get(name) or self._fitted(task, name, base_heads)
         return heads
 
-    def _self_trained(self, task: str) -> Output:
-        (block,) = self._blocks[task]
-        (embedded,) = self._embedded[task].values()
-        inputs = self._prepared[task].outputs(TRAIN.labels) | embedded.outputs(
-            TRAIN.vectors, UNLABELLED.vectors
-        )
-        node = Node("self_train", f"{task}.{_HEAD_WITHOUT_LABELS}", {"block": block}, inputs)
+    def _self_trained(self, task: str, name: str) -> Output:
+        encoder = self._pipeline.read_by_heads(task)[0]
+        inputs = self._prepared[task].outputs(TRAIN.labels, OUTPUT_SHAPE, FOLDS, results.SUMMARY)
+        inputs |= within(encoder, self._embedded[task][encoder].outputs(TRAIN.vectors, UNLABELLED.vectors))
+        node = Node("self_train", f"{task}.{name}", {"encoder": encoder}, inputs)
         self._self_trained_nodes.append(node)
         return node / HEAD
 
@@ -187,6 +184,8 @@ class FitGraph:
         role = _HEADS[name]
         if role.step == "mlp":
             return self.networks[task] / HEAD.within(task)
+        if role.step == "self_train":
+            return self._self_trained(task, name)
         inputs = self._problem(task)
         if role.is_stacked and base_heads and self._can_stack(task):
             read = [*filter(blocks.is_narrow, self._blocks[task]), *map(blocks.predictions_of, base_heads)]
@@ -240,9 +239,13 @@ class FitGraph:
         inputs |= _as_inputs(self.heads[name])
         for encoder in self._pipeline.trained_on(name):
             inputs |= within(encoder, self._embedded[name][encoder].outputs(TUNING.vectors))
+        heads = self._pipeline.heads_of(name)
         settings = {
             "task": name,
-            "base_heads": [head for head in self._pipeline.heads_of(name) if _HEADS[head].is_base],
+            "preferred_heads": [
+                *(head for head in heads if _HEADS[head].is_preferred),
+                *(head for head in heads if _HEADS[head].is_base),
+            ],
             "stacking": self._pipeline.stacking is not None,
             "calibrate": task.calibrate,
             "check_balance": task.metric == "auto" and task.class_weights == "none",

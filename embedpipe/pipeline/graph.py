@@ -199,7 +199,7 @@ class Graph:
             splits = []
             if encoder in read_by_heads:
                 splits.append(TRAIN)
-                if not self._pipeline.tasks[task].label_columns:
+                if "prototypes" in self._pipeline.heads_of(task):
                     splits.append(UNLABELLED)
             if encoder in self._pipeline.trained_on(task):
                 splits.append(TUNING)

@@ -20,12 +20,12 @@ class Step(NamedTuple):
 
 # Work that only a model folder needs belongs to export, so that a sweep does not pay for it.
 _STEPS = {
-    "prepare": Step(Stage.PREPARE, "prepare", 11),
+    "prepare": Step(Stage.PREPARE, "prepare", 12),
     "augment": Step(Stage.PREPARE, "augment", 4),
     "adapt": Step(Stage.ADAPT, "adapt", 7),
     "finetune": Step(Stage.FINETUNE, "finetune", 6),
     "freeze": Step(Stage.EMBED, "embed", 3),
-    "embed": Step(Stage.EMBED, "embed", 6),
+    "embed": Step(Stage.EMBED, "embed", 7),
     "lexical": Step(Stage.FIT, "features", 3),
     "symmetry": Step(Stage.FIT, "features", 2),
     "fit": Step(Stage.FIT, "fit", 6),

@@ -43,7 +43,7 @@ class Prepared:
     clusters: NDArray[np.int64]
     corrections: list[Correction]
     summary: DataSummary
-    unlabelled: Sequence[str] = ()  # the texts of a task with no label
+    unlabelled: Sequence[str] = ()  # texts to self-train on
 
     @property
     def file_rows(self) -> LabelledRows:

@@ -52,8 +52,8 @@ def preview(run: Run, name: str) -> tuple[TaskPreview, Pipeline]:
     task.check_student(prepared.target.kind)
     summary = prepared.summary
     train = prepared.train.rows
-    first = train.take(range(min(_FIRST_ROWS, len(train))))
-    sides = [prepared.unlabelled] if prepared.unlabelled else train.sides
+    first = prepared.file_rows.take(range(min(_FIRST_ROWS, summary.rows.train)))
+    sides = train.sides if task.label_columns else [list(prepared.unlabelled)]
     class_rows = zip(prepared.target.classes, summary.train_class_rows, summary.valid_class_rows, strict=True)
     pipeline = run.pipeline
     if MAIN_ENCODER in run.graph.frozen:

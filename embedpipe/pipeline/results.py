@@ -77,7 +77,7 @@ TUNING = SplitFiles("tuning")
 VALID = SplitFiles("valid")
 CALIBRATION = SplitFiles("calibration")  # the rows of `calibrate_on`
 NONE = SplitFiles("none")  # the rows of the training file that have the none label
-UNLABELLED = SplitFiles("unlabelled")  # the texts of a task with no label
+UNLABELLED = SplitFiles("unlabelled")  # texts with no label, if the task has few labels or none
 SPLITS = TRAIN, TUNING, VALID, CALIBRATION, NONE
 
 

@@ -18,9 +18,10 @@ from embedpipe.tables.label_reader import LabelReader
 from embedpipe.tables.labelled import LabelledRows, read_labelled, with_texts, with_times, with_weights
 from embedpipe.tables.labels import check_relabelled, label_key
 from embedpipe.tables.none_rows import check_none_label, without_spare_none_label
-from embedpipe.tables.picks import has_picks, mistyped_labels, random_rows, warn_of_mistyped, with_picks
+from embedpipe.tables.picks import has_picks, random_rows, with_picks
 from embedpipe.tables.reading import open_tables
 from embedpipe.tables.table import Conventions, ReadOptions, Table
+from embedpipe.tables.typed_labels import with_typed_classes
 from embedpipe.targets import TARGETS, Target
 
 
@@ -50,6 +51,7 @@ class TaskRows:
     train: LabelledRows
     valid: LabelledRows | None
     calibration: LabelledRows | None
+    unlabelled: LabelledRows  # those of the training file whose label cell is empty
 
 
 def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> TaskRows:
@@ -68,9 +70,9 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     kind = TARGETS[reader.kind if task.kind == "auto" else task.kind]
     spellings = reader.spellings(cells) if task.relabel else []
     rows = reader.read(cells, (), reporter)
+    unlabelled = cells.where(not cell for cell in cells.labels)
     if rows.has_picks and reader.kind == "classify":
-        typos = mistyped_labels(rows.labels, task.classes)
-        warn_of_mistyped(typos, rows.place, "Correct it, or the model learns it as a class.", reporter)
+        rows = with_typed_classes(rows, [*task.classes, *task.relabel.values()], reporter)
     column_cells = iter(rows.extras)
     columns = [ExtraColumn.infer(table, extra, next(column_cells), given) for extra in named]
     for field, field_kind in fields.items():
@@ -102,7 +104,13 @@ def read_task(task: Task, tables: Mapping[str, Table], reporter: Reporter) -> Ta
     if task.time:
         rows = with_times(rows, table, task.time, given)
     return TaskRows(
-        kind, task.classes or reader.names, reader, rows, later.get("valid"), later.get("calibrate_on")
+        kind,
+        task.classes or reader.names,
+        reader,
+        rows,
+        later.get("valid"),
+        later.get("calibrate_on"),
+        unlabelled,
     )
 
 

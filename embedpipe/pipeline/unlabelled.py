@@ -21,6 +21,13 @@ from embedpipe.tables.table import Table
 from embedpipe.targets.classification import Classification
 
 
+def sample_texts(rows: LabelledRows, task: Task, seed: int) -> list[str]:
+    """The distinct texts to self-train on."""
+    distinct = sorted(set(rows.sides[0]))
+    size = MAX_TEXTS if task.max_rows == "all" else min(task.max_rows, MAX_TEXTS)
+    return [distinct[index] for index in np.random.default_rng(seed).permutation(len(distinct))[:size]]
+
+
 def prepare_unlabelled(task: Task, table: Table, seed: int, reporter: Reporter) -> Prepared:
     """The names are the only training rows, and there are no rows to hold out."""
     if has_picks(table):
@@ -40,9 +47,7 @@ def prepare_unlabelled(task: Task, table: Table, seed: int, reporter: Reporter) 
         "confidence is only a guess. To measure and improve it, label some rows with `embedpipe label`.",
     )
 
-    distinct = sorted(set(rows.sides[0]))
-    size = MAX_TEXTS if task.max_rows == "all" else min(task.max_rows, MAX_TEXTS)
-    texts = [distinct[index] for index in np.random.default_rng(seed).permutation(len(distinct))[:size]]
+    texts = sample_texts(rows, task, seed)
     classes = list(class_names(task.classes, "--classes", reporter).values())
     target = Classification(classes, declared=task.classes)
 

@@ -1,15 +1,11 @@
 """The columns of a file that `label` keeps, and which of its rows were picked at random."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 
-from embedpipe.errors import InputError, listing
-from embedpipe.reporting import Code, Reporter
-from embedpipe.tables.class_names import find_typos
+from embedpipe.errors import InputError
+from embedpipe.reporting import Reporter
 from embedpipe.tables.documents import read_cells
 from embedpipe.tables.labelled import LabelledRows
-from embedpipe.tables.labels import label_key
 from embedpipe.tables.table import Table, name_key
 
 ROW = "row"
@@ -18,7 +14,6 @@ LABEL = "label"
 PICKED = "picked"
 RANDOM = "random"
 INFORMATIVE = "informative"
-_MAX_TYPO_ROWS = 2  # a spelling that people keep using is a class
 
 
 def has_picks(table: Table) -> bool:
@@ -54,30 +49,3 @@ def random_rows(rows: LabelledRows, table: Table, reporter: Reporter) -> Labelle
 def _picks(table: Table) -> list[str]:
     column = table.find(PICKED)
     return [cell.casefold() for chunk in table.chunks() for cell in read_cells(chunk, [column])[0]]
-
-
-def mistyped_labels(labels: Sequence[str], named: Sequence[str]) -> dict[str, str]:
-    """Map each rare label that looks like a typo to the class that it resembles.
-
-    That class is one of the `named` ones, or a label with more rows.
-    """
-    spellings = {label_key(label): label for label in [*reversed(labels), *named]}
-    rows = Counter(map(label_key, labels))
-    named_keys = set(map(label_key, named))
-    typos: dict[str, str] = {}
-    for key, count in rows.items():
-        if count <= _MAX_TYPO_ROWS and key not in named_keys:
-            classes = [
-                name for other, name in spellings.items() if other in named_keys or rows[other] > count
-            ]
-            typos |= find_typos([spellings[key]], classes, allows_slips=True)
-    return typos
-
-
-def warn_of_mistyped(typos: dict[str, str], place: str, consequence: str, reporter: Reporter) -> None:
-    if typos:
-        reporter.warn(
-            Code.MISTYPED_LABELS,
-            f"{place}: {listing(typos)} may be mistyped. Did you mean {listing(typos.values())}? "
-            f"{consequence} If it is a class of its own, add it to --classes.",
-        )

@@ -97,7 +97,8 @@ def _judge(
 
 
 def _own_score(metric: Metric, scores: Scores) -> str:
-    own = f"Its {metric.title} on {scores.rows:,} held-out rows is {score(scores.metrics[metric.name])}"
+    rows = counted(scores.rows, "held-out row")
+    own = f"Its {metric.title} on {rows} is {score(scores.metrics[metric.name])}"
     if interval := scores.intervals[metric.name]:
         own += f", with a 95% interval from {score(interval[0])} to {score(interval[1])}"
     return own

@@ -28,7 +28,7 @@ Heads = Mapping[str, FittedHead]
 
 
 def combine(
-    job: Job, *, task: str, base_heads: list[str], stacking: bool, calibrate: bool, check_balance: bool
+    job: Job, *, task: str, preferred_heads: list[str], stacking: bool, calibrate: bool, check_balance: bool
 ) -> None:
     goal = job.inputs.load(results.GOAL)
     target = goal.target
@@ -36,7 +36,7 @@ def combine(
     held_out = job.inputs.load(results.HELD_OUT_ROWS)
     heads = job.inputs.load_each(results.HEAD)
     # Ensemble selection prefers the first head.
-    preferred_first = {name: heads[name] for name in (*base_heads, *heads) if name in heads}
+    preferred_first = {name: heads[name] for name in (*preferred_heads, *heads) if name in heads}
     outputs = _held_out_outputs(preferred_first, labels, held_out, job.inputs)
 
     weights = _select_weights(preferred_first, outputs, labels, goal) if stacking else _equal_weights(heads)

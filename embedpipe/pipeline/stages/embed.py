@@ -46,8 +46,7 @@ def freeze(job: Job, *, encoder: TextOptions, precision: str) -> None:
 def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str, middle: bool) -> None:
     splits = UNLABELLED, TRAIN, TUNING, VALID
     texts = {split: job.inputs.load(split.texts) for split in splits if split.texts in job.inputs}
-    first_split = next(iter(texts))  # the tuning rows are among the training rows, and must not count twice
-    training_texts = [] if first_split is TUNING else list(chain(*texts[first_split]))
+    training_texts = list(chain(*texts.get(UNLABELLED, ()), *texts.get(TRAIN, ())))
     checkpoint = Checkpoint(job.inputs.path(ENCODER))
     spec = replace(job.inputs.load(ENCODER_SPEC), middle=middle)
     spec = with_windows(spec, windows, checkpoint, training_texts)
@@ -79,7 +78,10 @@ def embed(job: Job, *, task: str, title: str, is_joint: bool, windows: int | str
     job.save(WINDOWS, embedder.spec.windows)
     job.encoded = embedder.encoded
 
-    rows = np.hstack([by_split[first_split], by_split[VALID]])
+    # The tuning rows are among the training rows, and must not be counted twice.
+    rows = np.hstack(
+        [rows for split, rows in by_split.items() if split is not TUNING or TRAIN not in by_split]
+    )
     if truncated := int(entries.is_truncated[rows].any(axis=0).sum()):
         job.warn(
             Code.CUT_TEXTS,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from embedpipe.errors import counted
 from embedpipe.evaluation import holdout
 from embedpipe.evaluation.evaluation import Evaluation
 from embedpipe.evaluation.holdout import Holdout
@@ -16,6 +17,8 @@ from embedpipe.pipeline.files import Inputs
 from embedpipe.pipeline.jobs import Job
 from embedpipe.pipeline.results import HEAD, LEXICON, VALID, DataSummary, TaskScores
 from embedpipe.reporting import Code
+
+_TOO_FEW_ROWS = 20
 
 
 def evaluate(job: Job) -> None:
@@ -43,11 +46,15 @@ def evaluate(job: Job) -> None:
     scores = summarise(evaluation, summary.prior)
     if scores.unbeaten:
         comparison = scores.unbeaten.comparison
+        advice = "Check the text and label columns, or add rows."
+        if scores.rows < _TOO_FEW_ROWS:
+            advice = (
+                f"It was measured on only {counted(scores.rows, 'row')}, which is too few to tell. Add rows."
+            )
         job.warn(
             Code.NO_BETTER_THAN_BASELINE,
             f"{job.name}: on held-out rows, the model is not clearly better than "
-            f"{scores.unbeaten.description}. Its gain in {comparison.metric} is {comparison}. Check the text "
-            "and label columns, or add rows.",
+            f"{scores.unbeaten.description}. Its gain in {comparison.metric} is {comparison}. {advice}",
         )
 
     head_outputs = {name: blend.calibrator.scale.restore(array) for name, array in rows.inputs.items()}

@@ -12,6 +12,7 @@ from embedpipe.errors import InputError, counted, listing
 from embedpipe.evaluation.quoted_rows import QuotedRows
 from embedpipe.evaluation.report.content import RowCounts
 from embedpipe.features.categories import narrow_labels
+from embedpipe.heads.prototypes import has_few_labels
 from embedpipe.model.extra_features import ExtraFeatures
 from embedpipe.pipeline import results
 from embedpipe.pipeline.arrays import HeldOutRows, Labels
@@ -23,7 +24,7 @@ from embedpipe.pipeline.prepared import Prepared, Split
 from embedpipe.pipeline.results import CALIBRATION, NONE, TRAIN, TUNING, UNLABELLED, VALID, DataSummary, Goal
 from embedpipe.pipeline.split import TrainValidSplit, split_rows
 from embedpipe.pipeline.task_files import open_task_tables, read_task
-from embedpipe.pipeline.unlabelled import prepare_unlabelled
+from embedpipe.pipeline.unlabelled import prepare_unlabelled, sample_texts
 from embedpipe.reporting import Code, Reporter
 from embedpipe.tables.corrections import Correction, correct
 from embedpipe.tables.extras import check_readable
@@ -120,6 +121,9 @@ def prepare_task(
         with_names(inner_folds),
         with_names(head_folds),
     )
+    unlabelled = []
+    if task.names_classes and has_few_labels(len(train), len(target.classes)):
+        unlabelled = sample_texts(read.unlabelled, task, seed)
     summary = DataSummary(
         rows=RowCounts(
             train=len(train),
@@ -157,6 +161,7 @@ def prepare_task(
         clusters=split.clusters,
         corrections=corrections,
         summary=summary,
+        unlabelled=unlabelled,
     )
 
 
@@ -288,7 +293,7 @@ def _save(prepared: Prepared, job: Job) -> None:
         job.save(files.extras, split.extras)
         if texts := split.rows.extra_cells.texts:
             job.save(files.extra_texts, list(map(list, texts)))
-    if prepared.unlabelled:
+    if len(prepared.train.rows.sides) == 1:
         job.save(UNLABELLED.texts, [list(prepared.unlabelled)])
     train = prepared.file_rows
     quoted = {}
