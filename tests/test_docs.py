@@ -77,6 +77,7 @@ def readers_folder(encoder, monkeypatch):
     return lambda: tickets.assign(**more, tags=tickets.team + "|open").to_csv("tickets.csv", index=False)
 
 
+@pytest.mark.slow
 def test_every_example_runs(readers_folder):
     commands = 0
     for page in PAGES:

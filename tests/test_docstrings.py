@@ -49,6 +49,7 @@ def test_a_docstring_has_every_parameter_the_result_and_an_example(name):
     assert ">>> " in found["Examples"]
 
 
+@pytest.mark.slow
 def test_every_example_runs(encoder, monkeypatch):
     monkeypatch.setattr(hub, "_download_model", lambda *_: encoder)
     monkeypatch.setattr("embedpipe.api.context.usable_cores", lambda: 1)

@@ -34,7 +34,8 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_trains_and_scores_outside_the_checkout(source, encoder):
     """The new environment borrows its dependencies from this one."""
     shutil.copytree(ROOT / "embedpipe", "project/embedpipe", ignore=shutil.ignore_patterns("__pycache__"))
@@ -55,6 +56,7 @@ def test_an_install_trains_and_scores_outside_the_checkout(source, encoder):
     shutil.rmtree("project")
     assert str(packages) in run("env/bin/python", "-c", "import embedpipe; print(embedpipe.__file__)")
     assert (packages / "embedpipe/py.typed").exists()
+    assert (packages / "embedpipe/labelling/page.js").exists()
     run("env/bin/embedpipe", "demo", "--encoder", encoder, "--threads", 1)
     assert all(row["prediction"] for row in read_csv("artifacts/demo/scored.csv"))
 

@@ -277,7 +277,10 @@ def test_the_none_label_may_be_written_as_any_label_is(train, case):
     data = write_labelled("data.csv", spelt(ROWS[:150] + foreign_rows(20)))
     later = write_labelled("later.csv", spelt(NEW_ROWS[:60] + foreign_rows(15, seed=1)))
     result = train(data, f"--none-label={none_label}", "--valid", later, *options, heads=LINEAR)
-    assert result["tasks"]["label"]["rows"] == {"train": 150, "valid": 75, "skipped": 0, "none": 20}
+    counts = {"train": 150, "valid": 75, "skipped": 0, "none": 20}
+    if "--classes" in options:
+        counts["names"] = 6  # two for each class, and none for the none label
+    assert result["tasks"]["label"]["rows"] == counts
     assert len(json.loads(Path("model/model.json").read_text())["tasks"]["label"]["classes"]) == 3
     tested = embedpipe("test", "model", "--on", later, "--scope", 0.9)
     scope = tested["models"][0]["scope"]

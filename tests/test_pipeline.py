@@ -284,7 +284,7 @@ def test_boosting_is_left_out_over_many_classes(train, data):
         ("encoders.first.max_length=999", "reads at most 320 tokens"),
         ("encoders.first.finetune.tasks=[topik]", "Did you mean 'topic'?"),
         ("tasks.topic.pair=[a,b]", "either text"),
-        ("tasks.new.train=x.csv", "tasks.new.label is missing"),
+        ("tasks.new.train=x.csv", "in [tasks.new], label is missing"),
         ("version=3", "version is 3"),
         ("seed", "not KEY=VALUE"),
     ],

@@ -49,6 +49,7 @@ TASKS = {
 
 
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.slow
 def test_it_is_whole_offline_and_shows_text_as_text(train, browser, task):
     options, label, sections = TASKS[task]
     rows = [

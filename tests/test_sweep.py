@@ -61,6 +61,7 @@ def test_a_mistake_shows_before_any_run(pipeline, options, message):
     assert not Path("artifacts/embed").exists()
 
 
+@pytest.mark.slow
 def test_a_run_that_fails_costs_only_its_own_row(pipeline):
     sweep = "sweep", pipeline, "--set", "tasks.topic.heads=[forest,mlp]"
     result = embedpipe(*sweep, "--over", "heads.mlp.learning_rate=0.001,1e30,0.01")
@@ -69,6 +70,7 @@ def test_a_run_that_fails_costs_only_its_own_row(pipeline):
     assert "diverged" in embedpipe(*sweep, "--over", "heads.mlp.learning_rate=1e30", code=2)
 
 
+@pytest.mark.slow
 def test_a_stage_can_be_swept_off(pipeline):
     over = "--over", "encoders.main.finetune=none,{epochs=1}", "--over", "encoders.main.prefix=it's,that's"
     assert [run["encoded"] for run in embedpipe("sweep", pipeline, *over)["runs"]] == [150] * 4

@@ -104,6 +104,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     assert values.mean().item() == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_mlp_heads_train_from_the_cache_on_each_kind_of_task(run):
     run(["topic", "same", "score"], "[heads.linear]")
     result = run(["topic", "same", "score"], "[heads.mlp]\nhidden = 32\nepochs = 30")
@@ -250,6 +251,7 @@ def test_tasks_train_together_and_their_heads_ship(run):
 
 
 @pytest.mark.parametrize("keys", ['pair = "cosine"', 'pair = ["concat", "absdiff"]'])
+@pytest.mark.slow
 def test_each_way_of_training_on_pairs_learns(run, keys):
     assert scores(run(["score"], f"[encoders.main.finetune]\n{QUICK}{keys}\n[heads.finetuned]"))[0] > 0.8
 
@@ -287,6 +289,7 @@ def test_a_setting_that_cannot_apply_is_not_passed_over(run):
     assert "heads.finetuned is left out" in printed("run", "model/pipeline.toml").stderr
 
 
+@pytest.mark.slow
 def test_a_cross_encoder_s_vectors_are_cached_and_feed_the_trees(run):
     result = run(
         ["both"], f"cross = true\n[encoders.main.finetune]\n{QUICK}epochs = 6\n[heads.forest]\ntrees = 20"
@@ -302,6 +305,7 @@ def test_a_cross_encoder_s_vectors_are_cached_and_feed_the_trees(run):
     ]
 
 
+@pytest.mark.slow
 def test_a_second_round_starts_from_the_first_and_reruns_alone(run):
     rest = f"[encoders.main.finetune]\n{QUICK}epochs = 1\n"
     rest += f'[encoders.main.finetune.first]\n{QUICK}tasks = "first"\n'
@@ -335,6 +339,7 @@ def test_a_next_sentence_is_labelled_truly():
     assert 80 < Counter(follows)[1] < 120
 
 
+@pytest.mark.slow
 def test_adapt_learns_from_a_file_of_plain_text(run):
     texts = [[f"{text}. {' '.join(TOPICS[label])}."] for text, label in labelled_rows(300, seed=3)]
     write_csv("plain.csv", ["body"], texts)
@@ -348,6 +353,7 @@ def test_adapt_learns_from_a_file_of_plain_text(run):
 
 
 @pytest.mark.parametrize("keys", ['file = "data.csv"\ntext = "text"', 'tasks = ["topic", "same"]'])
+@pytest.mark.slow
 def test_adapt_leaves_out_held_out_texts_however_they_come(run, keys):
     run(["topic", "same"], f"[encoders.main.adapt]\n{QUICK}epochs = 1\n{keys}\n[heads.linear]")
     unseen = {row["text"] for row in read_csv("data.csv")} | {text for text, _ in labelled_rows(120)}

@@ -189,7 +189,7 @@ class Task(Reading):
         if self.label_columns:
             return self
         if len(self.classes) < 2:
-            raise ValueError("give label, the column to predict. If you have no labels, name the classes")
+            raise ValueError("label is missing. Name the column to predict or, with no labels, the classes")
         for key in _KEYS_THAT_NEED_LABELS:
             if getattr(self, key):
                 raise ValueError(f"{key} needs labelled rows. Give label, or leave {key} out")

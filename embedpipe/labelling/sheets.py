@@ -10,6 +10,7 @@ from io import BytesIO
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from embedpipe.errors import InputError, first_line
 from embedpipe.tables.delimited import Dialect, separator_from_header
@@ -149,7 +150,9 @@ class _Workbook(Sheet):
                     _WIDE_COLUMN if is_text else _NARROW_COLUMN
                 )
         self._book.save(path)
-        if any(sheet._images for sheet in self._book.worksheets):  # saving has closed their files
+        with ZipFile(path) as saved:
+            has_pictures = any(name.startswith("xl/media/") for name in saved.namelist())
+        if has_pictures:  # openpyxl has closed their files, and could not save them again
             from openpyxl import load_workbook
 
             self._book = load_workbook(BytesIO(path.read_bytes()), rich_text=True)
