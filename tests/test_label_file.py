@@ -111,6 +111,13 @@ def test_a_short_text_with_a_number_is_not_taken_for_another(label):
     assert (result["waiting"], codes(result)) == (4, {"source_changed"})
 
 
+def test_the_suggestions_may_be_deleted(label):
+    label(*CLASSES)
+    save_labels([{name: row[name] for name in HEADER if name != "suggested_label"} for row in fill_in()])
+    assert label(*CLASSES)["waiting"] == 20
+    assert list(read_labels()[-1]) == ["row", "text", "label", "picked"]
+
+
 def test_several_text_columns_keep_their_names(label):
     write_csv("pile.csv", ["Subject", "text"], [[name, text] for text, name in ROWS])
     label("--text", "subject")

@@ -128,13 +128,15 @@ class LabelFile:
                 self._sheet.set(0, column, name)
         header_line = self._sheet.header_row(self._header) or 0
         names = self._sheet.rows[header_line]
-        if missing := [name for name in self._header if name_key(name) not in map(name_key, names)]:
+        present = [name for name in self._header if name_key(name) in map(name_key, names)]
+        # Some people delete the suggestions, so as not to be swayed by them.
+        if missing := [name for name in self._header if name not in (*present, SUGGESTION)]:
             raise InputError(
                 f"--out {self.name} exists, and has no column {listing(missing)}, so it is left as it is. "
                 "If `label` wrote it, restore those headings, and pass the same --text. If not, choose "
                 "another name."
             )
-        self._columns = [find_column(names, name, self.name) for name in self._header]
+        self._columns = {name: find_column(names, name, self.name) for name in present}
         lines = range(header_line + 1, len(self._sheet.rows))
         self.entries = [entry for line in lines if (entry := self._entry(line))]
         self.history = History() if is_new else History.load(History.path_for(self._path))
@@ -142,11 +144,11 @@ class LabelFile:
 
     def _entry(self, line: int) -> Entry | None:
         row = self._sheet.rows[line]
-        name, *cells, _, label, picked = (
-            row[column].strip() if column < len(row) else "" for column in self._columns
-        )
-        (text,) = join_cells([[cell] for cell in cells])
-        picked = picked.casefold()
+        cells = {
+            name: row[column].strip() if column < len(row) else "" for name, column in self._columns.items()
+        }
+        (text,) = join_cells([[cells[name]] for name in self._pool.columns])
+        picked = cells[PICKED].casefold()
         if not text or picked == PICKED:  # the header comes again where two files were joined
             return None
         if picked not in (RANDOM, INFORMATIVE, ""):
@@ -154,9 +156,9 @@ class LabelFile:
                 f"{self.name}, row {line + 1:,}: the column {PICKED!r} holds {picked[:40]!r}, where "
                 f"`label` wrote {RANDOM} or {INFORMATIVE}. If that is a label, move it to {LABEL!r}."
             )
-        key, is_in_place = self._locate(name, text)
-        label = "" if is_spreadsheet_error(label) else label
-        return Entry(line, name, text, key, label, picked, is_in_place or not picked)
+        key, is_in_place = self._locate(cells[ROW], text)
+        label = "" if is_spreadsheet_error(cells[LABEL]) else cells[LABEL]
+        return Entry(line, cells[ROW], text, key, label, picked, is_in_place or not picked)
 
     def _locate(self, name: str, text: str) -> tuple[int, bool]:
         """Return the key of a row's text in the source file, and whether it is still where `name` says."""
@@ -196,29 +198,24 @@ class LabelFile:
         filled = (
             line
             for line, row in enumerate(rows)
-            if any(row[column] for column in self._columns if column < len(row))
+            if any(row[column] for column in self._columns.values() if column < len(row))
         )
         for line, pick in enumerate(picks, max(filled) + 1):
             picked = RANDOM if pool.keys[pick.row] < RESERVED_KEYS else INFORMATIVE
-            values = [
-                pool.ids[pick.row],
-                *(column[pick.row] for column in pool.cells),
-                pick.suggestion,
-                "",
-                picked,
-            ]
+            cells = {ROW: pool.ids[pick.row], SUGGESTION: pick.suggestion, LABEL: "", PICKED: picked}
+            cells |= {name: column[pick.row] for name, column in zip(pool.columns, pool.cells, strict=True)}
             if line == len(rows):
                 self._sheet.set(line, width - 1, "")
-            for column, value in zip(self._columns, values, strict=True):
-                self._sheet.set(line, column, value)
+            for name, column in self._columns.items():
+                self._sheet.set(line, column, cells[name])
             self.entries.append(
-                Entry(line, values[0], pool.texts[pick.row], pool.keys[pick.row], "", picked, True)
+                Entry(line, cells[ROW], pool.texts[pick.row], pool.keys[pick.row], "", picked, True)
             )
 
     def _set_label(self, key: int, label: str) -> None:
         for index, entry in enumerate(self.entries):
             if entry.key == key:
-                self._sheet.set(entry.line, self._columns[self._header.index(LABEL)], label)
+                self._sheet.set(entry.line, self._columns[LABEL], label)
                 self.entries[index] = replace(entry, label=label)
 
     def _save(self) -> None:
