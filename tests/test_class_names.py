@@ -38,6 +38,7 @@ def test_a_name_reads_as_words(name):
 def test_a_code_is_no_example_but_its_description_is():
     assert name_examples("B") == name_examples("17") == []
     assert name_examples("B", "about a bill") == ["about a bill"]
+    assert name_examples("W2")[0] == "w2"
     assert name_examples("\u732b")[0] == "\u732b"
 
 

@@ -19,7 +19,7 @@ def name_examples(name: str, description: str = "") -> list[str]:
     """Return texts that stand for a class. A name such as `3` or `B` says nothing, and gives none."""
     words = as_words(name)
     examples = []
-    is_code = words.isascii() and not re.search(r"[a-z]{2}", words)
+    is_code = not any(map(str.isalpha, words)) or (len(words) == 1 and words.isascii())
     if not is_code:
         # A bare name suits short requests, and a sentence suits topics and moods.
         examples += [words, f"This is about {words}."]
