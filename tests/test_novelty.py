@@ -278,7 +278,7 @@ def test_the_none_label_may_be_written_as_any_label_is(train, case):
     later = write_labelled("later.csv", spelt(NEW_ROWS[:60] + foreign_rows(15, seed=1)))
     result = train(data, f"--none-label={none_label}", "--valid", later, *options, heads=LINEAR)
     counts = {"train": 150, "valid": 75, "skipped": 0, "none": 20}
-    if "--classes" in options:
+    if "--classes" in options and "ordinal" not in options:
         counts["names"] = 6  # two for each class, and none for the none label
     assert result["tasks"]["label"]["rows"] == counts
     assert len(json.loads(Path("model/model.json").read_text())["tasks"]["label"]["classes"]) == 3
